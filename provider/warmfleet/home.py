@@ -1,0 +1,87 @@
+"""The layout of the state folder, `WARMFLEET_HOME`."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def locate(cls) -> "Home":
+        return cls(Path(os.environ.get("WARMFLEET_HOME") or "~/.warmfleet").expanduser().absolute())
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A mounted volume may belong to someone else, and then its mode is theirs to set.
+        if self.path.stat().st_uid == os.getuid():
+            self.path.chmod(0o700)
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "state.db"
+
+    @property
+    def secret_key(self) -> Path:
+        return self.path / "secret.key"
+
+    @property
+    def token(self) -> Path:
+        """Tokens with full access, one a line; clients on this machine use the first."""
+        return self.path / "token"
+
+    @property
+    def read_only_token(self) -> Path:
+        """Tokens that can only read, one a line."""
+        return self.path / "token.read-only"
+
+    @property
+    def address(self) -> Path:
+        """JSON with the `id`, `url`, `pid` and `create_time` of the last controller to listen. It outlives it."""
+        return self.path / "controller.json"
+
+    @property
+    def controller_lock(self) -> Path:
+        """Held with `flock` by the running controller."""
+        return self.path / "controller.lock"
+
+    @property
+    def controller_log(self) -> Path:
+        return self.path / "controller.log"
+
+    @property
+    def files(self) -> Path:
+        return self.path / "files"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def replicas(self) -> Path:
+        return self.path / "replicas"
+
+    @property
+    def balancers(self) -> Path:
+        return self.path / "balancers"
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file at once and durably, readable by its owner alone."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise

@@ -1,0 +1,1 @@
+"""Statuses, records, API schemas and errors: the words that every other part shares."""

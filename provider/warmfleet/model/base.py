@@ -1,0 +1,43 @@
+"""The base classes and field types of everything that crosses the wire."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+API_VERSION = 1
+OLDEST_API_VERSION = 1
+API_VERSION_HEADER = "x-warmfleet-api"
+# Sent with a handle's controller id; another controller answers `WrongControllerError`.
+CONTROLLER_HEADER = "x-warmfleet-controller"
+
+MAX_NAME_LENGTH = 200
+
+FleetKind = Literal["service", "pool"]
+JobKind = Literal["command", "function", "batch", "reservation"]
+UpdateMode = Literal["rolling", "blue_green"]
+
+
+class Frozen(BaseModel):
+    """Input: an unknown field is refused rather than dropped."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Report(BaseModel):
+    """Output: a field that a newer release has added is ignored."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True)
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must hold only printable characters")
+    return text
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH), AfterValidator(_printable)]
+Label = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_printable)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+# Small enough for a database integer and for JavaScript.
+Count = Annotated[int, Field(ge=0, le=2**53)]
+Seconds = Annotated[float, Field(ge=0, le=1e9)]

@@ -1,0 +1,100 @@
+"""Every error that Warmfleet raises on purpose. A `code` carries the class across the wire."""
+
+from typing import ClassVar
+
+
+class WarmfleetError(Exception):
+    """The message names the cause and, where there is one, the fix."""
+
+    code: ClassVar[str] = "error"
+    http_status: ClassVar[int] = 500
+
+
+class InvalidInputError(WarmfleetError):
+    """The caller's input is wrong, and repeating the call cannot help."""
+
+    code = "invalid_input"
+    http_status = 422
+
+
+class SpecError(InvalidInputError):
+    """A spec cannot be read, or asks for what its backend can never give."""
+
+    code = "invalid_spec"
+
+
+class TooLargeError(InvalidInputError):
+    code = "too_large"
+    http_status = 413
+
+
+class ApiVersionError(WarmfleetError):
+    code = "api_version"
+    http_status = 400
+
+
+class AuthenticationError(WarmfleetError):
+    code = "unauthenticated"
+    http_status = 401
+
+
+class ForbiddenError(WarmfleetError):
+    code = "forbidden"
+    http_status = 403
+
+
+class NotFoundError(WarmfleetError):
+    code = "not_found"
+    http_status = 404
+
+
+class ConflictError(WarmfleetError):
+    """The request does not fit the present state, such as a name that someone else holds."""
+
+    code = "conflict"
+    http_status = 409
+
+
+class StaleError(ConflictError):
+    """A newer try, generation or watcher has replaced the caller, or the caller's run has ended."""
+
+    code = "stale"
+
+
+class WrongControllerError(ConflictError):
+    """A handle was made by another controller than the one that was reached."""
+
+    code = "wrong_controller"
+
+
+class LimitError(ConflictError):
+    """The controller is at one of its limits; the call may pass once something has been removed."""
+
+    code = "limit"
+
+
+class UnavailableError(WarmfleetError):
+    """The controller cannot be reached, or cannot write its state just now."""
+
+    code = "unavailable"
+    http_status = 503
+
+
+class FleetFailedError(WarmfleetError):
+    """A fleet or version that was waited for will not become ready, or could not be removed."""
+
+    code = "fleet_failed"
+
+
+class WaitTimeoutError(WarmfleetError, TimeoutError):
+    code = "wait_timeout"
+
+
+def error_from_code(code: str, message: str) -> WarmfleetError:
+    """Rebuild the error that a controller sent. A code from a newer release gives the base class."""
+    classes = [WarmfleetError]
+    for error_class in classes:
+        if error_class.code == code:
+            return error_class(message)
+        classes.extend(error_class.__subclasses__())
+    return WarmfleetError(message)

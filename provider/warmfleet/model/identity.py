@@ -1,0 +1,32 @@
+"""Who is asking, precisely enough to tell a repeat from new work and a late message from a current one."""
+
+import json
+
+from pydantic import Field
+
+from warmfleet.model.base import Count, Frozen, Label
+
+
+class Owner(Frozen):
+    """A DAG run. `generation` rises whenever the run starts afresh, as after a clear of a finished run."""
+
+    deployment: Label
+    dag_id: Label
+    run_id: Label
+    generation: Count = 0
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.deployment, self.dag_id, self.run_id])
+
+    def __str__(self) -> str:
+        return f"run {self.run_id!r} of DAG {self.dag_id!r}"
+
+
+class Work(Frozen):
+    """A task instance within its owner. A clear raises `generation`; a retry raises only `try_number`."""
+
+    task_id: Label
+    map_index: int = Field(default=-1, ge=-1, le=2**31 - 1)
+    generation: Count = 0
+    try_number: Count = 1

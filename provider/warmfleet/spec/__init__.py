@@ -1,0 +1,1 @@
+"""Specs: SkyPilot's task YAML, read into validated, frozen models."""
