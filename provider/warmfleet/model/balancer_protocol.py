@@ -55,9 +55,13 @@ class BalancerReport(Report):
     latency: Annotated[tuple[Count, ...], Field(max_length=64)] = ()  # totals for each bucket, to the first byte
     held: Count = 0  # waiting for a replica now
     in_flight: dict[int, Count] = Field(default_factory=dict)  # by replica id, including those no longer routed
+    # Lines for the balancer's log, and the number of the first. An exchange that carries any is answered at once.
+    log: Annotated[tuple[Annotated[str, Field(max_length=4000)], ...], Field(max_length=1000)] = ()
+    log_start: Count = 0
 
 
 class BalancerOrders(Report):
     number: int
+    superseded: bool = False  # then it acknowledges nothing
     config: BalancerConfig | None = None  # None: unchanged
     lifetime: float | None = None  # seconds from now, after which the balancer exits
