@@ -1,0 +1,92 @@
+"""`load_spec`: from a path, a dict or a loaded spec, and what the caller adds, to a `Spec`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from warmfleet.model.errors import SpecError
+from warmfleet.spec.display import file_text, generated_text, with_overrides
+from warmfleet.spec.encoding import find_spec_file, read_spec_file
+from warmfleet.spec.fields import Field, Origin
+from warmfleet.spec.models import Spec, SpecKind
+from warmfleet.spec.overrides import merge
+from warmfleet.spec.parsing import parse_yaml
+from warmfleet.spec.reading import check_kind, read_spec
+from warmfleet.spec.redaction import secret_values
+from warmfleet.spec.spelling import spell
+from warmfleet.spec.tree import Tree, tree_from_python
+
+SpecInput = str | os.PathLike[str] | Mapping[str, Any] | Spec
+
+
+def load_spec(
+    spec: SpecInput,
+    *,
+    kind: SpecKind | None = None,
+    envs: Mapping[str, Any] | None = None,
+    secrets: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    require_secrets: bool = True,
+) -> Spec:
+    """Read and check a spec, or raise a `SpecError` that names the field, its line and the fix.
+
+    :param kind: refuse a spec of any other kind.
+    :param envs: values that add to, or replace, the spec's `envs`.
+    :param secrets: the same for its `secrets`.
+    :param overrides: fields in YAML's spelling, merged in before variables are filled in.
+    :param folder: where a relative spec path, and the relative paths in a dict, are tried first.
+    :param require_secrets: if false, a secret with no value is a warning. That is for validating; never apply or
+        submit the result.
+    """
+    origin = Origin("spec", None if folder is None else os.path.abspath(folder))
+    text = None
+    if isinstance(spec, dict | Mapping):
+        written = tree_from_python(spec, origin.source)
+    elif isinstance(spec, Spec):
+        if not (envs or secrets or overrides):
+            check_kind(Field(None, origin), spec.kind, kind)
+            return spec
+        written, text = spell(spec), spec.text
+        origin.warnings += spec.warnings
+    elif isinstance(spec, str | os.PathLike):
+        written, text = _read_file(os.fsdecode(spec), origin)
+    else:
+        raise SpecError(f"A spec must be a path, a dict or a loaded spec, not of type {type(spec).__name__}.")
+
+    changes = None if overrides is None else _argument(overrides, "overrides", origin).value
+    tree = merge(written, changes) if changes else written
+    given = {"envs": envs, "secrets": secrets}
+    supplied = {name: _argument(value, name, origin) for name, value in given.items() if value is not None}
+    loaded = read_spec(Field(tree, origin), kind, supplied, require_secrets=require_secrets)
+    if not (loaded.service or loaded.pool):
+        return loaded
+
+    hidden = set(loaded.secrets), secret_values(loaded)
+    if text is None:
+        text = generated_text(tree, *hidden)
+    else:
+        text = file_text(text, written, *hidden)
+        text = with_overrides(text, generated_text(changes, *hidden)) if changes else text
+    return loaded.model_copy(update={"text": text})
+
+
+def _read_file(given: str, origin: Origin) -> tuple[Tree, str]:
+    path = find_spec_file(given, origin.folder)
+    origin.source, origin.folder = given, str(path.parent)
+    text = read_spec_file(path, given)
+    root = Field(parse_yaml(text, given), origin)
+    if root.value is None:
+        root.refuse("is empty. A spec needs at least a `run`, `service` or `pool` field.")
+    if not isinstance(root.value, dict):
+        root.expected("a YAML map of `key: value` lines, such as `run: echo hello`")
+    return root.value, text
+
+
+def _argument(value: object, name: str, origin: Origin) -> Field:
+    source = f"the caller's {name}"
+    path = () if name == "overrides" else (name,)
+    if not isinstance(value, Mapping):
+        raise SpecError(f"{source}: must be a dict, not of type {type(value).__name__}.")
+    caller = Origin(source, origin.folder, origin.secrets, origin.awaited, origin.warnings)
+    return Field(tree_from_python(value, source, *path), caller, path)

@@ -1,0 +1,186 @@
+"""YAML text to a tree.
+
+It is built from the parser's events, not by `yaml.safe_load`, to keep each line number and each scalar's spelling,
+to see duplicate keys, and to stop at a limit before the memory is spent.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import yaml
+
+from warmfleet.spec.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_LARGE
+from warmfleet.spec.tree import Scalar, Step, Tree, spec_error, unsendable
+
+_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_CORE = "tag:yaml.org,2002:"
+_TEXT_TAGS = frozenset({"!", _CORE + "str"})
+_TAGS = _TEXT_TAGS | {None} | {_CORE + name for name in ("int", "float", "bool", "null", "map", "seq", "set")}
+_SEVERAL_DOCUMENTS = (
+    "a second YAML document starts here, as in SkyPilot's pipelines and job groups. A spec is one document:"
+    " put each in a file of its own, and make each a task in the DAG."
+)
+
+
+@dataclass(frozen=True)
+class _Anchored:
+    value: Any
+    values: int
+    characters: int
+    height: int
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """The one document in `text`; `None` if there is none."""
+    builder = _Builder(text, source)
+    try:
+        return builder.document()
+    except yaml.MarkedYAMLError as error:
+        line, problem = _explain(error, text)
+    except (yaml.YAMLError, ValueError, OverflowError):
+        line, problem = None, "holds a character or an escape that YAML does not allow. Remove it."
+    # Raised out here, so that the parser's own error, which may quote a secret's line, is not its context.
+    raise spec_error(source, line, builder.path[:6], problem)
+
+
+class _Builder:
+    def __init__(self, text: str, source: str) -> None:
+        self.parser: Any = _Parser(text)
+        self.source = source
+        self.path: list[Step] = []
+        self.anchors: dict[str, _Anchored] = {}
+        self.values = self.characters = self.depth = self.deepest = 0
+
+    def refuse(self, line: int | None, problem: str) -> NoReturn:
+        raise spec_error(self.source, line, self.path[:6], problem)
+
+    def document(self) -> Any:
+        found = None
+        while not isinstance(event := self.parser.get_event(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.NodeEvent):
+                if found is not None and getattr(event, "value", None) != "":
+                    self.refuse(_line(event), _SEVERAL_DOCUMENTS)
+                value = self.node(event)
+                found = value if found is None else found
+        return found
+
+    def node(self, event: Any, *, is_key: bool = False) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event)
+        if event.tag not in _TAGS:
+            self.refuse(_line(event), "starts with `!`, which YAML reads as a tag. Put the value in quotes.")
+        values, characters, deepest = self.values, self.characters, self.deepest
+        self.deepest = self.depth
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = self.scalar(event, is_key)
+        else:
+            self.depth += 1
+            self.spend(event, 1, 0, 0)
+            value = self.map() if isinstance(event, yaml.MappingStartEvent) else self.list()
+            self.depth -= 1
+        if event.anchor:
+            size = self.values - values, self.characters - characters, self.deepest - self.depth
+            self.anchors[event.anchor] = _Anchored(value, *size)
+        self.deepest = max(self.deepest, deepest)
+        return value
+
+    def spend(self, event: Any, values: int, characters: int, height: int) -> None:
+        self.values += values
+        self.characters += characters
+        self.deepest = max(self.deepest, self.depth + height)
+        if self.deepest > MAX_DEPTH:
+            self.refuse(_line(event), TOO_DEEP)
+        if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
+            self.refuse(_line(event), TOO_LARGE)
+
+    def alias(self, event: Any) -> Any:
+        anchored = self.anchors.get(event.anchor)
+        if anchored is None:
+            self.refuse(
+                _line(event),
+                "starts with `*`, which YAML reads as an alias, but no anchor of that name ends before it."
+                " Define the anchor first, or put the value in quotes.",
+            )
+        self.spend(event, anchored.values, anchored.characters, anchored.height)
+        return anchored.value
+
+    def scalar(self, event: Any, is_key: bool) -> Scalar | None:
+        self.spend(event, 1, len(event.value), 0)
+        if event.style == '"' and (problem := unsendable(event.value)):
+            self.refuse(_line(event), problem)
+        plain = event.tag not in _TEXT_TAGS if event.tag else not event.style
+        if plain and not is_key and event.value in _NULLS:
+            return None
+        return Scalar(event.value, _line(event), plain, (event.start_mark.index, event.end_mark.index))
+
+    def list(self) -> list[Any]:
+        items: list[Any] = []
+        while not isinstance(event := self.parser.get_event(), yaml.SequenceEndEvent):
+            self.path.append(len(items))
+            items.append(self.node(event))
+            self.path.pop()
+        return items
+
+    def map(self) -> Tree:
+        entries: Tree = {}
+        inherited: Tree = {}
+        lines: dict[str, int] = {}
+        while not isinstance(event := self.parser.get_event(), yaml.MappingEndEvent):
+            key, line = self.node(event, is_key=True), _line(event)
+            if not isinstance(key, Scalar):
+                self.refuse(line, "has a key that is not text. If a value starts with `{{`, put it in quotes.")
+            self.path.append(key)
+            if key in lines:
+                self.refuse(line, f"duplicate key, first given on line {lines[key]}. Keep one of the two.")
+            lines[key] = line
+            value = self.node(self.parser.get_event())
+            if key == "<<" and key.plain:
+                inherited = self.merged(value, line)
+            else:
+                entries[key] = value
+            self.path.pop()
+        return {key: value for key, value in inherited.items() if key not in entries} | entries
+
+    def merged(self, value: Any, line: int) -> Tree:
+        merged: Tree = {}
+        for base in value if isinstance(value, list) else [value]:
+            if not isinstance(base, dict):
+                self.refuse(line, "merges something that is not a map. Give it the alias of a map.")
+            for key, item in base.items():
+                merged.setdefault(key, item)
+        return merged
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    """The line and the likely cause of a syntax error, in words that quote none of the text."""
+    lines = text.rstrip("\n").split("\n")
+    at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    began = min(error.context_mark.line, at) if error.context_mark else at
+    context = error.context or ""
+    problem = re.sub(r"""(, but (found|got) .*|(?<!expected)(?<! or) ['"].+['"])""", "", error.problem or "")
+    if "quoted scalar" in context and "end of stream" in problem:
+        return began + 1, "a quote opens here and is never closed. Close it."
+    if "escape" in problem:
+        return at + 1, "has a backslash that YAML cannot read between double quotes. Use single quotes."
+    if re.match(r"[ -]*\t", lines[at]):
+        return at + 1, "is indented with a tab, which YAML does not allow. Indent with spaces."
+    for index in (at, max(at - 1, 0)):
+        if re.match(r" *([\w-]+:)?[\xa0\u2000-\u200b\u202f\u3000]", lines[index]):
+            return index + 1, "has a no-break or other special space, as pasted text often does. Use plain spaces."
+        if re.match(r" *[\w-]+:[^\s:]+$", lines[index]):
+            return index + 1, "has no space after the colon. Write `key: value`."
+    if re.match(r"<{7} |={7}$|>{7} ", lines[began]):
+        return began + 1, "is a merge conflict marker. Resolve the conflict."
+    if "flow" in context:
+        return began + 1, f"is not valid YAML ({problem}). Close each bracket, or put the value in quotes."
+    return (began if "simple key" in context else at) + 1, (
+        f"is not valid YAML ({problem}). Check the indentation, and put in quotes a value that holds `: `"
+        " or starts with a symbol."
+    )

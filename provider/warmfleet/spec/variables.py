@@ -1,0 +1,113 @@
+"""`envs` and `secrets`: their values, and filling them in."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from warmfleet.model.limits import KIB
+from warmfleet.spec.fields import Field
+from warmfleet.spec.limits import MAX_CHARACTERS, MAX_VARIABLE_BYTES, TOO_LARGE
+from warmfleet.spec.tree import Scalar, Tree
+
+FILLED_SECTIONS = ("service", "workdir", "file_mounts", "volumes")
+REFERENCE = re.compile(r"\$(?:\{([A-Za-z_][A-Za-z0-9_]*)\}|([A-Za-z_][A-Za-z0-9_]*))")
+_WANTED = "a map of `NAME: value` lines"
+
+
+def read_variables(
+    declared: Mapping[str, Field], supplied: Mapping[str, Field], *, require_secrets: bool
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The envs and the secrets. A name that the spec or the caller calls a secret is one, whoever gives its value."""
+    latest: dict[str, Field] = {}
+    secret_names = set()
+    for sections in (declared, supplied):
+        for kind in ("envs", "secrets"):
+            for entry in sections[kind].entries(_WANTED) if kind in sections else ():
+                if not (entry.key.isascii() and entry.key.isidentifier()):
+                    entry.refuse(
+                        "is not a variable's name. Write `NAME: value`, with only letters, digits and `_` in the name"
+                        " and no digit first."
+                    )
+                if kind == "secrets":
+                    secret_names.add(entry.key)
+                _lay_over(latest, entry, warn=sections is declared)
+
+    envs: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    missing = []
+    for name, entry in latest.items():
+        if entry.value is not None:
+            (secrets if name in secret_names else envs)[name] = _read_value(entry)
+        elif name in secret_names and not require_secrets:
+            entry.origin.awaited.add(name)
+            entry.warn("has no value yet. It must be supplied before the spec is used.")
+        else:
+            missing.append(entry)
+    if missing:
+        name = missing[0].key
+        kind = "secret" if name in secret_names else "env"
+        others = f" Also without a value: {', '.join(entry.key for entry in missing[1:20])}." if missing[1:] else ""
+        missing[0].refuse(
+            f"has no value, so the caller must supply it: pass `--{kind} {name}=...` on the command line,"
+            f" or `{kind}s={{'{name}': ...}}` in Python.{others}"
+        )
+    return envs, secrets
+
+
+def _lay_over(latest: dict[str, Field], entry: Field, *, warn: bool) -> None:
+    earlier = latest.get(entry.key)
+    if earlier and earlier.value is not None:
+        if entry.value is None:
+            return
+        if warn:
+            earlier.warn("has no effect, since `secrets` has the same name.")
+    latest[entry.key] = entry
+
+
+def _read_value(field: Field) -> str:
+    value = field.text("text (put it in quotes if it starts with a bracket)")
+    if len(field.key) + 1 + len(value.encode()) > MAX_VARIABLE_BYTES:
+        field.refuse(
+            f"is longer than the {(MAX_VARIABLE_BYTES + 1) // KIB} KiB that a process can be given in one variable."
+            " Send it as a file, with `file_mounts`."
+        )
+    return value
+
+
+class Filler:
+    """Replaces `$NAME` and `${NAME}` in keys and values, once. An unknown name stays as it is."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+        self._characters = 0
+        self.used: set[str] = set()
+
+    def fill(self, field: Field) -> Any:
+        if isinstance(field.value, list):
+            return [self.fill(item) for item in field.items()]
+        if not isinstance(field.value, dict):
+            return self._text(field.value, field) if isinstance(field.value, str) else field.value
+        filled: Tree = {}
+        for entry in field.entries():
+            key = self._text(entry.path[-1], entry)
+            if key in filled:
+                entry.refuse("duplicate key, once variables are filled in. Keep one of the two.")
+            filled[key] = self.fill(entry)
+        return filled
+
+    def _text(self, text: Any, field: Field) -> Any:
+        if "$" not in text:
+            return text
+
+        def value(reference: re.Match[str]) -> str:
+            name = reference[1] or reference[2]
+            if name not in self._variables:
+                return reference[0]
+            self.used.add(name)
+            self._characters += len(self._variables[name])
+            if self._characters > MAX_CHARACTERS:
+                field.refuse(TOO_LARGE)
+            return self._variables[name]
+
+        filled = REFERENCE.sub(value, text)
+        return text if filled == text else Scalar(filled, getattr(text, "line", None), unfilled=str(text))
