@@ -1,8 +1,8 @@
 """The base classes and field types of everything that crosses the wire."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 API_VERSION = 1
 OLDEST_API_VERSION = 1
@@ -21,6 +21,16 @@ class Frozen(BaseModel):
     """Input: an unknown field is refused rather than dropped."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Tagged(Frozen):
+    """A member of a union, whose `type` is written even where defaults are left out."""
+
+    type: str
+
+    @model_serializer(mode="wrap")
+    def _keep_type(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {"type": self.type, **write(self)}
 
 
 class Report(BaseModel):

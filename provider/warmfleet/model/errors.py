@@ -48,6 +48,13 @@ class NotFoundError(WarmfleetError):
     http_status = 404
 
 
+class GoneError(WarmfleetError):
+    """Told to an agent or balancer that is no longer wanted."""
+
+    code = "gone"
+    http_status = 410
+
+
 class ConflictError(WarmfleetError):
     """The request does not fit the present state, such as a name that someone else holds."""
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from warmfleet.model.base import Count, Frozen, Label, Name, UpdateMode
+from warmfleet.model.base import Count, Frozen, Label, Name, Tagged, UpdateMode
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.limits import MAX_BATCH_ITEMS, MAX_JOBS_PER_REQUEST, MAX_WAIT_SECONDS
 from warmfleet.spec.models import JobOutputs, Size, Spec, Upload
@@ -67,7 +67,7 @@ class FunctionCall(Frozen):
     warm: dict[str, FunctionSource] = Field(default_factory=dict)
 
 
-class BatchResults(Frozen):
+class BatchResults(Tagged):
     """The results of an ended batch's successful items, in order."""
 
     type: Literal["results"] = "results"

@@ -1,6 +1,8 @@
 """The statuses, and the one table of legal changes between them."""
 
+from collections.abc import Mapping
 from enum import Enum
+from typing import TypeVar
 
 
 class Word(str, Enum):
@@ -96,7 +98,7 @@ FLEET_CHANGES = {
 VERSION_CHANGES = {
     _V.ROLLING_OUT: _NEVER_LIVE | {_V.CANDIDATE, _V.LIVE},
     _V.CANDIDATE: _NEVER_LIVE | {_V.ROLLING_OUT, _V.LIVE},
-    _V.LIVE: frozenset({_V.RETIRED}),
+    _V.LIVE: frozenset({_V.RETIRED, _V.FAILED}),  # it can fail only if it went live with no replica to try it
 }
 REPLICA_CHANGES = {
     _R.PENDING: _ENDING_REPLICA | {_R.PROVISIONING},
@@ -114,3 +116,12 @@ JOB_CHANGES = {
     _J.RECOVERING: _UNSUCCESSFUL_JOB | {_J.STARTING, _J.CANCELLING, _J.SUCCEEDED},
     _J.CANCELLING: _UNSUCCESSFUL_JOB | {_J.SUCCEEDED},
 }
+
+Status = TypeVar("Status", bound=Word)
+
+
+def legal_change(table: Mapping[Status, frozenset[Status]], old: Status, new: Status) -> Status:
+    """Return `new`. A change that the table does not list is a bug of ours."""
+    if new is not old and new not in table.get(old, ()):
+        raise RuntimeError(f"{type(old).__name__} cannot go from {old} to {new}")
+    return new

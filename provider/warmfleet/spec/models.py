@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from warmfleet.model.base import Count, Digest, Frozen, Name, Seconds
+from warmfleet.model.base import Count, Digest, Frozen, Name, Seconds, Tagged
 from warmfleet.model.limits import MAX_REPLICAS
 
 SpecKind = Literal["service", "pool", "job"]
@@ -74,7 +74,7 @@ class JobRecovery(Frozen):
     recover_on_exit_codes: tuple[int, ...] = ()
 
 
-class LocalPath(Frozen):
+class LocalPath(Tagged):
     """On the caller's machine. The client turns it into an `Upload`; the controller never reads one."""
 
     type: Literal["local"] = "local"
@@ -82,7 +82,7 @@ class LocalPath(Frozen):
     spec_folder: str | None = None  # tried before the current folder
 
 
-class GitRepository(Frozen):
+class GitRepository(Tagged):
     """Fetched by the client, which turns it into an `Upload`."""
 
     type: Literal["git"] = "git"
@@ -90,7 +90,7 @@ class GitRepository(Frozen):
     ref: str | None = None
 
 
-class JobOutputs(Frozen):
+class JobOutputs(Tagged):
     """`job://ID` or `job://ID/path`. The controller turns it into an `Upload`."""
 
     type: Literal["job"] = "job"
@@ -98,7 +98,7 @@ class JobOutputs(Frozen):
     path: str = ""
 
 
-class Upload(Frozen):
+class Upload(Tagged):
     """A tar archive in the controller's file store. `path` picks one file or folder in it; empty means all of it."""
 
     type: Literal["upload"] = "upload"
@@ -106,7 +106,7 @@ class Upload(Frozen):
     path: str = ""
 
 
-class Bucket(Frozen):
+class Bucket(Tagged):
     """A bucket URL or storage map, as written, for the SkyPilot backend."""
 
     type: Literal["bucket"] = "bucket"

@@ -1,0 +1,225 @@
+"""What the controller stores. Each is written as JSON without its defaults, so a default must never change."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from warmfleet.model.base import FleetKind, JobKind, UpdateMode
+from warmfleet.model.identity import Owner, Work
+from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, VersionStatus
+from warmfleet.spec.models import Accelerator, BackendName
+
+Outcome = Literal["succeeded", "failed", "failed_setup", "stopped", "timed_out", "error", "lost"]
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What one worker offers to jobs."""
+
+    cpus: float
+    memory_gib: float
+    accelerator: str | None = None  # None with devices: their type is not known
+    devices: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """The part of a worker that one job holds."""
+
+    whole: bool = False
+    cpus: float = 0
+    memory_gib: float = 0
+    devices: tuple[int, ...] = ()  # positions in the worker's list
+    fraction: float = 1  # of each of those
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class FleetRecord:
+    id: str
+    name: str
+    kind: FleetKind
+    created_at: float
+    leased_at: float  # a `max_lifetime` that the user set counts from here
+    status: FleetStatus = FleetStatus.CONTROLLER_INIT
+    reason: str | None = None
+    log_tail: str = ""
+    wanted: int = 0
+    live: int | None = None
+    ready_version: int | None = None  # equal to `wanted` while the fleet is ready
+    last_replica: int = 0
+    target: int = 0
+    asleep: bool = False
+    removing: str | None = None  # why
+    owner: Owner | None = None
+    one_off_job: int | None = None
+    port: int | None = None
+    preview_port: int | None = None
+    ready_at: float | None = None
+    expires_at: float | None = None
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class VersionRecord:
+    fleet_id: str
+    number: int
+    body: str  # the spec as JSON, without its secrets
+    sealed: str | None = None  # the whole spec, encrypted, if it has any
+    digest: str  # of everything that matters in the spec
+    template: str  # of what a replica is made from
+    request_id: str
+    created_at: float
+    status: VersionStatus = VersionStatus.ROLLING_OUT
+    reason: str | None = None
+    log_tail: str = ""
+    mode: UpdateMode = "rolling"
+    gated: bool = False  # it was applied as a candidate
+    promoted: bool = False
+    open: bool = False  # its replicas may take the fleet's traffic
+    proven: bool = False  # one of its replicas has been ready
+    owner: Owner | None = None
+    warnings: tuple[str, ...] = ()
+    failures: int = 0  # rounds of launches in a row that failed
+    failed_at: float = 0
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class ReplicaRecord:
+    fleet_id: str
+    id: int
+    name: str
+    version: int
+    template: str
+    backend: BackendName
+    choices: tuple[int, ...]  # positions among its version's resources
+    infra: str
+    resources: str
+    created_at: float
+    spot: bool = False
+    status: ReplicaStatus = ReplicaStatus.PENDING
+    reason: str | None = None
+    handle: dict[str, Any] = field(default_factory=dict)
+    launched: bool = False  # the backend's `launch` has returned
+    granted_cpus: float | None = None
+    granted_memory_gib: float | None = None
+    granted_accelerator: Accelerator | None = None
+    granted_host: str | None = None
+    granted_port: int | None = None
+    session: str | None = None  # of its agent
+    shape: Shape | None = None
+    gpus: tuple[str, ...] = ()
+    host: str | None = None
+    port: int | None = None
+    fixed_port: bool = False
+    exposed: bool = False  # it belongs behind the main endpoint
+    log_base: int = 0  # where the agent's output starts in its log
+    ready_at: float | None = None
+    ending: ReplicaStatus | None = None  # the status to show once it is gone
+    drain_until: float | None = None  # None while ending: for as long as its work takes
+    lost: bool = False  # it is ending, and nothing on it is waited for
+    ended_at: float | None = None  # when the backend confirmed that it is gone
+
+
+@dataclass(frozen=True, slots=True)
+class DefinitionRecord:
+    """What a job runs, shared by all jobs that run the same."""
+
+    digest: str
+    body: str
+    sealed: str | None
+    uploads: tuple[str, ...]
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class NodeRecord:
+    replica_id: int
+    share: Share
+    log_base: int = 0
+    ended: bool = False  # nothing of it runs any more
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class AttemptRecord:
+    started_at: float
+    nodes: list[NodeRecord]
+    stopping: bool = False
+    outcome: Outcome | None = None  # of the first node that did not succeed
+    exit_code: int | None = None
+    signal: str | None = None
+    reason: str | None = None
+    ended_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """How a job that has been told to stop will end."""
+
+    status: JobStatus
+    reason: str
+    timed_out: bool = False
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class BatchRecord:
+    items: str  # the digest of a JSON Lines file
+    total: int
+    chunk_size: int | None = None
+    next_chunk: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    resumed: int = 0
+    first_failed_jobs: tuple[int, ...] = ()
+
+    def items_of(self, chunk: int) -> range:
+        size = self.chunk_size or 1
+        return range(chunk * size, min((chunk + 1) * size, self.total))
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.total // (self.chunk_size or 1))
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class JobRecord:
+    id: int
+    kind: JobKind
+    digest: str  # of its definition
+    pool_id: str
+    submitted_at: float
+    pool: str | None = None  # None: it gets a worker of its own
+    name: str | None = None
+    status: JobStatus = JobStatus.PENDING
+    reason: str | None = None
+    priority: int = 0
+    resources: str = ""
+    reservation: int | None = None
+    key: str | None = None
+    request_id: str | None = None
+    owner: Owner | None = None
+    work: Work | None = None
+    epoch: int = 0
+    rank: int = 0
+    num_jobs: int = 1
+    deadline_at: float | None = None
+    not_before: float = 0
+    verdict: Verdict | None = None
+    history: tuple[AttemptRecord, ...] = ()
+    recoveries: int = 0
+    restarts: int = 0
+    timed_out: bool = False
+    result: str | None = None  # JSON text
+    outputs: str | None = None  # a digest
+    batch: BatchRecord | None = None
+    parent_id: int | None = None
+    root_id: int | None = None  # the first try of a batch; later tries build on its items' results
+    chunk: int | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EndedRunRecord:
+    key: str
+    generation: int
+    ended_at: float
+
+
+Record = FleetRecord | VersionRecord | ReplicaRecord | DefinitionRecord | JobRecord | EndedRunRecord

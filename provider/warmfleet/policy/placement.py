@@ -1,0 +1,103 @@
+"""Which waiting job starts next, and where.
+
+A job that does not fit holds the emptiest workers that could run it, so that they drain. Jobs behind it fill gaps
+anywhere else. On a held worker only `MAX_OVERTAKES` of them may, and only of the same priority: that keeps a small
+pool busy without starving the large job.
+"""
+
+import heapq
+from collections.abc import Container, Iterable
+from itertools import chain, islice
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from warmfleet.model.records import Share
+from warmfleet.policy.demand import Demand, fits
+from warmfleet.policy.workers import OpenWorkers, Worker
+
+MAX_OVERTAKES = 3
+# How far behind a blocked job to look, and how many idle workers to compare. They bound the cost of one decision.
+BACKFILL_DEPTH = 100
+IDLE_CHOICES = 16
+
+Seats = list[tuple[Worker, Share]]
+
+
+class Waiting(Protocol):
+    @property
+    def priority(self) -> int: ...
+    @property
+    def demand(self) -> Demand: ...
+    @property
+    def warm_key(self) -> str | None: ...
+    @property
+    def overtaken(self) -> int: ...
+
+
+J = TypeVar("J", bound=Waiting)
+
+
+class Placement(Generic[J]):
+    __slots__ = ("job", "overtakes", "seats")
+
+    def __init__(self, job: J, seats: Seats, overtakes: Iterable[J] = ()) -> None:
+        self.job = job
+        self.seats = seats  # by node rank
+        self.overtakes = overtakes
+
+
+class _Offer(NamedTuple):
+    cold: bool
+    room: tuple[float, float, float]
+    worker_id: int
+    worker: Worker
+    share: Share
+
+
+def next_placement(waiting: Iterable[J], workers: OpenWorkers) -> Placement[J] | None:
+    """`waiting` is in the queue's order. Nothing given is changed."""
+    if not workers:
+        return None
+    holders: dict[int, J] = {}
+    blocked: set[Demand] = set()
+    for job in islice(waiting, BACKFILL_DEPTH):
+        if job.demand in blocked:
+            continue
+        if seats := _best_fit(job, workers, holders):
+            return Placement(job, seats)
+        firm = {
+            worker_id
+            for worker_id, holder in holders.items()
+            if holder.priority > job.priority or holder.overtaken >= MAX_OVERTAKES
+        }
+        if len(firm) < len(holders) and (seats := _best_fit(job, workers, firm)):
+            return Placement(job, seats, {holders[worker.id] for worker, _ in seats if worker.id in holders})
+        blocked.add(job.demand)
+        holders.update((worker.id, job) for worker in _emptiest(job.demand, workers, holders))
+    return None
+
+
+def _best_fit(job: Waiting, workers: OpenWorkers, barred: Container[int]) -> Seats | None:
+    demand, warm_key = job.demand, job.warm_key
+
+    def offers(candidates: Iterable[Worker]) -> Iterable[_Offer]:
+        for worker in candidates:
+            if worker.id not in barred and (share := worker.offer(demand)):
+                yield _Offer(warm_key not in worker.warm, worker.room, worker.id, worker, share)
+
+    found = list(offers(workers.partial.values())) if demand.needs else []
+    idle: Iterable[Worker] = workers.idle.values()
+    if warm_key is not None:
+        idle = sorted(idle, key=lambda worker: warm_key not in worker.warm)
+    found += islice(offers(idle), max(demand.nodes, IDLE_CHOICES))
+    if len(found) < demand.nodes:
+        return None
+    return [(offer.worker, offer.share) for offer in heapq.nsmallest(demand.nodes, found)]
+
+
+def _emptiest(demand: Demand, workers: OpenWorkers, barred: Container[int]) -> list[Worker]:
+    candidates = (
+        worker
+        for worker in chain(workers.idle.values(), workers.partial.values())
+        if worker.id not in barred and fits(demand, worker.shape)
+    )
+    return heapq.nlargest(demand.nodes, candidates, key=lambda worker: (not worker.jobs, worker.room, -worker.id))

@@ -1,0 +1,95 @@
+"""What is free on each worker."""
+
+import math
+from collections.abc import Collection
+
+from warmfleet.model.records import Shape, Share
+from warmfleet.policy.demand import EPSILON, Demand, Need, has_accelerator
+
+WHOLE = Share(whole=True)
+
+
+class Worker:
+    __slots__ = ("accepting", "cpus", "devices", "id", "jobs", "memory_gib", "shape", "taken_whole", "warm")
+
+    def __init__(self, worker_id: int, shape: Shape) -> None:
+        self.id = worker_id
+        self.shape = shape
+        self.accepting = False
+        self.warm: Collection[str] = ()
+        self._empty()
+
+    def _empty(self) -> None:
+        self.jobs = 0
+        self.taken_whole = False
+        self.cpus = self.shape.cpus
+        self.memory_gib = self.shape.memory_gib
+        self.devices = [min(1.0, self.shape.devices - index) for index in range(math.ceil(self.shape.devices))]
+
+    @property
+    def full(self) -> bool:
+        return self.taken_whole or (self.cpus < EPSILON and not any(free > EPSILON for free in self.devices))
+
+    @property
+    def room(self) -> tuple[float, float, float]:
+        """Sorts workers from the tightest to the emptiest. Devices weigh most, as they cost most."""
+        return sum(self.devices), self.cpus, self.memory_gib
+
+    def offer(self, demand: Demand) -> Share | None:
+        """The share that one node of the job would get here now."""
+        if self.taken_whole:
+            return None
+        if not demand.needs:
+            return None if self.jobs else WHOLE
+        for need in demand.needs:
+            if need.cpus <= self.cpus + EPSILON and need.memory_gib <= self.memory_gib + EPSILON:
+                devices = self._pick_devices(need)
+                if devices is not None:
+                    return Share(False, need.cpus, need.memory_gib, devices, min(need.devices, 1) or 1)
+        return None
+
+    def _pick_devices(self, need: Need) -> tuple[int, ...] | None:
+        if not need.devices:
+            return ()
+        if not has_accelerator(self.shape, need.accelerator):
+            return None
+        each, count = min(need.devices, 1), math.ceil(need.devices)
+        tightest_first = sorted((free, index) for index, free in enumerate(self.devices) if free + EPSILON >= each)
+        return tuple(index for _, index in tightest_first[:count]) if len(tightest_first) >= count else None
+
+    def take(self, share: Share) -> None:
+        self.jobs += 1
+        self.taken_whole = share.whole
+        self._adjust(share, -1)
+
+    def release(self, share: Share) -> None:
+        self.jobs -= 1
+        if self.jobs:
+            self._adjust(share, 1)
+        else:
+            self._empty()
+
+    def _adjust(self, share: Share, sign: int) -> None:
+        self.cpus += sign * share.cpus
+        self.memory_gib += sign * share.memory_gib
+        for index in share.devices:
+            self.devices[index] += sign * share.fraction
+
+
+class OpenWorkers:
+    """The workers that could take a job, so that placing one never looks at the full ones."""
+
+    def __init__(self) -> None:
+        self.idle: dict[int, Worker] = {}
+        self.partial: dict[int, Worker] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.idle or self.partial)
+
+    def update(self, worker: Worker) -> None:
+        self.idle.pop(worker.id, None)
+        self.partial.pop(worker.id, None)
+        if worker.accepting and not worker.jobs:
+            self.idle[worker.id] = worker
+        elif worker.accepting and not worker.full:
+            self.partial[worker.id] = worker

@@ -1,0 +1,214 @@
+"""The connection that writes, and the lock that makes it the only one. Every call here blocks."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import ClauseElement, Connection, Engine, Table, bindparam, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from warmfleet.model.errors import InvalidInputError, UnavailableError
+from warmfleet.store import tables
+from warmfleet.store.migrations import migrate, stored_revision
+from warmfleet.store.rows import CHANGING, Row
+
+_ADVISORY_LOCK = 0x7761726D666C6574
+# A connection whose peer has vanished must fail, or it would hold the lock or stall the writer for hours.
+_KEEPALIVE = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "connect_timeout": 10}
+
+
+class LockHeldError(Exception):
+    """Another controller is active for this state."""
+
+
+@dataclass
+class Identity:
+    id: str
+    boot: int
+    last_job: int
+    backends: set[str]
+
+
+@dataclass
+class Commit:
+    last_job: int
+    backends: str
+    writes: dict[Table, list[Row]] = field(default_factory=dict)
+    deletes: dict[Table, list[Row]] = field(default_factory=dict)  # primary keys
+
+
+def explain(error: SQLAlchemyError) -> str:
+    """The driver's own first line, which unlike SQLAlchemy's message holds no statement or values."""
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    return str(cause).strip().partition("\n")[0]
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _create_engine(url)
+        self.networked = self.engine.dialect.name == "postgresql"
+        self._connection: Connection | None = None
+        self._lock_file: int | None = None
+        self._boot = 0
+        insert = postgresql.insert if self.networked else sqlite.insert
+        self._upserts = {table: self._prepare_upsert(insert(table), table) for table in CHANGING}
+        row = tables.controller
+        fence = row.update().where(row.c.boot == bindparam("own")).values(last_job=bindparam("j"), backends=bindparam("b"))
+        self._fence = self._prepare(fence, ("j", "b", "own"))
+
+    def open(self, key_check: str) -> Identity:
+        """Take the lock, migrate, and start a new boot."""
+        try:
+            connection = self._connect()
+            if not self.networked:
+                stored_revision(connection)
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                # Python's driver would otherwise commit each step of a migration by itself.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            migrate(connection)
+            identity = _begin_boot(connection, key_check)
+            connection.commit()
+        except SQLAlchemyError as error:
+            self._disconnect()
+            where = self.engine.url.set(query={}).render_as_string(hide_password=True)
+            raise UnavailableError(f"Cannot open the database at {where}: {explain(error)}.") from None
+        except BaseException:
+            self._disconnect()
+            raise
+        self._boot = identity.boot
+        return identity
+
+    def commit(self, commit: Commit) -> None:
+        """All or nothing, and safe to repeat. Raises `LockHeldError` once another controller has taken over."""
+        try:
+            connection = self._connection or self._reconnect()
+            if not self._fence(connection, [(commit.last_job, commit.backends, self._boot)]):
+                raise LockHeldError("Another controller has taken over the database.")
+            for table, keys in commit.deletes.items():
+                columns = table.primary_key.columns
+                statement = table.delete().where(*(column == bindparam(f"k{i}") for i, column in enumerate(columns)))
+                connection.execute(statement, [{f"k{i}": part for i, part in enumerate(key)} for key in keys])
+            for table, rows in commit.writes.items():
+                self._upserts[table](connection, rows)
+            connection.commit()
+        except SQLAlchemyError as error:
+            self._disconnect()
+            raise UnavailableError(f"The controller cannot write to its database: {explain(error)}.") from None
+
+    def close(self) -> None:
+        self._disconnect()
+        self.engine.dispose()
+        if self._lock_file is not None:
+            os.close(self._lock_file)
+            self._lock_file = None
+
+    def _connect(self) -> Connection:
+        if not self.networked and self._lock_file is None:
+            self._lock_file = _lock_beside(str(self.engine.url.database))
+        self._connection = connection = self.engine.connect()
+        if self.networked:
+            for name in ("idle", "interval", "count"):
+                value = str(_KEEPALIVE[f"keepalives_{name}"])
+                connection.execute(select(func.set_config(f"tcp_keepalives_{name}", value, False)))
+            if not connection.scalar(select(func.pg_try_advisory_lock(_ADVISORY_LOCK))):
+                self._disconnect()
+                raise LockHeldError("Another controller is active for this database.")
+        return connection
+
+    def _reconnect(self) -> Connection:
+        try:
+            return self._connect()
+        except LockHeldError:
+            with self.engine.connect() as connection:
+                if connection.scalar(select(tables.controller.c.boot)) != self._boot:
+                    raise
+            raise UnavailableError("The database has not yet dropped this controller's broken connection.") from None
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            # Really closed rather than pooled, for the lock lasts as long as the session.
+            with contextlib.suppress(SQLAlchemyError):
+                self._connection.invalidate()
+                self._connection.close()
+            self._connection = None
+
+    def _prepare_upsert(
+        self, insert: postgresql.Insert | sqlite.Insert, table: Table
+    ) -> Callable[[Connection, Sequence[Row]], int]:
+        changes = {name: insert.excluded[name] for name in CHANGING[table]}
+        key = list(table.primary_key.columns)
+        statement = (
+            insert.on_conflict_do_update(index_elements=key, set_=changes)
+            if changes
+            else insert.on_conflict_do_nothing(index_elements=key)
+        )
+        return self._prepare(statement, table.columns.keys())
+
+    def _prepare(self, statement: ClauseElement, names: Sequence[str]) -> Callable[[Connection, Sequence[Row]], int]:
+        """Compile once: on a job's path, compiling and converting parameters would cost more than the write."""
+        compiled = statement.compile(self.engine)
+        assert isinstance(compiled, SQLCompiler)
+        assert compiled.positiontup is None or list(compiled.positiontup) == list(names)
+        sql = str(compiled)
+
+        def run(connection: Connection, rows: Sequence[Row]) -> int:
+            values: Sequence[Row] | Sequence[Mapping[str, Any]] = rows
+            if compiled.positiontup is None:
+                values = [dict(zip(names, row, strict=True)) for row in rows]
+            return connection.exec_driver_sql(sql, values).rowcount
+
+        return run
+
+
+def _create_engine(text: str) -> Engine:
+    fix = "Set database_url to sqlite:////path/to/state.db or postgresql://user:password@host/name."
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InvalidInputError(f"The setting database_url is not a URL. {fix}") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        options = {name: value for name, value in _KEEPALIVE.items() if name not in url.query}
+        try:
+            return create_engine(url.set(drivername="postgresql+psycopg"), connect_args=options, pool_pre_ping=True)
+        except ImportError:
+            raise InvalidInputError("PostgreSQL needs `pip install 'airflow-provider-warmfleet[postgres]'`.") from None
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InvalidInputError(f"The controller keeps its state in a SQLite file or in PostgreSQL. {fix}")
+    engine = create_engine(url, connect_args={"check_same_thread": False, "timeout": 10})
+    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=FULL"))
+    return engine
+
+
+def _lock_beside(path: str) -> int:
+    try:
+        descriptor = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot open the database {path}: {error.strerror}. Correct database_url.") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise LockHeldError(f"Another controller is active for the database {path}.") from None
+    return descriptor
+
+
+def _begin_boot(connection: Connection, key_check: str) -> Identity:
+    table = tables.controller
+    row = connection.execute(select(table).with_for_update()).first()
+    if row is None:
+        identity = Identity(secrets.token_hex(4), 1, 0, set())
+        connection.execute(table.insert().values(id=identity.id, boot=1, last_job=0, backends="", key_check=key_check))
+        return identity
+    if row.key_check != key_check:
+        raise InvalidInputError(
+            "The secret key is not the one that this database was written with. "
+            "Restore secret.key in the state folder, or set WARMFLEET_SECRET_KEY to what it held."
+        )
+    connection.execute(table.update().values(boot=row.boot + 1))
+    return Identity(row.id, row.boot + 1, row.last_job, set(row.backends.split()))

@@ -1,0 +1,37 @@
+"""Bring a database to this release's schema."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from warmfleet import __version__
+from warmfleet.model.errors import InvalidInputError
+
+VERSION_TABLE = "warmfleet_schema"
+# Oldest first. Named here so that an ordinary start does not have to load Alembic.
+REVISIONS = ("0001",)
+
+
+def stored_revision(connection: Connection) -> str | None:
+    """Refuses a database that a newer release has written."""
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    revision: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if revision is not None and revision not in REVISIONS:
+        raise InvalidInputError(
+            f"The database was written by a newer release of Warmfleet (schema {revision}) than this one "
+            f"({__version__}), and was left as it is. Upgrade with `pip install -U airflow-provider-warmfleet`."
+        )
+    return revision
+
+
+def migrate(connection: Connection) -> None:
+    """Runs within the caller's transaction."""
+    if stored_revision(connection) == REVISIONS[-1]:
+        return
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(config, "head")

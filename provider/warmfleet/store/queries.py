@@ -1,0 +1,157 @@
+"""Every read of the database. Each blocks, and takes a connection of its own from the caller."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, exists, false, func, or_, select, true
+
+from warmfleet.model.records import (
+    DefinitionRecord,
+    EndedRunRecord,
+    FleetRecord,
+    JobRecord,
+    ReplicaRecord,
+    VersionRecord,
+)
+from warmfleet.model.requests import SearchJobs
+from warmfleet.model.statuses import JobStatus
+from warmfleet.store import rows
+from warmfleet.store.tables import definitions, ended_runs, fleets, jobs, replicas, versions
+
+T = TypeVar("T")
+
+_PARAMETERS = 500
+_WHOLE_JOB = select(jobs.c.details, jobs.c.result)
+
+
+@dataclass
+class Snapshot:
+    """All that the controller keeps in memory."""
+
+    fleets: list[FleetRecord]
+    versions: list[VersionRecord]
+    replicas: list[ReplicaRecord]
+    jobs: list[JobRecord]
+    definitions: list[DefinitionRecord]
+    ended_runs: list[EndedRunRecord]
+
+
+def load_snapshot(connection: Connection) -> Snapshot:
+    unfinished = jobs.c.ended_at.is_(None)
+    used = select(definitions).where(definitions.c.digest.in_(select(jobs.c.digest).where(unfinished)))
+    return Snapshot(
+        fleets=[rows.FLEET.validate_json(text) for text in connection.scalars(select(fleets.c.details))],
+        versions=[
+            rows.VERSION.validate_json(text)
+            for text in connection.scalars(select(versions.c.details).order_by(versions.c.number))
+        ],
+        replicas=[
+            rows.REPLICA.validate_json(text)
+            for text in connection.scalars(select(replicas.c.details).order_by(replicas.c.id))
+        ],
+        jobs=[rows.job_from(*row) for row in connection.execute(_WHOLE_JOB.where(unfinished).order_by(jobs.c.id))],
+        definitions=[
+            DefinitionRecord(row.digest, row.body, row.sealed, tuple((row.uploads or "").split()))
+            for row in connection.execute(used)
+        ],
+        ended_runs=[EndedRunRecord(*row) for row in connection.execute(select(ended_runs))],
+    )
+
+
+def jobs_by_id(connection: Connection, ids: Sequence[int]) -> list[JobRecord]:
+    return [
+        rows.job_from(*row) for part in _parts(ids) for row in connection.execute(_WHOLE_JOB.where(jobs.c.id.in_(part)))
+    ]
+
+
+def last_jobs_by_key(connection: Connection, keys: Sequence[str]) -> list[JobRecord]:
+    latest = select(func.max(jobs.c.id)).group_by(jobs.c.key)
+    ids = [job_id for part in _parts(keys) for job_id in connection.scalars(latest.where(jobs.c.key.in_(part)))]
+    return jobs_by_id(connection, ids)
+
+
+def unkeyed_ids_by_request(connection: Connection, request_id: str) -> list[int]:
+    statement = select(jobs.c.id).where(jobs.c.request_id == request_id).order_by(jobs.c.id)
+    return list(connection.scalars(statement))
+
+
+def search_jobs(connection: Connection, query: SearchJobs) -> list[JobRecord]:
+    """Newest first and without results; one more than the limit, if there is a next page."""
+    equal = ("pool", "pool_id", "name", "deployment", "dag_id", "run_id", "task_id", "map_index")
+    where: list[ColumnElement[bool]] = [
+        jobs.c[name] == value for name in equal if (value := getattr(query, name)) is not None
+    ]
+    if query.status:
+        where.append(jobs.c.status.in_(query.status))
+    if query.active is not None:
+        where.append(jobs.c.ended_at.is_(None) if query.active else jobs.c.ended_at.is_not(None))
+    if query.batch is not None:
+        where.append(jobs.c.parent_id == query.batch)
+    elif not query.with_items:
+        where.append(jobs.c.parent_id.is_(None))
+    if query.before is not None:
+        where.append(jobs.c.id < query.before)
+    owned = jobs.c.dag_id.is_not(None) if query.dag_ids is None else jobs.c.dag_id.in_(query.dag_ids)
+    everything = query.dag_ids is None and query.unowned
+    where.append(true() if everything else or_(owned, jobs.c.dag_id.is_(None) if query.unowned else false()))
+    statement = select(jobs.c.details).where(*where).order_by(jobs.c.id.desc()).limit(query.limit + 1)
+    return [rows.job_from(details) for details in connection.scalars(statement)]
+
+
+def succeeded_chunks(connection: Connection, root_id: int, before_parent: int) -> set[int]:
+    """What the earlier tries of a batch have done."""
+    statement = select(jobs.c.chunk).where(
+        jobs.c.root_id == root_id, jobs.c.parent_id < before_parent, jobs.c.status == JobStatus.SUCCEEDED.value
+    )
+    return set(connection.scalars(statement))
+
+
+def chunk_jobs(connection: Connection, batch: JobRecord, chunks: range, max_bytes: int) -> tuple[dict[int, JobRecord], int]:
+    """The last job of each chunk, up to this try of the batch, and the chunk before which the answer is whole."""
+    where = (
+        jobs.c.root_id == batch.root_id,
+        jobs.c.parent_id <= batch.id,
+        jobs.c.chunk >= chunks.start,
+        jobs.c.chunk < chunks.stop,
+    )
+    sizes = select(jobs.c.chunk, jobs.c.id, func.length(jobs.c.result)).where(*where).order_by(jobs.c.chunk, jobs.c.id)
+    latest: dict[int, int] = {}
+    end = chunks.stop
+    for chunk, job_id, size in connection.execute(sizes).all():
+        if max_bytes < 0 and chunk not in latest:
+            end = chunk
+            break
+        latest[chunk] = job_id
+        max_bytes -= size or 0
+    return {job.chunk or 0: job for job in jobs_by_id(connection, list(latest.values()))}, end
+
+
+def expired_jobs(connection: Connection, before: float, limit: int) -> list[JobRecord]:
+    """Items of a batch stay for as long as any try of that batch does."""
+    tries = jobs.alias("tries")
+    batch_is_kept = exists().where(
+        tries.c.root_id == jobs.c.root_id,
+        tries.c.chunk.is_(None),
+        or_(tries.c.ended_at.is_(None), tries.c.ended_at >= before),
+    )
+    statement = select(jobs.c.details).where(jobs.c.ended_at < before, ~batch_is_kept).limit(limit)
+    return [rows.job_from(details) for details in connection.scalars(statement)]
+
+
+def unused_definitions(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(definitions.c.digest).except_(select(jobs.c.digest))))
+
+
+def files_of_jobs(connection: Connection) -> set[str]:
+    lists: list[Any] = [definitions.c.uploads, jobs.c.outputs]
+    return {
+        digest
+        for column in lists
+        for text in connection.scalars(select(column).where(column.is_not(None)))
+        for digest in text.split()
+    }
+
+
+def _parts(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (values[start : start + _PARAMETERS] for start in range(0, len(values), _PARAMETERS))

@@ -1,0 +1,80 @@
+"""Records to rows and back."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import Table
+
+from warmfleet.model.records import (
+    DefinitionRecord,
+    EndedRunRecord,
+    FleetRecord,
+    JobRecord,
+    Record,
+    ReplicaRecord,
+    VersionRecord,
+)
+from warmfleet.store import tables
+
+Row = tuple[Any, ...]  # in the order of the table's columns
+
+FLEET = TypeAdapter(FleetRecord)
+VERSION = TypeAdapter(VersionRecord)
+REPLICA = TypeAdapter(ReplicaRecord)
+JOB = TypeAdapter(JobRecord)
+
+# The columns that a record's later writes may change. Leaving the rest alone spares their indexes.
+CHANGING = {
+    tables.fleets: ("details",),
+    tables.versions: ("details",),
+    tables.replicas: ("details",),
+    tables.definitions: (),
+    tables.jobs: ("status", "ended_at", "outputs", "details", "result"),
+    tables.ended_runs: ("generation", "ended_at"),
+}
+_OWN_COLUMN = {"result"}
+
+
+def to_row(record: Record) -> tuple[Table, Row]:
+    if isinstance(record, JobRecord):
+        return tables.jobs, _job_row(record)
+    if isinstance(record, ReplicaRecord):
+        return tables.replicas, (record.fleet_id, record.id, REPLICA.dump_json(record, exclude_defaults=True).decode())
+    if isinstance(record, FleetRecord):
+        return tables.fleets, (record.id, record.name, FLEET.dump_json(record, exclude_defaults=True).decode())
+    if isinstance(record, VersionRecord):
+        details = VERSION.dump_json(record, exclude_defaults=True).decode()
+        return tables.versions, (record.fleet_id, record.number, details)
+    if isinstance(record, DefinitionRecord):
+        return tables.definitions, (record.digest, record.body, record.sealed, " ".join(record.uploads) or None)
+    assert isinstance(record, EndedRunRecord)
+    return tables.ended_runs, (record.key, record.generation, record.ended_at)
+
+
+def _job_row(job: JobRecord) -> Row:
+    owner, work = job.owner, job.work
+    return (
+        job.id,
+        job.digest,
+        job.pool_id,
+        job.pool,
+        job.name,
+        job.key,
+        job.request_id,
+        *((owner.deployment, owner.dag_id, owner.run_id) if owner else (None, None, None)),
+        *((work.task_id, work.map_index) if work else (None, None)),
+        job.parent_id,
+        job.root_id,
+        job.chunk,
+        job.status.value,
+        job.ended_at,
+        job.outputs,
+        JOB.dump_json(job, exclude_defaults=True, exclude=_OWN_COLUMN).decode(),
+        job.result,
+    )
+
+
+def job_from(details: str, result: str | None = None) -> JobRecord:
+    job = JOB.validate_json(details)
+    job.result = result
+    return job
