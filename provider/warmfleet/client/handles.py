@@ -1,0 +1,86 @@
+"""The ways in which a caller can name a fleet or a job."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from warmfleet.model.base import FleetKind, Report
+from warmfleet.model.errors import ConflictError, InvalidInputError, NotFoundError
+from warmfleet.model.views import Applied, Fleet, Job
+
+
+class FleetHandle(Report):
+    """One fleet on one controller. Unlike a name, it never comes to mean a later fleet."""
+
+    controller_id: str
+    id: str
+    name: str
+    kind: FleetKind
+    version: int | None = None  # the one that was applied, which `wait_ready` follows
+    endpoint: str | None = None
+    preview_endpoint: str | None = None
+
+    @classmethod
+    def of(cls, source: "FleetHandle | Applied | Fleet | Mapping[str, Any]") -> "FleetHandle":
+        """From an answer of the controller, or from what `to_json` gave."""
+        if isinstance(source, FleetHandle):
+            return source
+        if isinstance(source, Applied):
+            return cls.of(source.fleet).model_copy(update={"version": source.version})
+        if isinstance(source, Fleet):
+            return cls(**{name: getattr(source, name) for name in cls.model_fields})
+        try:
+            return cls.model_validate(dict(source) if isinstance(source, Mapping) else source)
+        except ValidationError:
+            raise InvalidInputError(
+                f"A fleet is named by a string or by its handle, and this {type(source).__name__} is neither."
+            ) from None
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+FleetRef = str | FleetHandle | Applied | Fleet | Mapping[str, Any]
+JobRef = int | str | Job
+
+
+def missing_fleet(fleet: FleetRef, kind: FleetKind | None) -> NotFoundError:
+    if isinstance(fleet, str):
+        return NotFoundError(f"There is no {kind or 'service or pool'} named {fleet!r}.")
+    handle = FleetHandle.of(fleet)
+    return NotFoundError(f"The {handle.kind} {handle.name!r} has been taken down.")
+
+
+def pool_filter(pool: FleetRef | None) -> tuple[dict[str, str], str | None]:
+    """The fields that name a pool in a request about jobs, and the controller that it must reach."""
+    if pool is None:
+        return {}, None
+    if isinstance(pool, str):
+        return {"pool": pool}, None
+    handle = FleetHandle.of(pool)
+    require_kind(handle, "pool")
+    return {"pool": handle.name, "pool_id": handle.id}, handle.controller_id
+
+
+def require_kind(fleet: Fleet | FleetHandle, kind: FleetKind | None) -> None:
+    if kind is not None and fleet.kind != kind:
+        verb = "serve" if fleet.kind == "service" else "pool"
+        raise ConflictError(
+            f"{fleet.name!r} is a {fleet.kind}, not a {kind}. Use the {fleet.kind} operators or `warmfleet {verb}`."
+        )
+
+
+def job_id(job: JobRef) -> int:
+    if isinstance(job, Job):
+        return job.id
+    if isinstance(job, int) and not isinstance(job, bool) and job >= 0:
+        return job
+    # A rendered template gives digits.
+    if isinstance(job, str) and job.isdecimal() and len(job) < 20:
+        return int(job)
+    raise InvalidInputError(f"A job id is a whole number, not {job!r:.80}.")
+
+
+def job_controller(job: JobRef) -> str | None:
+    return job.controller_id if isinstance(job, Job) else None

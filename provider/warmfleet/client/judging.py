@@ -1,0 +1,99 @@
+"""Whether a wait on a fleet is over. Pure, so that clients, sensors and triggers agree.
+
+Each `is_` function returns False while it is worth waiting, and raises `FleetFailedError` once it is not.
+"""
+
+from warmfleet.model.errors import FleetFailedError, WaitTimeoutError
+from warmfleet.model.statuses import FleetStatus, VersionStatus
+from warmfleet.model.views import Fleet, Job
+
+_NEVER_LIVE = {
+    VersionStatus.FAILED: "failed",
+    VersionStatus.SUPERSEDED: "was superseded by a later update",
+    VersionStatus.DISCARDED: "was discarded",
+}
+
+
+def is_registered(fleet: Fleet) -> bool:
+    _require_staying(fleet)
+    if not fleet.registered:
+        _require_healthy(fleet)
+    return fleet.registered
+
+
+def is_ready(fleet: Fleet, version: int | None = None) -> bool:
+    """Whether `version`, or else the wanted one, is ready. A gated version is ready behind its preview endpoint."""
+    _require_staying(fleet)
+    number = fleet.version if version is None else version
+    record = next((each for each in fleet.versions if each.number == number), None)
+    if record and record.status in _NEVER_LIVE:
+        summary = f"Version {number} of {_title(fleet)} {_NEVER_LIVE[record.status]}"
+        log_tail = record.log_tail or (fleet.log_tail if record.status is VersionStatus.FAILED else "")
+        raise FleetFailedError(_explain(summary, record.reason or fleet.reason, log_tail))
+    _require_healthy(fleet)
+    if not fleet.registered:
+        return False
+    if record and record.status is VersionStatus.CANDIDATE:
+        return True
+    if record and record.status is VersionStatus.ROLLING_OUT:
+        # A service still answers from the old version. A pool's old workers only finish the jobs they have.
+        return fleet.kind == "pool" and fleet.ready and number == fleet.version
+    if number == fleet.version:
+        return fleet.ready
+    # It went live, and someone else's later version is no reason to keep its waiter.
+    return fleet.ready or fleet.status is FleetStatus.READY
+
+
+def is_gone(fleet: Fleet | None) -> bool:
+    """`fleet` is None once the controller no longer finds it."""
+    if fleet is not None and fleet.status is FleetStatus.FAILED_CLEANUP:
+        raise FleetFailedError(
+            _explain(f"The {_title(fleet)} could not be removed", fleet.reason, "")
+            + " The controller keeps trying; take it down with `purge` to forget it and list what may have leaked."
+        )
+    return fleet is None
+
+
+def describe_wait(subject: Fleet | Job) -> str:
+    """One line on where a fleet or job stands."""
+    if isinstance(subject, Job):
+        state = f"Job {subject.id} is {subject.status}"
+        if subject.queue_position:
+            state += f", number {subject.queue_position} in the queue"
+    else:
+        state = f"The {_title(subject)} is {subject.status}, with {subject.ready_replicas} of {subject.target} ready"
+    return _explain(state, subject.reason, "")
+
+
+def timed_out(subject: Fleet | Job, goal: str, seconds: float | None, log_tail: str = "") -> WaitTimeoutError:
+    return WaitTimeoutError(f"Not {goal} after {seconds or 0:g} s. {describe_wait(subject)}{_log_section(log_tail)}")
+
+
+def telling_replica(fleet: Fleet) -> int | None:
+    """The replica whose log best shows why the fleet is not ready."""
+    replicas = [*fleet.replicas, *fleet.past_replicas]
+    best = max(replicas, key=lambda each: (each.version, each.status != "READY", not each.gone, each.id), default=None)
+    return best.id if best else None
+
+
+def _require_staying(fleet: Fleet) -> None:
+    if fleet.removing:
+        raise FleetFailedError(_explain(f"The {_title(fleet)} is being taken down", fleet.reason, ""))
+
+
+def _require_healthy(fleet: Fleet) -> None:
+    if fleet.status in (FleetStatus.FAILED, FleetStatus.CONTROLLER_FAILED):
+        raise FleetFailedError(_explain(f"The {_title(fleet)} is {fleet.status}", fleet.reason, fleet.log_tail))
+
+
+def _title(fleet: Fleet) -> str:
+    return f"{fleet.kind} {fleet.name!r}"
+
+
+def _explain(summary: str, reason: str | None, log_tail: str) -> str:
+    sentence = f"{summary}: {reason}" if reason else summary
+    return f"{sentence.rstrip().removesuffix('.')}.{_log_section(log_tail)}"
+
+
+def _log_section(log_tail: str) -> str:
+    return f"\nThe log ends with:\n{log_tail.rstrip()}" if log_tail.strip() else ""
