@@ -1,0 +1,100 @@
+"""One service's balancer. The controller starts it, and writes a `Launch` to its standard input."""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+
+import uvloop
+from pydantic import ValidationError
+
+from warmfleet.balancer.journal import Journal
+from warmfleet.balancer.launch import Launch
+from warmfleet.balancer.link import Link
+from warmfleet.balancer.listeners import Listeners
+from warmfleet.balancer.proxy import Proxy
+from warmfleet.balancer.replicas import IDLE_SECONDS
+
+_FINISH_SECONDS = 5
+_MAX_OPEN_FILES = (1_048_576, 65_536, 10_240)
+
+
+class _JournalHandler(logging.Handler):
+    """Takes what libraries log, without the arguments and messages in which they quote requests."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(logging.WARNING)
+        self._journal = journal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        what = str(record.msg).partition("\n")[0].replace(" from %s", "")
+        self._journal.warn_of(what, record.exc_info[1] if record.exc_info else None)
+
+
+async def _sweep(proxy: Proxy) -> None:
+    while True:
+        await asyncio.sleep(IDLE_SECONDS / 2)
+        proxy.roster.sweep()
+
+
+async def _finish_requests(proxy: Proxy) -> None:
+    deadline = time.monotonic() + _FINISH_SECONDS
+    while time.monotonic() < deadline:
+        # At least one pause, in which the last answers are written.
+        await asyncio.sleep(0.02)
+        if not (proxy.main.meter.open or proxy.preview.meter.open):
+            return
+
+
+async def serve(launch: Launch) -> None:
+    journal = Journal()
+    journal.write(f"The balancer started, with pid {os.getpid()}.")
+    logging.getLogger().addHandler(_JournalHandler(journal))
+    proxy = Proxy(journal)
+    handlers = {
+        socket.socket(fileno=launch.main_descriptor): functools.partial(proxy.handle, proxy.main),
+        socket.socket(fileno=launch.preview_descriptor): functools.partial(proxy.handle, proxy.preview),
+    }
+    listeners = Listeners(handlers, logging.getLogger("warmfleet.balancer"))
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    work = (stop.wait(), Link(launch, proxy, listeners, journal, stop).run(), _sweep(proxy))
+    ended, running = await asyncio.wait(map(asyncio.ensure_future, work), return_when=asyncio.FIRST_COMPLETED)
+    for task in running:
+        task.cancel()
+    listeners.close()
+    proxy.close()
+    await _finish_requests(proxy)
+    for task in ended:
+        task.result()
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, yet refuses a high one.
+    for wanted in _MAX_OPEN_FILES:
+        with contextlib.suppress(ValueError, OSError):
+            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
+            return
+
+
+def main() -> None:
+    try:
+        launch = Launch.model_validate_json(sys.stdin.buffer.read())
+    except ValidationError:
+        sys.exit("The balancer got no instructions on its standard input. Only a controller starts one.")
+    _raise_open_file_limit()
+    gc.freeze()
+    uvloop.run(serve(launch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Running totals of the traffic, for autoscaling and charts."""
+
+from bisect import bisect_left
+
+from warmfleet.model.balancer_protocol import LATENCY_BUCKETS
+
+
+class Meter:
+    """One port's totals. Times come from a monotonic clock."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.errors = 0
+        self.open = 0
+        self.latency = [0] * (len(LATENCY_BUCKETS) + 1)
+        self._busy_seconds = 0.0
+        self._changed_at = 0.0
+
+    def busy_seconds(self, now: float) -> float:
+        return self._busy_seconds + self.open * (now - self._changed_at)
+
+    def begin(self, now: float) -> None:
+        self._busy_seconds, self._changed_at = self.busy_seconds(now), now
+        self.requests += 1
+        self.open += 1
+
+    def answer(self, status: int, seconds: float) -> None:
+        self.latency[bisect_left(LATENCY_BUCKETS, seconds)] += 1
+        if status >= 500:
+            self.errors += 1
+
+    def end(self, now: float) -> None:
+        self._busy_seconds, self._changed_at = self.busy_seconds(now), now
+        self.open -= 1

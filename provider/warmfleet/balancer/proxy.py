@@ -1,0 +1,226 @@
+"""The way of a request: admit it, find it a replica, and try another where that is safe."""
+
+import asyncio
+import hmac
+import time
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from warmfleet.balancer import reply
+from warmfleet.balancer.failures import Refusal, ReplicaLost, Silence
+from warmfleet.balancer.journal import Journal
+from warmfleet.balancer.messages import RequestHead
+from warmfleet.balancer.meter import Meter
+from warmfleet.balancer.replicas import Replica, Roster, Rotation
+from warmfleet.balancer.upload import Upload, too_large
+from warmfleet.balancer.upstream import Connection
+from warmfleet.model.balancer_protocol import BalancerConfig
+
+_IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE", "QUERY"})
+# A request that crashes its replica must not get to crash them all.
+_MAX_SENDS = 3
+_CONNECT_SECONDS = 5.0
+_RECONNECT_SECONDS = 0.25
+
+
+@dataclass
+class Port:
+    rotation: Rotation = field(default_factory=Rotation)
+    meter: Meter = field(default_factory=Meter)
+    open: bool = False
+    held: int = 0
+
+
+@dataclass(slots=True)
+class _Call:
+    request: web.BaseRequest
+    port: Port
+    arrived_at: float
+    head: RequestHead
+    upload: Upload
+    sends: int = 0
+    held_since: float | None = None
+    unreachable: tuple[Replica, ...] = ()
+
+
+class Proxy:
+    def __init__(self, journal: Journal) -> None:
+        self.main, self.preview = Port(), Port()
+        self.roster = Roster()
+        self.news = asyncio.Event()  # set when the controller should hear from us at once
+        self.idle = False  # then the next request is news
+        self._journal = journal
+        self._config = BalancerConfig(revision="")
+        self._token: bytes | None = None
+        self._tls = False
+        self._closing = False
+        self._changed: asyncio.Future[None] = asyncio.Future()
+
+    def apply(self, config: BalancerConfig) -> None:
+        self._config = config
+        self._token = None if config.auth_token is None else config.auth_token.strip().encode()
+        self._tls = config.tls_cert_pem is not None or config.tls_key_pem is not None
+        main, preview = self.roster.update(config.routes, config.preview_routes or ())
+        self.main.rotation.replicas, self.preview.rotation.replicas = main, preview
+        self.main.rotation.policy = self.preview.rotation.policy = config.policy
+        self.main.open, self.preview.open = True, config.preview_routes is not None
+        self._wake_held()
+
+    def close(self) -> None:
+        """Hold no request any longer."""
+        self._closing = True
+        self._wake_held()
+
+    def _wake_held(self) -> None:
+        self._changed.set_result(None)
+        self._changed = asyncio.Future()
+
+    async def handle(self, port: Port, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            self._admit(port, request)
+        except Refusal as refusal:
+            return self._refuse(request, refusal)
+        arrived_at = time.monotonic()
+        port.meter.begin(arrived_at)
+        if self.idle:
+            self.news.set()
+        try:
+            return await self._forward(port, request, arrived_at)
+        except Refusal as refusal:
+            port.meter.answer(refusal.status, time.monotonic() - arrived_at)
+            return self._refuse(request, refusal)
+        except ConnectionError:
+            return reply.HANG_UP
+        finally:
+            port.meter.end(time.monotonic())
+
+    def _admit(self, port: Port, request: web.BaseRequest) -> None:
+        if self._tls and not request.secure:
+            raise Refusal(400, "This service now uses TLS. Connect again with https.")
+        if self._token is not None:
+            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+            matches = hmac.compare_digest(token.strip().encode("utf-8", "surrogateescape"), self._token)
+            if not (matches and token and scheme.lower() == "bearer"):
+                raise Refusal(401, "This service needs its token. Send the header `Authorization: Bearer TOKEN`.")
+        if not port.open:
+            raise _no_candidate()
+        if request.method == "CONNECT":
+            raise Refusal(501, "This is a service's endpoint, not a forward proxy.")
+
+    async def _forward(self, port: Port, request: web.BaseRequest, arrived_at: float) -> web.StreamResponse:
+        head = RequestHead(request, has_token=self._token is not None)
+        limit = self._config.max_body_bytes
+        if limit is not None and head.length > limit:
+            raise too_large(limit)
+        call = _Call(request, port, arrived_at, head, Upload(request, head, limit, request.method in _IDEMPOTENT))
+        while True:
+            now = time.monotonic()
+            replica = port.rotation.choose(now, call.unreachable)
+            if replica is None:
+                await self._hold(call, now)
+                continue
+            # Counted before anything is awaited, so that no report shows a chosen replica as drained.
+            replica.in_flight += 1
+            try:
+                # A second send takes a new connection: the idle ones may be as dead as the first.
+                connection = (None if call.sends else replica.idle_connection(now)) or await self._dial(call, replica)
+                if connection is not None and (response := await self._send(call, replica, connection)) is not None:
+                    return response
+            finally:
+                replica.in_flight -= 1
+                if not replica.routed and not replica.in_flight:
+                    self.news.set()
+
+    async def _hold(self, call: _Call, now: float) -> None:
+        """Wait for other routes, or until it is time to try the unreachable replicas again."""
+        if not call.port.open:
+            raise _no_candidate()
+        if self._closing:
+            raise Refusal(503, "This service is shutting down.")
+        if self.main.held + self.preview.held >= self._config.hold_requests:
+            raise Refusal(503, "No replica is ready, and no more requests can wait for one. Try again shortly.")
+        if call.held_since is None:
+            call.held_since = now
+            self.news.set()
+        left = call.held_since + self._config.hold_seconds - now
+        if left <= 0:
+            raise Refusal(503, f"No replica was ready within {self._config.hold_seconds:g} s. Try again shortly.")
+        call.port.held += 1
+        try:
+            await asyncio.wait([self._changed], timeout=min(left, _RECONNECT_SECONDS) if call.unreachable else left)
+        finally:
+            call.port.held -= 1
+        call.unreachable = ()
+
+    async def _dial(self, call: _Call, replica: Replica) -> Connection | None:
+        try:
+            return await replica.connect(min(_CONNECT_SECONDS, self._config.stream_timeout_seconds))
+        except OSError as error:
+            if replica.shunned_until < time.monotonic():
+                cause = error.strerror or "no address answers"
+                self._journal.warn(f"Cannot connect to replica {replica.id} at {replica.host}:{replica.port}: {cause}.")
+                replica.shun()
+            call.unreachable += (replica,)
+            return None
+
+    async def _send(self, call: _Call, replica: Replica, connection: Connection) -> web.StreamResponse | None:
+        """Returns None if the request should go to another replica."""
+        request, upload, timeout = call.request, call.upload, self._config.stream_timeout_seconds
+        head = None
+        try:
+            if connection.transport.is_closing():
+                call.unreachable += (replica,)
+                return None
+            if call.head.expects_continue and not call.sends:
+                reply.client_of(request).write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            call.sends += 1
+            connection.begin(head_only=request.method == "HEAD")
+            upload.start(connection)
+            head = await reply.await_head(request, connection, timeout, upload.repeatable)
+            if head.status == 101 and not call.head.websocket:
+                head = None
+                raise ReplicaLost("switched protocols unasked")
+            call.port.meter.answer(head.status, time.monotonic() - call.arrived_at)
+            return await reply.relay(request, connection, head, timeout)
+        except (ReplicaLost, Silence, Refusal) as error:
+            refusal = _explain(
+                error, replica, timeout, client_stalled=not (upload.finished or connection.writing_paused)
+            )
+            if head is not None:
+                self._warn(request, f"was cut short. {refusal}")
+                return reply.HANG_UP
+            if isinstance(error, ReplicaLost):
+                replica.shun()
+                if upload.repeatable and call.sends < _MAX_SENDS:
+                    self._warn(request, f"is sent again. {refusal}")
+                    return None
+            raise refusal from None
+        finally:
+            upload.stop()
+            replica.release(connection, upload.finished)
+
+    def _refuse(self, request: web.BaseRequest, refusal: Refusal) -> web.Response:
+        self._warn(request, f"got {refusal.status}. {refusal}")
+        return reply.refuse(request, refusal)
+
+    def _warn(self, request: web.BaseRequest, outcome: str) -> None:
+        # A query often holds a key, so it is left out.
+        path = request.rel_url.raw_path
+        if self._config.auth_token:
+            path = path.replace(self._config.auth_token, "***")
+        self._journal.warn(f"{request.method} {path[:200]} {outcome}")
+
+
+def _no_candidate() -> Refusal:
+    return Refusal(404, "This is a preview endpoint, and no version is waiting to be promoted.")
+
+
+def _explain(error: Exception, replica: Replica, timeout: float, client_stalled: bool) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ReplicaLost):
+        return Refusal(502, f"Replica {replica.id} {error}.")
+    if client_stalled:
+        return Refusal(408, f"No more of the request's body came for {timeout:g} s.")
+    return Refusal(504, f"Replica {replica.id} was silent for {timeout:g} s (load_balancer.stream_timeout_seconds).")
