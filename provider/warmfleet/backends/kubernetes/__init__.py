@@ -1,0 +1,5 @@
+"""Replicas as pods."""
+
+from warmfleet.backends.kubernetes.backend import KubernetesBackend
+
+__all__ = ["KubernetesBackend"]

@@ -1,0 +1,287 @@
+"""Launching, listing and stopping pods."""
+
+import asyncio
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Collection, Mapping
+
+from warmfleet.backends.base import (
+    Backend,
+    BackendContext,
+    BackendError,
+    BackendUnreachableError,
+    Handle,
+    Launch,
+    Launched,
+    NeverFitsError,
+    NoCapacityError,
+    Observation,
+)
+from warmfleet.backends.kubernetes import observing
+from warmfleet.backends.kubernetes.api import Api, Object, RefusedError
+from warmfleet.backends.kubernetes.credentials import Place, locate
+from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL, Manifests, wanted_namespace, without_effect
+from warmfleet.backends.kubernetes.options import Options
+from warmfleet.backends.kubernetes.watch import PodWatch
+from warmfleet.backends.reachability import check_controller_url
+from warmfleet.backends.unfinished import UnfinishedRequests
+from warmfleet.model.errors import SpecError
+from warmfleet.spec.models import Resources, Spec
+
+_WATCH_LAG_SECONDS = 30
+_REMOVAL_SECONDS = 120
+_KUBELET_LAG_SECONDS = 5
+
+
+class KubernetesBackend(Backend):
+    name = "kubernetes"
+
+    def __init__(self, context: BackendContext) -> None:
+        super().__init__(context)
+        self._options = context.settings.section("kubernetes", Options)
+        self._manifests = Manifests(context, self._options)
+        self._apis: dict[str, Api] = {}
+        self._watches: dict[Place, PodWatch] = {}
+        self._creations = UnfinishedRequests()
+        self._usual_place: Place | None = None
+
+    def check(self, spec: Spec, resources: Resources) -> list[str]:
+        warnings = without_effect(spec, resources)
+        try:
+            place = self._locate(spec, resources)
+        except BackendError as error:
+            raise SpecError(f"resources.infra: {error}") from None
+        self._manifests.pod("check", "check", spec, resources, place)
+        check_controller_url(self.context.controller_url, self.name, self._options.allow_plain_http)
+        return warnings
+
+    async def launch(self, launch: Launch) -> Launched:
+        resources = launch.choices[0]
+        try:
+            place = _place_in(launch.handle) or await asyncio.to_thread(self._locate, launch.spec, resources)
+            manifest = await asyncio.to_thread(
+                self._manifests.pod, launch.name, launch.fleet_name, launch.spec, resources, place
+            )
+        except SpecError as error:
+            raise NeverFitsError(str(error)) from None
+        watch = self._watch(place)
+        # Before the handle is saved, so that a cluster which never let us in need not confirm a stop.
+        await watch.require_current()
+        if not launch.handle:
+            await launch.save(dataclasses.asdict(place))
+        pod = await self._creations.send(launch.name, self._create(watch, manifest, launch))
+        # Until the watch has seen it, `list` would leave it out, which means gone.
+        if not await watch.until(lambda: launch.name in watch.pods or launch.name in watch.deleted, _WATCH_LAG_SECONDS):
+            await watch.require_current()
+            raise BackendUnreachableError("The Kubernetes API server is slow to report new pods.")
+        cpus, memory = resources.cpus, resources.memory
+        return Launched(
+            handle={**dataclasses.asdict(place), "uid": pod["metadata"]["uid"]},
+            infra=f"kubernetes/{place.context}",
+            cpus=cpus and cpus.count,
+            memory_gib=memory and memory.gib * (cpus.count if cpus and memory.per_cpu else 1),
+        )
+
+    async def list(self, known: Mapping[str, Handle], silent: Collection[str]) -> Mapping[str, Observation]:
+        names_at: dict[Place, set[str]] = {place: set() for place in await self._places()}
+        for name, handle in known.items():
+            if place := _place_in(handle):
+                names_at.setdefault(place, set()).add(name)
+        answers = await asyncio.gather(
+            *(self._list_place(self._watch(place), names, silent) for place, names in names_at.items()),
+            return_exceptions=True,
+        )
+        found: dict[str, Observation] = {}
+        for (place, names), answer in zip(names_at.items(), answers, strict=True):
+            if not isinstance(answer, BaseException):
+                found |= answer
+            elif isinstance(answer, RefusedError) and not names and place != self._usual_place:
+                # A spec named a namespace that is closed to us.
+                if closed := self._watches.pop(place, None):
+                    await closed.close()
+            elif isinstance(answer, BackendError) and any(isinstance(other, dict) for other in answers):
+                # One cluster's outage must not blind us to the others.
+                found |= dict.fromkeys(names, Observation("unreachable", str(answer)))
+            else:
+                raise answer
+        return found
+
+    async def stop(self, name: str, handle: Handle, grace_seconds: float) -> None:
+        await self._creations.settle(name)
+        seen_at = (place for place, watch in self._watches.items() if name in watch.pods)
+        if place := _place_in(handle) or next(seen_at, None):
+            await self._remove(self._watch(place), name, handle.get("uid"), grace_seconds)
+            return
+        # A handle is saved before a pod is made, so there should be none, and an outage need not hold this up.
+        for place in await self._usual_places():
+            watch = self._watch(place)
+            with contextlib.suppress(BackendError):
+                await watch.require_current()
+            if name in watch.pods:
+                await self._remove(watch, name, None, grace_seconds)
+
+    async def close(self) -> None:
+        await self._creations.abandon()
+        for watch in self._watches.values():
+            await watch.close()
+        for api in self._apis.values():
+            await api.close()
+        self._watches.clear()
+
+    def _locate(self, spec: Spec, resources: Resources) -> Place:
+        return locate(resources.infra.region or self._options.context, wanted_namespace(spec, self._options))
+
+    async def _usual_places(self) -> tuple[Place, ...]:
+        """Where a spec that names no place goes, if anywhere."""
+        if self._usual_place is None:
+            with contextlib.suppress(BackendError):
+                self._usual_place = await asyncio.to_thread(self._locate, Spec(), Resources())
+        return (self._usual_place,) if self._usual_place else ()
+
+    async def _places(self) -> set[Place]:
+        return {*await self._usual_places(), *self._watches}
+
+    def _watch(self, place: Place) -> PodWatch:
+        if place not in self._watches:
+            api = self._apis.setdefault(place.context, Api(place.context))
+            self._watches[place] = PodWatch(api, place.namespace, self.context.controller_id, self._notice)
+        return self._watches[place]
+
+    def _notice(self, old: Object | None, new: Object | None) -> None:
+        if old is None or new is None or self._observe(old) != self._observe(new):
+            self.context.changed()
+
+    def _observe(self, pod: Object, deleted: bool = False) -> Observation:
+        return observing.observe(pod, time.time(), self._options.start_error_seconds, deleted=deleted)
+
+    def _is_ours(self, pod: Object) -> bool:
+        return bool(pod["metadata"].get("labels", {}).get(CONTROLLER_LABEL) == self.context.controller_id)
+
+    async def _create(self, watch: PodWatch, manifest: Object, launch: Launch) -> Object:
+        # A full quota is reported before a name that is taken, so a pod that exists must not be asked for again.
+        pod = await watch.api.find(f"{watch.root}/pods/{launch.name}") if launch.handle else None
+        if pod is None:
+            pod = await _post(watch, "pods", manifest) or await watch.api.call(
+                "GET", f"{watch.root}/pods/{launch.name}"
+            )
+        if not self._is_ours(pod):
+            raise BackendError(f"The pod {launch.name} exists and is not this controller's. Rename or remove it.")
+        if pod.get("status", {}).get("phase", "Pending") == "Pending":
+            await _post(watch, "secrets", self._manifests.secret(pod, launch.token))
+        image = manifest["spec"]["containers"][0].get("image")
+        launch.log(f"Pod {launch.name} of {image} is in the namespace {manifest['metadata']['namespace']}.\n")
+        return pod
+
+    async def _list_place(self, watch: PodWatch, known: set[str], silent: Collection[str]) -> dict[str, Observation]:
+        await watch.require_current()
+        pods = dict(watch.pods) if known.isdisjoint(silent) else (await watch.fetch())[0]
+        found = {name: self._observe(watch.deleted[name].pod, True) for name in known & watch.deleted.keys()}
+        for name, pod in pods.items():
+            if name in known or not _only_a_record(pod):
+                found[name] = self._observe(pod)
+        # Why a volume will not mount, or a sandbox not start, is told only in events.
+        unexplained = {
+            pod["metadata"]["uid"]: name
+            for name, pod in pods.items()
+            if observing.is_being_created(pod) and found[name].reason is None
+        }
+        if unexplained:
+            for uid, warning in (await _latest_warnings(watch)).items():
+                if name := unexplained.get(uid):
+                    found[name] = dataclasses.replace(found[name], reason=f"The pod has not started: {warning}")
+        return found
+
+    async def _remove(self, watch: PodWatch, name: str, uid: str | None, grace_seconds: float) -> None:
+        path = f"{watch.root}/pods/{name}"
+        pod = await watch.api.find(path)
+        if pod is not None and not (self._is_ours(pod) or pod["metadata"]["uid"] == uid):
+            return
+        if pod is not None:
+            # A grace of 0 would drop the pod's record without waiting for its node.
+            grace = max(1, math.ceil(grace_seconds))
+            options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod["metadata"]["uid"]}}
+            try:
+                await watch.api.call("DELETE", path, body=options)
+            except RefusedError as error:
+                if error.reason != "NotFound":
+                    raise
+            await _wait_until_stopped(watch, name, grace)
+        await _outwait_forced_deletion(watch, name)
+
+
+def _place_in(handle: Handle) -> Place | None:
+    return Place(handle["context"], handle["namespace"]) if "context" in handle else None
+
+
+def _only_a_record(pod: Object) -> bool:
+    """Stopped and deleted, though someone's finalizer may keep it listed for long."""
+    return observing.has_finished(pod) and "deletionTimestamp" in pod["metadata"]
+
+
+async def _post(watch: PodWatch, kind: str, manifest: Object) -> Object | None:
+    """The new object, or `None` if the name is taken."""
+    try:
+        # Without this the server drops a misspelt field of `pod_config`.
+        return await watch.api.call("POST", f"{watch.root}/{kind}", {"fieldValidation": "Strict"}, manifest)
+    except RefusedError as error:
+        if error.reason == "AlreadyExists":
+            return None
+        if "exceeded quota" in error.message:
+            cause = error.message[error.message.index("exceeded quota") :]
+            raise NoCapacityError(f"The namespace has {cause}. Ask for less, or raise the quota.") from None
+        if "status unknown for quota" in error.message:
+            raise BackendUnreachableError(str(error)) from None
+        if error.code in (400, 422):
+            raise NeverFitsError(f"{error} Correct the spec's resources, volumes or pod_config.") from None
+        raise
+
+
+async def _latest_warnings(watch: PodWatch) -> dict[str, str]:
+    try:
+        selectors = {"fieldSelector": "type=Warning,involvedObject.kind=Pod"}
+        events, _ = await watch.api.list(f"{watch.root}/events", selectors)
+    except BackendError:
+        return {}
+    events.sort(key=lambda event: event.get("lastTimestamp") or "")
+    return {
+        event["involvedObject"].get("uid"): event.get("message", "")
+        for event in events
+        # Neither is news by now: the pod has a node, and its token follows it by a moment.
+        if event.get("reason") != "FailedScheduling" and '"warmfleet-token"' not in event.get("message", "")
+    }
+
+
+async def _wait_until_stopped(watch: PodWatch, name: str, grace: int) -> None:
+    def settled() -> bool:
+        pod = watch.pods.get(name)
+        if pod is None:
+            return name in watch.deleted
+        return (_only_a_record(pod) and "finalizers" in pod["metadata"]) or observing.node_is_lost(pod)
+
+    deadline = time.monotonic() + grace + _REMOVAL_SECONDS
+    while True:
+        # The watch only says when to look; the server's own answer decides.
+        was_settled = await watch.until(settled, _KUBELET_LAG_SECONDS)
+        pod = await watch.api.find(f"{watch.root}/pods/{name}")
+        if pod is None or observing.has_finished(pod):
+            return
+        if observing.node_is_lost(pod):
+            raise BackendError(observing.lost_node_reason(pod))
+        if time.monotonic() > deadline:
+            node = pod["spec"].get("nodeName")
+            raise BackendError(f"The node {node} has not confirmed the end of the pod {name}. Check its kubelet.")
+        if was_settled:
+            await asyncio.sleep(1)
+
+
+async def _outwait_forced_deletion(watch: PodWatch, name: str) -> None:
+    """After `kubectl delete --force` the record is gone while the kubelet is still stopping the containers."""
+    if not await watch.until(lambda: name not in watch.pods or _only_a_record(watch.pods[name]), _WATCH_LAG_SECONDS):
+        raise BackendUnreachableError("The Kubernetes API server is slow to report deleted pods.")
+    if deleted := watch.deleted.get(name):
+        if deleted.pod["spec"].get("nodeName") and not observing.has_finished(deleted.pod):
+            grace = deleted.pod["spec"].get("terminationGracePeriodSeconds", 30)
+            await asyncio.sleep(deleted.at + grace + _KUBELET_LAG_SECONDS - time.monotonic())
+        watch.deleted.pop(name, None)

@@ -1,0 +1,195 @@
+"""The two objects of a replica: its pod, and the Secret that holds its agent's token."""
+
+import copy
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from warmfleet.backends import bootstrap
+from warmfleet.backends.base import BackendContext
+from warmfleet.backends.kubernetes import hardware
+from warmfleet.backends.kubernetes.credentials import Place
+from warmfleet.backends.kubernetes.options import NAMESPACE_PATTERN, Options
+from warmfleet.backends.kubernetes.pod_config import CONTAINER, merge
+from warmfleet.model.errors import SpecError
+from warmfleet.spec.models import Bucket, Resources, Spec
+
+Object = dict[str, Any]
+
+CONTROLLER_LABEL = "warmfleet/controller"
+SPOT_LABEL = "warmfleet/spot"
+FLEET_KEY = "warmfleet/fleet"
+
+_FOLDER = "/var/lib/warmfleet"
+_TOKEN_FOLDER = "/var/run/warmfleet"
+_HONOURED_CONFIG = ("pod_config", "custom_metadata", "namespace", "remote_identity")
+_HARMLESS_CONFIG = ("provision_timeout",)
+# SkyPilot's words for "whatever is usual", rather than the name of a service account.
+_UNNAMED_IDENTITIES = ("SERVICE_ACCOUNT", "LOCAL_CREDENTIALS", "NO_UPLOAD")
+
+
+def without_effect(spec: Spec, resources: Resources) -> list[str]:
+    """Refuse what would be lost, and name what cannot matter."""
+    for destination, source in spec.file_mounts.items():
+        if isinstance(source, Bucket):
+            raise SpecError(
+                f"file_mounts.{destination}: only the skypilot backend mounts buckets. "
+                "Copy the files in `setup`, or put them on a claim in `volumes`."
+            )
+    config = _config(spec)
+    for key in config.keys() - {*_HONOURED_CONFIG, *_HARMLESS_CONFIG}:
+        raise SpecError(f"config.kubernetes.{key} is not supported. Say the same in config.kubernetes.pod_config.")
+    fields = [f"resources.{key}" for key in resources.hardware if key not in hardware.HONOURED]
+    fields += ["resources.zone"] if resources.infra.zone else []
+    fields += [f"config.{key}" for key in spec.config if key != "kubernetes"]
+    fields += [f"config.kubernetes.{key}" for key in _HARMLESS_CONFIG if key in config]
+    return [f"{field} has no effect on Kubernetes." for field in fields]
+
+
+def wanted_namespace(spec: Spec, options: Options) -> str | None:
+    config = _config(spec)
+    found = config.get("namespace") or _namespace_in(config.get("pod_config"))
+    found = found or options.namespace or _namespace_in(options.pod_config)
+    if found is not None and not (isinstance(found, str) and re.fullmatch(NAMESPACE_PATTERN, found)):
+        raise SpecError(f"config.kubernetes.namespace: {found!r} is not the name of a namespace.")
+    return found
+
+
+@dataclass(frozen=True)
+class Manifests:
+    context: BackendContext
+    options: Options
+
+    def pod(self, name: str, fleet_name: str, spec: Spec, resources: Resources, place: Place) -> Object:
+        ours = self._essentials(name, resources, place)
+        pod = copy.deepcopy(ours)
+        merge(pod, self._defaults(fleet_name, spec, resources, place), "resources")
+        config = _config(spec)
+        patches = {
+            "The setting kubernetes.pod_config": self.options.pod_config,
+            "resources": {"metadata": {"labels": resources.hardware.get("labels") or {}}},
+            "config.kubernetes.custom_metadata": {"metadata": config.get("custom_metadata") or {}},
+            "config.kubernetes.pod_config": config.get("pod_config") or {},
+        }
+        for path, patch in patches.items():
+            merge(pod, patch, path)
+            if isinstance(pod.get("metadata"), dict):
+                pod["metadata"]["namespace"] = place.namespace
+            if changed := _first_difference(ours, pod, ""):
+                raise SpecError(f"{path} changes the pod's {changed.lstrip('.')}, which Warmfleet needs. Remove it.")
+        if pod["spec"]["containers"][0].get("args"):
+            raise SpecError("config.kubernetes.pod_config gives the container args. Put the command in `run`.")
+        try:
+            self._finish(pod, resources)
+        except (AttributeError, TypeError):
+            raise SpecError("config.kubernetes.pod_config does not have the shape of a pod.") from None
+        return pod
+
+    def secret(self, pod: Object, token: str) -> Object:
+        """It belongs to its pod, so Kubernetes removes it, and the controller needs no right to read any Secret."""
+        name = pod["metadata"]["name"]
+        return {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {
+                "name": name,
+                "labels": {CONTROLLER_LABEL: self.context.controller_id},
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": pod["metadata"]["uid"]}],
+            },
+            "immutable": True,
+            "stringData": {"token": token},
+        }
+
+    def _essentials(self, name: str, resources: Resources, place: Place) -> Object:
+        """What no `pod_config` may change."""
+        variables = bootstrap.variables(self.context, f"{_FOLDER}/agent")
+        variables["WARMFLEET_AGENT_TOKEN_FILE"] = f"{_TOKEN_FOLDER}/token"
+        container = {
+            "name": CONTAINER,
+            "command": ["bash", "-c", _literal(bootstrap.script())],
+            "env": [{"name": key, "value": _literal(value)} for key, value in variables.items()],
+            "volumeMounts": [{"name": "warmfleet-token", "mountPath": _TOKEN_FOLDER, "readOnly": True}],
+        }
+        labels = {CONTROLLER_LABEL: self.context.controller_id, SPOT_LABEL: str(resources.use_spot).lower()}
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "namespace": place.namespace, "labels": labels},
+            "spec": {
+                # A second agent in the same pod would know nothing of the first one's jobs.
+                "restartPolicy": "Never",
+                "containers": [container],
+                "volumes": [{"name": "warmfleet-token", "secret": {"secretName": name}}],
+            },
+        }
+
+    def _defaults(self, fleet_name: str, spec: Spec, resources: Resources, place: Place) -> Object:
+        volumes, mounts = hardware.volumes_and_mounts(spec.volumes)
+        container: Object = {
+            "image": hardware.image(resources, self.options, place.context),
+            "resources": hardware.requests_and_limits(resources, self.options),
+            "volumeMounts": [{"name": "warmfleet", "mountPath": _FOLDER}, *mounts],
+            # Brings the last output into the pod's status, which needs no right to read logs.
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        if spec.service:
+            container["ports"] = [{"containerPort": spec.service.port}]
+        identity = _config(spec).get("remote_identity")
+        if identity is not None and not isinstance(identity, str):
+            raise SpecError("config.kubernetes.remote_identity must be the name of a service account.")
+        return {
+            "metadata": {
+                "labels": {"app.kubernetes.io/managed-by": "warmfleet", FLEET_KEY: _label_value(fleet_name)},
+                "annotations": {FLEET_KEY: fleet_name},
+            },
+            "spec": {
+                "containers": [container],
+                "volumes": [{"name": "warmfleet", "emptyDir": {}}, *volumes],
+                "serviceAccountName": self.options.service_account
+                if identity in (None, *_UNNAMED_IDENTITIES)
+                else identity,
+                "imagePullSecrets": [{"name": secret} for secret in self.options.image_pull_secrets],
+                # A Service named "warmfleet" would set WARMFLEET_PORT.
+                "enableServiceLinks": False,
+                "terminationGracePeriodSeconds": max(1, math.ceil(self.context.settings.stop_grace_seconds)),
+                **hardware.placement(resources, self.options),
+            },
+        }
+
+    def _finish(self, pod: Object, resources: Resources) -> None:
+        pod["spec"].setdefault("automountServiceAccountToken", "serviceAccountName" in pod["spec"])
+        if not resources.use_spot:
+            hardware.keep_off_spot_nodes(pod["spec"], self.options)
+
+
+def _config(spec: Spec) -> Object:
+    config = spec.config.get("kubernetes") or {}
+    if not isinstance(config, dict):
+        raise SpecError("config.kubernetes must be a map.")
+    return config
+
+
+def _namespace_in(pod_config: Any) -> Any:
+    metadata = pod_config.get("metadata") if isinstance(pod_config, dict) else None
+    return metadata.get("namespace") if isinstance(metadata, dict) else None
+
+
+def _first_difference(wanted: Any, found: Any, path: str) -> str | None:
+    """Where `found` has lost something of `wanted`. Merging only appends, so list items keep their places."""
+    if isinstance(wanted, dict) and isinstance(found, dict):
+        parts = [(value, found.get(key), f"{path}.{key}") for key, value in wanted.items()]
+    elif isinstance(wanted, list) and isinstance(found, list) and isinstance(wanted[0], dict):
+        parts = [(ours, theirs, f"{path}[{ours['name']}]") for ours, theirs in zip(wanted, found, strict=False)]
+    else:
+        return None if wanted == found else path
+    return next(filter(None, (_first_difference(*part) for part in parts)), None)
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in commands and variables."""
+    return text.replace("$", "$$")
+
+
+def _label_value(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[:63].strip("-_.")

@@ -1,0 +1,5 @@
+"""Replicas as clusters of a SkyPilot API server."""
+
+from warmfleet.backends.skypilot.backend import SkyPilotBackend
+
+__all__ = ["SkyPilotBackend"]

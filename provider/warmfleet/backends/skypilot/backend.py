@@ -1,0 +1,260 @@
+"""Launching, listing and removing SkyPilot clusters."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Collection, Mapping
+from urllib.parse import urlsplit
+
+from warmfleet.backends import bootstrap
+from warmfleet.backends.base import (
+    Backend,
+    BackendContext,
+    BackendError,
+    BackendUnreachableError,
+    Handle,
+    Launch,
+    Launched,
+    NeverFitsError,
+    NoCapacityError,
+    Observation,
+)
+from warmfleet.backends.reachability import check_controller_url
+from warmfleet.backends.skypilot import task
+from warmfleet.backends.skypilot.api import ACTIVE, Api, Object, RequestFailedError, RequestLostError
+from warmfleet.backends.skypilot.options import Options
+from warmfleet.backends.unfinished import UnfinishedRequests
+from warmfleet.model.errors import SpecError
+from warmfleet.spec.models import Resources, Spec
+
+_ENDPOINT_SECONDS = 600
+_DOWN_SECONDS = 1800
+_FLUSH_SECONDS = 600
+_JOB_CHECK_SECONDS = 30
+_LAST_OUTPUT_SECONDS = 5
+_LIVE_JOB = ("INIT", "PENDING", "SETTING_UP", "RUNNING")
+# One exception means both "full" and "impossible". Only the second comes from the optimizer, in these words.
+_IMPOSSIBLE = ("does not contain any instances", "not enabled")
+_BAD_REQUESTS = (
+    "ValueError",
+    "InvalidSkyPilotConfigError",
+    "InvalidClusterNameError",
+    "NotSupportedError",
+    "NoCloudAccessError",
+    "ResourcesMismatchError",
+    "StorageSpecError",
+    "StorageSourceError",
+    "StorageNameError",
+    "StorageModeError",
+    "UserRequestRejectedByPolicy",
+    "VolumeNotFoundError",
+    "VolumeTopologyConflictError",
+)
+
+
+class SkyPilotBackend(Backend):
+    """A handle holds the launch's `request_id` and, once that has succeeded, the `job_id` of the agent."""
+
+    name = "skypilot"
+    chooses = True
+
+    def __init__(self, context: BackendContext) -> None:
+        super().__init__(context)
+        self._options = context.settings.section("skypilot", Options)
+        self._api = Api(self._options, context.controller_id)
+        self._prefix = f"wf-{context.controller_id}-"
+        self._submissions = UnfinishedRequests()
+        self._lines_logged: dict[str, int] = {}
+        self._listed: set[str] = set()
+
+    def check(self, spec: Spec, resources: Resources) -> list[str]:
+        if self._options.url is None:
+            raise SpecError(
+                f"resources.infra: {resources.infra.cloud or 'the default backend'} needs a SkyPilot API server. "
+                "Set WARMFLEET_SKYPILOT_URL where the controller starts, or use `infra: local` or `infra: k8s`."
+            )
+        warnings = task.without_effect(spec, resources)
+        check_controller_url(self.context.controller_url, self.name, self._options.allow_plain_http)
+        return warnings
+
+    async def launch(self, launch: Launch) -> Launched:
+        request_id = launch.handle.get("request_id")
+        if not request_id:
+            request_id = await self._earlier_launch(launch.name) or await self._submit(launch)
+            await launch.save({"request_id": request_id})
+        job_id = launch.handle.get("job_id") or await self._provision(launch, request_id)
+        handle = {"request_id": request_id, "job_id": job_id, "spot": launch.choices[0].use_spot}
+        await launch.save(handle)
+
+        cluster = (await self._api.clusters([launch.name])).get(launch.name)
+        if cluster is None:
+            raise NoCapacityError("The cluster was taken away just after its launch.")
+        host, port = None, None
+        if launch.spec.service and self._options.open_ports:
+            host, port = await self._endpoint(launch.name, launch.spec.service.port)
+        return Launched(
+            handle=handle,
+            infra=task.where(cluster, launch.choices),
+            accelerator=task.accelerator(cluster, launch.choices),
+            host=host,
+            port=port,
+        )
+
+    async def list(self, known: Mapping[str, Handle], silent: Collection[str]) -> Mapping[str, Observation]:
+        try:
+            clusters = await self._api.clusters([f"{self._prefix}*"])
+        except BackendError as error:
+            raise BackendUnreachableError(str(error)) from None
+        clusters = {name: cluster for name, cluster in clusters.items() if name.startswith(self._prefix)}
+        self._listed = set(clusters)
+        found = {name: _observe(cluster, known.get(name, {})) for name, cluster in clusters.items()}
+        # The server's record says UP long after a machine has gone.
+        if doubted := {name: known[name] for name in silent if name in found and "job_id" in known.get(name, {})}:
+            found |= await self._check_afresh(doubted)
+        return found
+
+    async def stop(self, name: str, handle: Handle, grace_seconds: float) -> None:
+        if not name.startswith(self._prefix):
+            return
+        await self._submissions.settle(name)
+        self._lines_logged.pop(name, None)
+        try:
+            await self._cancel_launches(name)
+            await self._remove(name, graceful="job_id" in handle)
+        except BackendError:
+            # A handle is saved before a launch is sent. A server that never let us in need not confirm a stop.
+            if handle or name in self._listed:
+                raise
+
+    async def close(self) -> None:
+        await self._submissions.abandon()
+        await self._api.close()
+
+    async def _earlier_launch(self, name: str) -> str | None:
+        """An earlier call may have sent one, and died before it could save the id."""
+        await self._submissions.settle(name)
+        launches = await self._api.launches(name)
+        return next((request_id for request_id, status in launches.items() if status in (*ACTIVE, "SUCCEEDED")), None)
+
+    async def _submit(self, launch: Launch) -> str:
+        self._lines_logged.pop(launch.name, None)
+        # JSON is YAML, except that YAML does not join the two escapes of a character beyond U+FFFF.
+        text = json.dumps(task.build(launch, self.context, self._options), ensure_ascii=False)
+        await launch.save({"request_id": None})
+        body = {"task": text, "cluster_name": launch.name}
+        return await self._submissions.send(launch.name, self._api.submit("/launch", body))
+
+    async def _provision(self, launch: Launch, request_id: str) -> int:
+        copying = asyncio.create_task(self._copy_output(launch, request_id))
+        try:
+            outcome = await self._api.result(request_id)
+            await asyncio.wait([copying], timeout=_LAST_OUTPUT_SECONDS)
+            return int(outcome["job_id"])
+        except RequestFailedError as error:
+            await asyncio.wait([copying], timeout=_LAST_OUTPUT_SECONDS)
+            raise _launch_failure(error) from None
+        except RequestLostError:
+            await launch.save({"request_id": None})
+            raise
+        finally:
+            copying.cancel()
+
+    async def _copy_output(self, launch: Launch, request_id: str) -> None:
+        """The stream always begins at its start, so what an earlier call has copied is skipped."""
+        number = 0
+        with contextlib.suppress(BackendError):
+            async for line in self._api.output(request_id):
+                if (number := number + 1) > self._lines_logged.get(launch.name, 0):
+                    self._lines_logged[launch.name] = number
+                    launch.log(line + "\n")
+
+    async def _endpoint(self, name: str, port: int) -> tuple[str, int]:
+        deadline = time.monotonic() + _ENDPOINT_SECONDS
+        # A cloud's load balancer takes a while to get its address.
+        while not (address := (await self._api.call("/endpoints", {"cluster": name, "port": port})).get(str(port))):
+            if time.monotonic() > deadline:
+                raise BackendError(f"SkyPilot has not opened port {port}. `sky status --endpoints {name}` says why.")
+            await asyncio.sleep(3)
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.path.strip("/") or not parts.hostname:
+            raise NeverFitsError(
+                f"SkyPilot exposes port {port} under a path, at {address}, and the balancer needs a host and port. "
+                "Set its kubernetes.ports to podip or loadbalancer, or use `infra: k8s`."
+            )
+        return parts.hostname, parts.port or port
+
+    async def _check_afresh(self, handles: Mapping[str, Handle]) -> dict[str, Observation]:
+        try:
+            clusters = await self._api.clusters(sorted(handles), refresh=True)
+        except BackendError as error:
+            return dict.fromkeys(handles, Observation("unreachable", str(error)))
+        observations = await asyncio.gather(
+            *(self._check_agent(name, handle, clusters.get(name)) for name, handle in handles.items())
+        )
+        return dict(zip(handles, observations, strict=True))
+
+    async def _check_agent(self, name: str, handle: Handle, cluster: Object | None) -> Observation:
+        if cluster is None:
+            return Observation("ended", "The cloud no longer has the cluster.", preempted=bool(handle.get("spot")))
+        if (observation := _observe(cluster, handle)).state != "running":
+            return observation
+        try:
+            body = {"cluster_name": name, "job_ids": [handle["job_id"]]}
+            status = (await self._api.call("/job_status", body, _JOB_CHECK_SECONDS)).get(str(handle["job_id"]))
+        except BackendError as error:
+            return Observation("unreachable", f"The cluster {name} does not answer. {error}")
+        if status is None or status in _LIVE_JOB:
+            return observation
+        output = ""
+        with contextlib.suppress(BackendError):
+            output = await self._api.job_output(name, handle["job_id"])
+        reason = bootstrap.complaint(output) or f"The agent has exited; SkyPilot shows its job as {status}."
+        return Observation("ended", reason, log_tail=output)
+
+    async def _cancel_launches(self, name: str) -> None:
+        """`down` would miss a launch that is still queued, as it has no cluster yet."""
+        for _ in range(3):
+            active = [request for request, status in (await self._api.launches(name)).items() if status in ACTIVE]
+            if not active:
+                return
+            await self._api.call("/api/cancel", {"request_ids": active})
+        raise BackendError(f"SkyPilot does not cancel the launch of {name}. `sky api status` shows it.")
+
+    async def _remove(self, name: str, graceful: bool) -> None:
+        # A launch that is being cancelled may still record its cluster, so only an empty answer ends this.
+        for _ in range(3):
+            await self._down(name, graceful)
+            if not await self._api.clusters([name]):
+                return
+        raise BackendError(f"SkyPilot still lists the cluster {name}. Try `sky down {name}`.")
+
+    async def _down(self, name: str, graceful: bool) -> None:
+        # A graceful one first ends the agent and its jobs, which a cloud takes a while to, and flushes cached mounts.
+        body = {"cluster_name": name, "graceful": graceful, "graceful_timeout": _FLUSH_SECONDS}
+        try:
+            await self._api.call("/down", body, _DOWN_SECONDS)
+        except RequestFailedError as error:
+            if error.kind != "ClusterDoesNotExist":
+                raise BackendError(f"SkyPilot could not remove the cluster {name}: {error.message}") from None
+
+
+def _observe(cluster: Object, handle: Handle) -> Observation:
+    status = cluster["status"]
+    if status == "STOPPED":
+        return Observation("ended", "The cluster was stopped.", preempted=bool(handle.get("spot")))
+    if status == "AUTOSTOPPING":
+        return Observation("ended", "The agent has exited, and the cluster is removing itself.")
+    if status == "UP":
+        return Observation("running")
+    detail = cluster.get("init_status_reason")
+    if "job_id" in handle:
+        return Observation("unreachable", f"SkyPilot finds the cluster unhealthy{f': {detail}' if detail else '.'}")
+    return Observation("starting", detail)
+
+
+def _launch_failure(error: RequestFailedError) -> BackendError:
+    if error.kind == "ResourcesUnavailableError":
+        impossible = "Failed to provision" not in error.message and any(words in error.message for words in _IMPOSSIBLE)
+        return (NeverFitsError if impossible else NoCapacityError)(str(error))
+    return (NeverFitsError if error.kind in _BAD_REQUESTS else BackendError)(str(error))

@@ -1,0 +1,16 @@
+"""The `skypilot` section of the controller's settings. `docs/backends.md` describes each."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from warmfleet.model.base import Frozen
+
+
+class Options(Frozen):
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/]+(/\S*)?$")] | None = Field(default=None, repr=False)
+    token: Annotated[str, Field(pattern=r"^\s*\S+\s*$")] | None = Field(default=None, repr=False)
+    ca_file: str | None = None
+    workspace: str | None = None
+    open_ports: bool = True
+    allow_plain_http: bool = False
