@@ -3,6 +3,7 @@
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
 from warmfleet.spec.fields import to_json
 from warmfleet.spec.redaction import MASK, mask_long, replace_spans
@@ -60,8 +61,10 @@ def _masked(value: Any, values: list[str]) -> Any:
         return {mask_long(key, values): _masked(item, values) for key, item in value.items()}
     if isinstance(value, list):
         return [_masked(item, values) for item in value]
-    masked = mask_long(str(value), values) if isinstance(value, str | int | float) else str(value)
-    return value if masked == str(value) else masked
+    if isinstance(value, BaseModel):  # from a loaded spec
+        return _masked(value.model_dump(exclude={"key_pem", "cert_pem"}, exclude_defaults=True), values)
+    masked = mask_long(str(value), values)
+    return value if value is None or masked == str(value) else masked
 
 
 def _map(tree: Tree, key: str) -> Tree:

@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 import yaml
 from pydantic import JsonValue
 
-from warmfleet.model.errors import SpecError
 from warmfleet.spec.redaction import mask
 from warmfleet.spec.tree import Scalar, Step, as_written, spec_error
 
@@ -33,6 +32,7 @@ class Origin:
     secrets: list[str] = field(default_factory=list)
     awaited: set[str] = field(default_factory=set)  # secrets with no value yet, which only validation allows
     warnings: list[str] = field(default_factory=list)
+    is_file: bool = False
 
 
 class Field:
@@ -57,11 +57,10 @@ class Field:
         first = next(iter(self.value), None) if isinstance(self.value, dict) else self.value
         return getattr(first, "line", None) or self.parent.line
 
-    def error(self, problem: str) -> SpecError:
-        return spec_error(self.origin.source, self.line, self.path, problem)
-
     def refuse(self, problem: str) -> NoReturn:
-        raise self.error(problem) from None
+        overridden = self.origin.is_file and self.path and self.line is None
+        source = f"the caller's overrides of {self.origin.source}" if overridden else self.origin.source
+        raise spec_error(source, self.line, self.path, problem) from None
 
     def warn(self, problem: str) -> None:
         """Warnings are part of the spec, so they leave out the file and line, which are not."""
@@ -72,6 +71,8 @@ class Field:
         if isinstance(self.value, str) and re.match(r"\$\{?[A-Za-z_]", self.value):
             problem += " Only variables of `envs` and `secrets` are filled in, in service, workdir, file_mounts and"
             problem += " volumes."
+        elif isinstance(self.value, str) and "map" in wanted and re.match(r"\s*[\w-]+ ?[:=](?!//)", self.value):
+            problem += " Put a colon and a plain space after each key."
         self.refuse(problem)
 
     def _shown(self) -> str:
@@ -158,7 +159,8 @@ class Field:
 
     def json(self) -> JsonValue:
         """Data that is passed on, in which unquoted numbers and booleans mean what they do in YAML."""
-        return to_json(self.value)
+        data: JsonValue = to_json(self.value)
+        return data
 
     def json_map(self) -> dict[str, JsonValue]:
         return {entry.key: entry.json() for entry in self.entries()}
@@ -170,7 +172,7 @@ def to_json(value: Any) -> Any:
     if isinstance(value, list):
         return [to_json(item) for item in value]
     if not isinstance(value, Scalar):
-        return value
+        return str(value) if isinstance(value, str) else value
     text = str(value)
     # YAML 1.1 would read a time such as 1:30:00 as a number in base 60.
     if not value.plain or len(text) > 30 or ":" in text:

@@ -147,8 +147,8 @@ def _read_headers(field: Field) -> dict[str, str]:
         if not _HEADER_NAME.fullmatch(entry.key):
             entry.refuse("is not an HTTP header's name. Write `Name: value`, with letters, digits and `-` in the name.")
         value = entry.text().strip()
-        if not value.isprintable():
-            entry.refuse("holds a line break or a control character, which a header cannot. Remove it.")
+        if not (value.isascii() and value.isprintable()):
+            entry.refuse("holds a line break, a control character or one outside ASCII. Remove or encode it.")
         headers[entry.key] = value
     return headers
 
@@ -159,6 +159,14 @@ def _read_target_qps(field: Field) -> float | dict[str, float]:
     if not field.value:
         field.refuse("is an empty map. Give a number, or a number for each accelerator.")
     return {entry.key: entry.positive() for entry in field.entries()}
+
+
+def _read_load_balancer(field: Field) -> LoadBalancer:
+    for entry in field.entries():
+        # Elsewhere an empty field means its default, which here would leave the service open to all.
+        if entry.key == "auth_token" and entry.value is None:
+            entry.refuse("has no value. Write `$NAME` for one of the spec's `secrets`, or remove the field.")
+    return LoadBalancer(**field.read(_LOAD_BALANCER))
 
 
 def _read_auth_token(field: Field) -> str:
@@ -233,7 +241,7 @@ _UPDATE: dict[str, Reader] = {
 _SERVICE: dict[str, Reader] = {
     "readiness_probe": _read_probe,
     "load_balancing_policy": lambda field: field.choice("least_load", "round_robin", "instance_aware_least_load"),
-    "load_balancer": lambda field: LoadBalancer(**field.read(_LOAD_BALANCER)),
+    "load_balancer": _read_load_balancer,
     "update": _read_update,
     "tls": _read_tls,
     **_LIFETIMES,

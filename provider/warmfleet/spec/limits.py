@@ -8,6 +8,8 @@ MAX_DEPTH = 50
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 * MIB
 MAX_ALTERNATIVES = 1000
+# Each is searched for in all the text of the spec and of its logs.
+MAX_SECRETS = 256
 # Linux starts no process that has a longer NAME=value.
 MAX_VARIABLE_BYTES = 128 * KIB - 1
 

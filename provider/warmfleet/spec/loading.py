@@ -47,7 +47,7 @@ def load_spec(
         if not (envs or secrets or overrides):
             check_kind(Field(None, origin), spec.kind, kind)
             return spec
-        written, text = spell(spec), spec.text
+        written, text = spell(spec), spec.text or None
         origin.warnings += spec.warnings
     elif isinstance(spec, str | os.PathLike):
         written, text = _read_file(os.fsdecode(spec), origin)
@@ -73,7 +73,7 @@ def load_spec(
 
 def _read_file(given: str, origin: Origin) -> tuple[Tree, str]:
     path = find_spec_file(given, origin.folder)
-    origin.source, origin.folder = given, str(path.parent)
+    origin.source, origin.folder, origin.is_file = given, str(path.parent), True
     text = read_spec_file(path, given)
     root = Field(parse_yaml(text, given), origin)
     if root.value is None:

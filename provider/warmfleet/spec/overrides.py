@@ -6,12 +6,12 @@ from warmfleet.spec.tree import Tree
 
 Place = tuple[str, ...]
 
+_INFRA_PARTS = ("cloud", "region", "zone")
 # Two spellings of one thing: an override in either takes the place of the other.
 _RIVALS: dict[Place, tuple[str, ...]] = {
     ("resources", "accelerators"): ("gpus",),
     ("resources", "gpus"): ("accelerators",),
-    ("resources", "infra"): ("cloud", "region", "zone"),
-    ("resources", "cloud"): ("infra",),
+    ("resources", "infra"): _INFRA_PARTS,
     ("resources", "any_of"): ("ordered",),
     ("resources", "ordered"): ("any_of",),
     ("service", "replicas"): ("replica_policy",),
@@ -22,6 +22,8 @@ _RIVALS: dict[Place, tuple[str, ...]] = {
 _SHORT_FOR: dict[Place, str] = {("service", "readiness_probe"): "path", ("resources", "job_recovery"): "strategy"}
 # These maps are sets of alternatives, to which an override must not merely add.
 _REPLACED_WHOLE = {("resources", "accelerators"), ("resources", "gpus")}
+_NULL_MEANS_REQUIRED = {("envs",), ("secrets",)}
+_KINDS = {("service",), ("pool",)}
 
 
 def merge(base: Tree, overrides: Tree, place: Place = ()) -> Tree:
@@ -30,6 +32,8 @@ def merge(base: Tree, overrides: Tree, place: Place = ()) -> Tree:
     if place == ("service",) and overrides.get("replica_policy") and merged.get("replicas") is not None:
         policy = {"min_replicas": merged.pop("replicas")}
         merged.setdefault("replica_policy", policy)
+    if place == ("resources",) and overrides.keys() & _INFRA_PARTS and isinstance(merged.get("infra"), str):
+        merged |= _in_parts(merged.pop("infra"))
     for key, value in overrides.items():
         for rival in _RIVALS.get((*place, key), ()) if value is not None else ():
             merged.pop(rival, None)
@@ -43,9 +47,15 @@ def merge(base: Tree, overrides: Tree, place: Place = ()) -> Tree:
             continue
         # The file's key goes too, or an error in the new value would point to the old one's line.
         merged.pop(key, None)
-        if value is not None or (key not in base and place):
+        # A null that removes nothing stays, to be refused if its key is unknown.
+        if value is not None or place in _NULL_MEANS_REQUIRED or (key not in base and here not in _KINDS):
             merged[key] = value
     return merged
+
+
+def _in_parts(infra: str) -> Tree:
+    has_context = infra.lower().startswith(("k8s/", "kubernetes/"))
+    return dict(zip(_INFRA_PARTS, infra.split("/", 1 if has_context else 2), strict=False))
 
 
 def _in_full(value: Any, place: Place) -> Any:

@@ -167,15 +167,19 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     problem = re.sub(r"""(, but (found|got) .*|(?<!expected)(?<! or) ['"].+['"])""", "", error.problem or "")
     if "quoted scalar" in context and "end of stream" in problem:
         return began + 1, "a quote opens here and is never closed. Close it."
-    if "escape" in problem:
+    if "nesting" in problem:  # the parser looks ahead, so it can reach its own limit before ours
+        return at + 1, TOO_DEEP
+    if "escape" in problem or "hexdecimal" in problem or "double-quoted" in context:
         return at + 1, "has a backslash that YAML cannot read between double quotes. Use single quotes."
     if re.match(r"[ -]*\t", lines[at]):
         return at + 1, "is indented with a tab, which YAML does not allow. Indent with spaces."
     for index in (at, max(at - 1, 0)):
         if re.match(r" *([\w-]+:)?[\xa0\u2000-\u200b\u202f\u3000]", lines[index]):
             return index + 1, "has a no-break or other special space, as pasted text often does. Use plain spaces."
-        if re.match(r" *[\w-]+:[^\s:]+$", lines[index]):
+        if re.match(r" *[\w-]+:[^\s/]", lines[index]):
             return index + 1, "has no space after the colon. Write `key: value`."
+    if lines[at].startswith("```"):
+        return at + 1, "is a Markdown code fence, copied along with the YAML. Remove it, and the one at the end."
     if re.match(r"<{7} |={7}$|>{7} ", lines[began]):
         return began + 1, "is a merge conflict marker. Resolve the conflict."
     if "flow" in context:

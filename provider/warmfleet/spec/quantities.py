@@ -65,13 +65,13 @@ def read_disk_size(field: Field) -> int | str:
 def read_ports(field: Field) -> PortRanges:
     """Sorted ranges that neither overlap nor touch."""
     wanted = "a port from 1 to 65535, a range such as 8000-8010, or a list of them"
-    ranges = []
+    ranges = set()
     for item in field.items():
         for part in item.text(wanted).split(","):
             found = _PORTS.fullmatch(part.strip())
             if found is None or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= 65535:
                 item.expected(wanted)
-            ranges.append((int(found[1]), int(found[2] or found[1])))
+            ranges.add((int(found[1]), int(found[2] or found[1])))
     joined: list[tuple[int, int]] = []
     for first, last in sorted(ranges):
         if joined and first <= joined[-1][1] + 1:

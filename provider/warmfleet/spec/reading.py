@@ -90,7 +90,7 @@ def _check_no_job_fields(kind: str, fields: Mapping[str, Field], resources: Reso
 
 
 def _read_name(field: Field) -> str:
-    wanted = f"1 to {MAX_NAME_LENGTH} printable characters"
+    wanted = f"1 to {MAX_NAME_LENGTH} printable characters (no tab, line break, no-break space or invisible one)"
     name = field.text(wanted)
     if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
         field.expected(wanted)

@@ -1,6 +1,5 @@
 """Specs that are safe to store and show."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -44,14 +43,12 @@ def redacted(spec: Spec) -> Spec:
 
 def mask(text: str, values: Iterable[str]) -> str:
     """Replace every stretch of `text` that belongs to one of `values`, also where two of them overlap."""
-    spans = []
+    spans: list[tuple[int, int]] = []
     for value in values:
         # A header or a token holds a value without the line break that it may have been read with.
         core = value.strip() or value
         if core and core in text:
-            edge = len(core) < SHORTEST_MASKED_ANYWHERE
-            pattern = rf"(?<![^\W_]){re.escape(core)}(?![^\W_])" if edge else None
-            spans += [found.span() for found in re.finditer(pattern, text)] if pattern else _places(text, core)
+            spans += _places(text, core)
     return replace_spans(text, spans, MASK)
 
 
@@ -65,8 +62,13 @@ def _places(text: str, value: str) -> list[tuple[int, int]]:
     end = 0
     while (start := text.find(value, end)) >= 0:
         end = start + len(value)
-        places.append((start, end))
+        if len(value) >= SHORTEST_MASKED_ANYWHERE or not _inside_word(text, start, end):
+            places.append((start, end))
     return places
+
+
+def _inside_word(text: str, start: int, end: int) -> bool:
+    return text[max(start - 1, 0) : start].isalnum() or text[end : end + 1].isalnum()
 
 
 def replace_spans(text: str, spans: Iterable[tuple[int, int]], replacement: str) -> str:
@@ -80,7 +82,7 @@ def replace_spans(text: str, spans: Iterable[tuple[int, int]], replacement: str)
 
 
 def _masked_model(model: Model, values: list[str]) -> Model:
-    update = {}
+    update: dict[str, Any] = {}
     for name, value in model:
         if name in _KEYED_BY_NAME:
             update[name] = {key: masked_data(item, values) for key, item in value.items()}

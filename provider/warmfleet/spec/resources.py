@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import JsonValue
 
 from warmfleet.spec.fields import Field, Reader
-from warmfleet.spec.limits import MAX_ALTERNATIVES, MAX_CHARACTERS, TOO_LARGE
+from warmfleet.spec.limits import MAX_ALTERNATIVES, MAX_CHARACTERS, MAX_VALUES, TOO_LARGE
 from warmfleet.spec.models import Accelerator, Infra, JobRecovery, Resources
 from warmfleet.spec.quantities import read_cpus, read_disk_size, read_memory, read_ports
 
-_ACCELERATOR_NAME = re.compile(r"(?![0-9]+[GMT]B\+?$)[A-Za-z0-9][A-Za-z0-9_.+/-]{0,99}")
+_ACCELERATOR_NAME = re.compile(r"(?![0-9.]+([GMT]B)?\+?$)[A-Za-z0-9][A-Za-z0-9_.+/-]{0,99}")
 _PLACE = ("cloud", "region", "zone")
 _TOO_MANY = f"gives more than {MAX_ALTERNATIVES} alternatives. List fewer."
 
@@ -46,7 +46,10 @@ def read_resources(field: Field) -> ResourceSection:
         ordered.refuse("cannot stand beside `any_of`. Keep one of the two lists.")
     outer = _read_choice(field, fields)
     listed = any_of or ordered
-    choices = [_laid_over(outer, entry) for entry in _entries(listed)] if listed else [outer]
+    entries = _entries(listed) if listed else []
+    if len(entries) * len(outer.values.get("labels", ())) > MAX_VALUES:  # before each entry gets its own copy
+        fields["labels"].refuse(TOO_LARGE)
+    choices = [_laid_over(outer, entry) for entry in entries] or [outer]
     ranked = _write_out(choices, listed or field)
     if not ordered:
         ranked.sort(key=lambda pair: pair[0])

@@ -5,8 +5,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from warmfleet.spec.fleets import REPLICA_POLICY_KEYS
-from warmfleet.spec.models import Bucket, GitRepository, PoolSection, Resources, ServiceSection, Spec
+from warmfleet.spec.models import Bucket, GitRepository, LocalPath, PoolSection, Resources, ServiceSection, Spec, Tls
 from warmfleet.spec.tree import Tree
+from warmfleet.spec.variables import FILLED_SECTIONS, Settled
 
 _AS_THEY_ARE = {"name", "setup", "run", "envs", "secrets", "num_nodes", "volumes", "config", "timeout"}
 
@@ -18,9 +19,26 @@ def spell(spec: Spec) -> Tree:
     tree["resources"] = _resources(spec)
     if spec.service:
         tree["service"] = _service(spec.service)
+        if any(each.ports != ((spec.service.port,) * 2,) for each in spec.resources):
+            tree["service"]["ports"] = spec.service.port
     if spec.pool:
         tree["pool"] = _pool(spec.pool)
-    return tree
+    names = {*spec.envs, *spec.secrets}
+    return {key: _settled(value, names) if key in FILLED_SECTIONS else value for key, value in tree.items()}
+
+
+def _settled(value: Any, names: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {_settled(key, names): _settled(item, names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_settled(item, names) for item in value]
+    if isinstance(value, LocalPath | Tls):
+        return value.model_copy(update={key: _settled(item, names) for key, item in value})
+    if not (names and isinstance(value, str) and "$" in value):
+        return value
+    settled = Settled(value)
+    settled.names = names
+    return settled
 
 
 def _source(source: BaseModel | None) -> Any:
@@ -67,7 +85,7 @@ def _service(service: ServiceSection) -> Tree:
         policy.pop("max_replicas", None)
     else:
         policy["max_replicas"] = service.max_replicas
-    return tree | {"replica_policy": policy, "ports": service.port, "tls": service.tls}
+    return tree | {"replica_policy": policy, "tls": service.tls}
 
 
 def _pool(pool: PoolSection) -> Tree:

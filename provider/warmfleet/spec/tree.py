@@ -1,5 +1,6 @@
 """A spec before it has any meaning: dicts, lists and scalars, within the limits, from YAML or from Python."""
 
+import datetime
 import math
 import numbers
 import os
@@ -126,6 +127,8 @@ class _Copier:
             return self.text(str.__str__(value), path)
         if isinstance(value, os.PathLike):
             return self.text(os.fsdecode(value), path)
+        if isinstance(value, datetime.date):  # what another YAML reader makes of 2026-01-02
+            return value.isoformat()
         if isinstance(value, numbers.Integral):
             if int(value).bit_length() > 128:
                 self.refuse(path, "is too large a number. Pass it as a string.")

@@ -1,12 +1,13 @@
 """`envs` and `secrets`: their values, and filling them in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from warmfleet.model.limits import KIB
 from warmfleet.spec.fields import Field
-from warmfleet.spec.limits import MAX_CHARACTERS, MAX_VARIABLE_BYTES, TOO_LARGE
+from warmfleet.spec.limits import MAX_CHARACTERS, MAX_SECRETS, MAX_VARIABLE_BYTES, TOO_LARGE
+from warmfleet.spec.models import LocalPath, Tls
 from warmfleet.spec.tree import Scalar, Tree
 
 FILLED_SECTIONS = ("service", "workdir", "file_mounts", "volumes")
@@ -30,6 +31,8 @@ def read_variables(
                     )
                 if kind == "secrets":
                     secret_names.add(entry.key)
+                if len(secret_names) > MAX_SECRETS:
+                    entry.refuse(f"a spec may have {MAX_SECRETS} secrets at most. Move what is not secret to `envs`.")
                 _lay_over(latest, entry, warn=sections is declared)
 
     envs: dict[str, str] = {}
@@ -74,6 +77,12 @@ def _read_value(field: Field) -> str:
     return value
 
 
+class Settled(str):
+    """Text from a loaded spec. A reference in it to one of `names` came from a value, and must stay as it is."""
+
+    names: Collection[str] = ()
+
+
 class Filler:
     """Replaces `$NAME` and `${NAME}` in keys and values, once. An unknown name stays as it is."""
 
@@ -85,6 +94,11 @@ class Filler:
     def fill(self, field: Field) -> Any:
         if isinstance(field.value, list):
             return [self.fill(item) for item in field.items()]
+        if isinstance(field.value, LocalPath):  # from a loaded spec, like the next
+            return field.value.model_copy(update={"path": str(self._text(field.value.path, field))})
+        if isinstance(field.value, Tls):
+            files = {key: self.fill(field.child(key, getattr(field.value, key))) for key in ("keyfile", "certfile")}
+            return field.value.model_copy(update=files)
         if not isinstance(field.value, dict):
             return self._text(field.value, field) if isinstance(field.value, str) else field.value
         filled: Tree = {}
@@ -101,7 +115,7 @@ class Filler:
 
         def value(reference: re.Match[str]) -> str:
             name = reference[1] or reference[2]
-            if name not in self._variables:
+            if name not in self._variables or name in getattr(text, "names", ()):
                 return reference[0]
             self.used.add(name)
             self._characters += len(self._variables[name])
