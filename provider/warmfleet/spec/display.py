@@ -62,7 +62,7 @@ def _masked(value: Any, values: list[str]) -> Any:
     if isinstance(value, list):
         return [_masked(item, values) for item in value]
     if isinstance(value, BaseModel):  # from a loaded spec
-        return _masked(value.model_dump(exclude={"key_pem", "cert_pem"}, exclude_defaults=True), values)
+        return _masked(to_json(value.model_dump(exclude={"key_pem", "cert_pem"}, exclude_defaults=True)), values)
     masked = mask_long(str(value), values)
     return value if value is None or masked == str(value) else masked
 
