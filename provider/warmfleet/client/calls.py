@@ -76,7 +76,7 @@ def fleet(handle: FleetHandle, after: int | None = None, wait: float = 0) -> Cal
 
 
 def change_fleet(handle: FleetHandle, verb: str, request: BaseModel | None, answer: type[Model]) -> Call[Model]:
-    path, body = f"{_fleet_path(handle)}/{verb}", encode(request, has_sources=False) if request else None
+    path, body = f"{_fleet_path(handle)}/{verb}", encode(request) if request else None
     return Call("POST", path, answer.model_validate_json, body, handle.controller_id, _SLOW_ANSWER_SECONDS)
 
 
@@ -101,7 +101,7 @@ def submit(request: requests.SubmitJobs, controller_id: str | None) -> Call[view
         "POST",
         "/v1/jobs",
         views.JobList.model_validate_json,
-        encode(request, has_sources=has_sources),
+        encode(request),
         controller_id,
         _SLOW_ANSWER_SECONDS if has_sources else 0,
         lambda: submit(request.model_copy(update={"repeat": True}), controller_id),
@@ -114,7 +114,7 @@ def search_jobs(controller_id: str | None, **filters: Any) -> Call[views.JobList
     if search.dag_ids is None and search.unowned:
         path = with_query("/v1/jobs", **search.model_dump(exclude_defaults=True))
         return Call("GET", path, parse, None, controller_id)
-    return Call("POST", "/v1/jobs/search", parse, encode(search, has_sources=False), controller_id)
+    return Call("POST", "/v1/jobs/search", parse, encode(search), controller_id)
 
 
 def wait_jobs(ids: Sequence[int], wait: float, only_ended: bool, controller_id: str | None) -> Call[views.JobList]:
@@ -181,7 +181,7 @@ def _file_path(digest: str) -> str:
 
 
 def _body(request: type[BaseModel], **fields: Any) -> bytes:
-    return encode(build(request, **fields), has_sources=False)
+    return encode(build(request, **fields))
 
 
 def _list_of(record: type[Model]) -> Callable[[bytes], list[Model]]:

@@ -8,13 +8,15 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from warmfleet.client.environment import controller_environment
 from warmfleet.client.pacing import Deadline
 from warmfleet.home import Home
 from warmfleet.model.errors import InvalidInputError, UnavailableError
+from warmfleet.settings import Settings
 
 START_SECONDS = 120
 STOP_SECONDS = 60
@@ -22,18 +24,6 @@ STOP_SECONDS = 60
 _CHECK_SECONDS = 0.02
 _RELAUNCH_SECONDS = 1
 _EXIT_DONE, _EXIT_BAD_SETTINGS, _EXIT_LOCKED = 0, 2, 3
-
-# The caller may be an Airflow task, whose other variables hold connections and keys.
-_KEPT_NAMES = frozenset(
-    {
-        *("HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"),
-        *("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE"),
-        *("CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"),
-        *("ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "all_proxy", "http_proxy", "https_proxy", "no_proxy"),
-        *("AWS_PROFILE", "KUBECONFIG", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "HF_ENDPOINT"),
-    }
-)
-_KEPT_PREFIXES = ("WARMFLEET_", "LC_", "XDG_", "CUDA_", "NVIDIA_", "PIP_", "UV_")
 
 
 @dataclass(frozen=True)
@@ -106,14 +96,10 @@ def stop(home: Home) -> bool:
 def token(home: Home) -> str:
     with contextlib.suppress(OSError, ValueError, IndexError):
         return home.token.read_text().split()[0]
-    from warmfleet.settings import Settings
-
     return Settings.load(home).token or ""
 
 
 def ca_file(home: Home) -> str | None:
-    from warmfleet.settings import Settings
-
     return Settings.load(home).ca_file
 
 
@@ -130,24 +116,13 @@ def stored_fleets(home: Home) -> int:
         return 0
 
 
-def controller_environment(home: Home, environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    kept = {name: value for name, value in environ.items() if name in _KEPT_NAMES or name.startswith(_KEPT_PREFIXES)}
-    if kept.pop("WARMFLEET_URL", None):
-        kept.pop("WARMFLEET_TOKEN", None)  # that of another controller
-    # The controller runs in another folder than its caller.
-    for name, value in kept.items():
-        if value and (name in ("KUBECONFIG", "PYTHONPATH") or name.endswith("_FILE")):
-            kept[name] = os.pathsep.join(os.path.abspath(os.path.expanduser(part)) for part in value.split(os.pathsep))
-    return {**kept, "WARMFLEET_HOME": str(home.path)}
-
-
 def _launch(home: Home, deadline: Deadline) -> None:
     """Return once a controller listens, or when it is time to launch again."""
     command = [sys.executable, "-m", "warmfleet.controller.supervisor", "--detach", str(_supervisor_lock(home))]
     with subprocess.Popen(
         [*command, "--embedded"],
         cwd=home.path,
-        env=controller_environment(home),
+        env=controller_environment(home, os.environ),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

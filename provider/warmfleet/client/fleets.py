@@ -11,7 +11,7 @@ from warmfleet.client.base import BaseClient
 from warmfleet.client.handles import FleetHandle, FleetRef, missing_fleet, require_kind
 from warmfleet.client.judging import is_gone, is_ready, is_registered, timed_out
 from warmfleet.client.pacing import POLL_SECONDS, Deadline
-from warmfleet.client.wire import build
+from warmfleet.client.wire import build, with_query
 from warmfleet.model.base import FleetKind, UpdateMode
 from warmfleet.model.errors import ConflictError, FleetFailedError, InvalidInputError, NotFoundError, WarmfleetError
 from warmfleet.model.identity import Owner
@@ -136,7 +136,7 @@ class FleetMethods(BaseClient):
 
     def down(
         self,
-        fleet: FleetRef | None = None,
+        fleet: FleetRef | list[Fleet] | None = None,
         cancel_jobs: bool = False,
         purge: bool = False,
         *,
@@ -147,7 +147,7 @@ class FleetMethods(BaseClient):
         timeout: float | None = None,
         on_change: OnChange | None = None,
     ) -> list[Removal]:
-        """Remove a fleet, or all that match a glob, and return once everything is gone. None is not an error.
+        """Remove a fleet, a list of them or all that match a glob, and return once they are gone. It is safe to repeat.
 
         One fleet that refuses or fails does not stop the others; its error is raised at the end. After a `purge`,
         each `Removal.leaked` lists what may still be running.
@@ -202,9 +202,13 @@ class FleetMethods(BaseClient):
         self._applied_versions.pop(applied.fleet.id, None)
         return applied
 
-    def replica_down(self, fleet: FleetRef, replica: int) -> Fleet:
-        """Have one replica drained, stopped and replaced. It returns at once."""
-        return self._send(calls.change_fleet(self._handle(fleet), f"replicas/{replica:d}/down", None, Fleet))
+    def replica_down(self, fleet: FleetRef, replica: int, *, purge: bool = False) -> Fleet:
+        """Have one replica drained, stopped and replaced. It returns at once.
+
+        :param purge: forget the replica even if its backend cannot confirm that it has stopped.
+        """
+        verb = with_query(f"replicas/{replica:d}/down", purge=purge or None)
+        return self._send(calls.change_fleet(self._handle(fleet), verb, None, Fleet))
 
     def versions(self, fleet: FleetRef) -> list[VersionDetail]:
         return self._send(calls.fleet_records(self._handle(fleet), "versions", VersionDetail))
@@ -265,7 +269,11 @@ class FleetMethods(BaseClient):
         self._applied_versions[applied.fleet.id] = applied.version
         return applied
 
-    def _matching(self, fleet: FleetRef | None, pattern: str | None, kind: FleetKind | None) -> list[FleetHandle]:
+    def _matching(
+        self, fleet: FleetRef | list[Fleet] | None, pattern: str | None, kind: FleetKind | None
+    ) -> list[FleetHandle]:
+        if isinstance(fleet, list):
+            return [handle for each in fleet for handle in self._matching(each, None, kind)]
         if fleet is None:
             return [FleetHandle.of(each) for each in self.fleets(pattern=pattern, kind=kind)]
         found = self.find(fleet) if isinstance(fleet, str) else fleet

@@ -52,7 +52,7 @@ def missing_fleet(fleet: FleetRef, kind: FleetKind | None) -> NotFoundError:
     return NotFoundError(f"The {handle.kind} {handle.name!r} has been taken down.")
 
 
-def pool_filter(pool: FleetRef | None) -> tuple[dict[str, str], str | None]:
+def pool_filter(pool: FleetRef | None) -> tuple[dict[str, Any], str | None]:
     """The fields that name a pool in a request about jobs, and the controller that it must reach."""
     if pool is None:
         return {}, None

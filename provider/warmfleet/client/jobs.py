@@ -106,6 +106,11 @@ class JobMethods(BaseClient):
         """The job once it has ended or its revision is above `after`, or as it is after at most `wait` seconds."""
         return self._send(calls.job(job, after, wait))
 
+    def poll_jobs(self, jobs: Sequence[JobRef], *, wait: float = POLL_SECONDS, only_ended: bool = False) -> list[Job]:
+        """Up to 10,000 jobs once all have ended, or as they are after at most `wait` seconds."""
+        controller_id = job_controller(jobs[0]) if jobs else None
+        return list(self._send(calls.wait_jobs([job_id(job) for job in jobs], wait, only_ended, controller_id)).jobs)
+
     def jobs(self, pool: FleetRef | None = None, **filters: Any) -> JobList:
         """One page of jobs, newest first and without results. The filters are the fields of `SearchJobs`."""
         named, controller_id = pool_filter(pool)
@@ -259,7 +264,6 @@ class JobMethods(BaseClient):
     def _submit(
         self, jobs: list[NewJob], pool: FleetRef | None, reservation: JobRef | None, owner: Owner | None
     ) -> list[Job]:
-        fields: dict[str, Any]
         fields, controller_id = pool_filter(pool)
         if reservation is not None:
             fields["reservation"] = job_id(reservation)

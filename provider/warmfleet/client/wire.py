@@ -57,15 +57,10 @@ def build(model: type[Model], /, **fields: Any) -> Model:
     raise errors.InvalidInputError(f"`{where}` is wrong: {problem['msg'].removeprefix('Value error, ')}.")
 
 
-def encode(request: BaseModel, *, has_sources: bool = True) -> bytes:
+def encode(request: BaseModel) -> bytes:
     """JSON without the defaults, which is smaller and lets an older controller read a newer client's request."""
     try:
-        if has_sources:
-            data = request.model_dump(mode="json", exclude_defaults=True)
-            _restore_types(request, data)
-            body = json.dumps(data, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode()
-        else:
-            body = request.__pydantic_serializer__.to_json(request, exclude_defaults=True)
+        body = request.model_dump_json(exclude_defaults=True).encode()
     except ValueError:
         raise errors.InvalidInputError("The request holds a value that is not JSON or not valid UTF-8.") from None
     if len(body) > MAX_REQUEST_BYTES:
@@ -74,21 +69,6 @@ def encode(request: BaseModel, *, has_sources: bool = True) -> bytes:
             "Send large data in `workdir` or `file_mounts`."
         )
     return body
-
-
-def _restore_types(value: Any, data: Any) -> None:
-    """A source's `type` always has its default value, but it is what tells the sources apart."""
-    if isinstance(value, BaseModel):
-        for name, written in data.items():
-            _restore_types(getattr(value, name), written)
-        if "type" in type(value).model_fields:
-            data["type"] = vars(value)["type"]
-    elif isinstance(value, dict):
-        for name, written in data.items():
-            _restore_types(value[name], written)
-    elif isinstance(value, tuple):
-        for item, written in zip(value, data, strict=True):
-            _restore_types(item, written)
 
 
 def parse_answer(call: Call[T], body: bytes, who: str) -> T:

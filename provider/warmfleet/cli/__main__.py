@@ -1,0 +1,5 @@
+import sys
+
+from warmfleet.cli import main
+
+sys.exit(main())

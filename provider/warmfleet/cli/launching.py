@@ -1,0 +1,117 @@
+"""`jobs launch`."""
+
+import os
+import shlex
+from argparse import Namespace
+
+from warmfleet.cli import FAILED, specs, terminal
+from warmfleet.cli.connecting import connect
+from warmfleet.cli.logs import detached, print_pages, report_end
+from warmfleet.cli.tables import counted, listed
+from warmfleet.cli.terminal import command
+from warmfleet.client import Client, describe_wait
+from warmfleet.client.judging import timed_out
+from warmfleet.client.pacing import Deadline
+from warmfleet.model.errors import SpecError, WaitTimeoutError
+from warmfleet.model.statuses import JobStatus
+from warmfleet.model.views import Job
+from warmfleet.spec import SpecInput
+
+_REPORT_SECONDS = 1.0
+_FAILURES_SHOWN = 10
+_IDS_SUGGESTED = 20
+_JOBS_PER_LOOK = 1000
+
+
+def launch(arguments: Namespace) -> int | None:
+    spec = specs.read(_spec_source(arguments.entrypoint), "job", arguments, timeout=arguments.time_limit)
+    if not spec.run:
+        raise SpecError("The job has nothing to run. Add a `run` field to its spec.")
+    with connect() as client:
+        if arguments.num_jobs is None:
+            job = client.submit(spec, arguments.pool, arguments.priority, arguments.key, name=arguments.name)
+            return _see_one_through(client, job, arguments)
+        copies = [spec] * arguments.num_jobs
+        jobs = client.submit_many(copies, arguments.pool, arguments.priority, name=arguments.name, ranked=True)
+        return _see_many_through(client, jobs, arguments)
+
+
+def _spec_source(words: list[str]) -> SpecInput:
+    """One word is a spec file or a line of shell; several are a command and its arguments, each kept as it is."""
+    if len(words) > 1:
+        return {"run": shlex.join(words)}
+    word = words[0]
+    named_like_spec = word.lower().endswith((".yaml", ".yml", ".json")) and (os.path.isfile(word) or " " not in word)
+    is_plain_file = os.path.exists(word) and not os.access(word, os.X_OK)
+    return word if named_like_spec or is_plain_file else {"run": word}
+
+
+def _see_one_through(client: Client, job: Job, arguments: Namespace) -> int | None:
+    if arguments.detach:
+        terminal.print_json(job) if arguments.json else terminal.say(f"Submitted job {job.id}.")
+        terminal.note(f"To follow it: {command('jobs', 'logs', job.id)}")
+        return None
+    deadline = Deadline(arguments.timeout)
+    with terminal.on_interrupt(detached(job)):
+        terminal.note(f"Submitted job {job.id}. Ctrl-C detaches from it.")
+        # A job that starts at once needs no word on why it waits.
+        job = client.poll_job(job, after=job.revision, wait=deadline.poll(_REPORT_SECONDS)) if _waits(job) else job
+        if _waits(job) and job.pool is None:
+            terminal.note(describe_wait(job))  # its log shows the making of its worker
+        elif _waits(job):
+            with terminal.progress() as show:
+                while _waits(job) and not deadline.passed:
+                    show(describe_wait(job))
+                    job = client.poll_job(job, after=job.revision, wait=deadline.poll(_REPORT_SECONDS))
+        if not arguments.json:
+            print_pages(client.follow_logs(job, timeout=deadline.remaining))
+        try:
+            job = client.wait(job, deadline.remaining)
+        except WaitTimeoutError:
+            raise WaitTimeoutError(
+                f"{timed_out(client.job(job), 'ended', deadline.seconds)}\n{detached(job)}"
+            ) from None
+    if arguments.json:
+        terminal.print_json(job)
+    return report_end(job)
+
+
+def _waits(job: Job) -> bool:
+    return job.status is JobStatus.PENDING
+
+
+def _selection(jobs: list[Job]) -> list[object]:
+    """The narrowest way to name these jobs that fits on a line."""
+    if len(jobs) <= _IDS_SUGGESTED:
+        return [job.id for job in jobs]
+    name, pool = jobs[0].name, jobs[0].pool
+    return [*(["--name", name] if name else []), *(["--pool", pool] if pool else [])] or ["--all"]
+
+
+def _see_many_through(client: Client, jobs: list[Job], arguments: Namespace) -> int | None:
+    ids = [job.id for job in jobs]
+    submitted = f"Submitted {counted(len(ids), 'job')}: {listed(ids)}."
+    if arguments.detach:
+        terminal.print_json(jobs) if arguments.json else terminal.say(submitted)
+        return None
+    cancel = command("jobs", "cancel", *_selection(jobs))
+    carry_on = f"Detached; the jobs carry on.\nTo see them:    {command('jobs', 'queue')}\nTo cancel them: {cancel}"
+    deadline, ended = Deadline(arguments.timeout), dict[int, Job]()
+    with terminal.on_interrupt(carry_on):
+        terminal.note(f"{submitted} Ctrl-C detaches from them.")
+        with terminal.progress() as show:
+            while waiting := [job for job in jobs if job.id not in ended][:_JOBS_PER_LOOK]:
+                show(f"{len(ended)} of {len(ids)} jobs have ended.")
+                found = client.poll_jobs(waiting, wait=deadline.poll(_REPORT_SECONDS), only_ended=True)
+                ended.update((job.id, job) for job in found)
+                if deadline.passed and len(ended) < len(ids):
+                    raise WaitTimeoutError(f"{len(ended)} of {len(ids)} jobs ended in time.\n{carry_on}")
+    jobs = [ended[each] for each in ids]
+    failed = [job for job in jobs if job.status is not JobStatus.SUCCEEDED]
+    if arguments.json:
+        terminal.print_json(jobs)
+    else:
+        terminal.say(f"{len(jobs) - len(failed)} of {counted(len(jobs), 'job')} succeeded.")
+    for job in failed[:_FAILURES_SHOWN]:
+        terminal.error(f"{describe_wait(job)} For its log: {command('jobs', 'logs', job.id)}")
+    return FAILED if failed else None

@@ -1,0 +1,39 @@
+"""Read a spec with the command line's overrides, and `warmfleet validate`."""
+
+import os
+from argparse import Namespace
+from typing import Any
+
+from warmfleet.cli import terminal
+from warmfleet.spec import Spec, SpecInput, describe, load_spec
+from warmfleet.spec.models import SpecKind
+from warmfleet.spec.redaction import redacted
+
+
+def read(source: SpecInput, kind: SpecKind, arguments: Namespace, **overrides: Any) -> Spec:
+    resources = {name: getattr(arguments, name) for name in ("infra", "cpus", "memory")}
+    resources["accelerators"] = arguments.gpus
+    overrides["resources"] = {name: value for name, value in resources.items() if value is not None}
+    overrides["workdir"] = arguments.workdir and os.path.abspath(os.path.expanduser(arguments.workdir))
+    given = {name: value for name, value in overrides.items() if value}
+    spec = load_spec(
+        source, kind=kind, envs=dict(arguments.env), secrets=dict(arguments.secret), overrides=given or None
+    )
+    for warning in spec.warnings:
+        terminal.warn(warning)
+    return spec
+
+
+def validate(arguments: Namespace) -> None:
+    spec = load_spec(arguments.file, envs=dict(arguments.env), secrets=dict(arguments.secret), require_secrets=False)
+    for warning in spec.warnings:
+        terminal.warn(warning)
+    facts = describe(spec)
+    if arguments.json:
+        terminal.print_json({"accepted": True, **facts, "spec": redacted(spec)})
+        return
+
+    from warmfleet.cli.tables import print_facts
+
+    terminal.say(f"{arguments.file} is a valid {spec.kind} spec.")
+    print_facts({name: value for name, value in facts.items() if name != "kind"})
