@@ -1,0 +1,70 @@
+"""How the agent finds its controller, read from its environment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import MutableMapping
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+if TYPE_CHECKING:
+    import ssl
+
+API_VERSION = 1
+_PREFIX = "WARMFLEET_AGENT_"
+
+
+class ConfigError(Exception):
+    pass
+
+
+class Config:
+    def __init__(self, environ: MutableMapping[str, str]) -> None:
+        """The variables are taken out of `environ`, so that no script inherits them."""
+        given = {name[len(_PREFIX) :]: environ.pop(name) for name in list(environ) if name.startswith(_PREFIX)}
+        try:
+            url = urlsplit(given.get("URL", ""))
+            self.port = url.port or (443 if url.scheme == "https" else 80)
+        except ValueError as error:
+            raise ConfigError(f"{_PREFIX}URL is not a URL: {error}.") from None
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ConfigError(f"Set {_PREFIX}URL to the controller's address, starting with http:// or https://.")
+        if not given.get("FOLDER"):
+            raise ConfigError(f"Set {_PREFIX}FOLDER to a folder that the agent may write to.")
+        self.host = url.hostname
+        self.path = url.path.rstrip("/")
+        self.folder = os.path.abspath(os.path.expanduser(given["FOLDER"]))
+        self.tls = _tls_context(given.get("CA_PEM")) if url.scheme == "https" else None
+        self.headers = {
+            "Host": url.netloc.rpartition("@")[2],
+            "Authorization": f"Bearer {_token(given)}",
+            "X-Warmfleet-Api": str(API_VERSION),
+        }
+
+
+def _token(given: dict[str, str]) -> str:
+    token = given.get("TOKEN", "")
+    if not token and given.get("TOKEN_FILE"):
+        try:
+            with open(os.path.expanduser(given["TOKEN_FILE"]), encoding="ascii", errors="replace") as file:
+                token = file.read()
+        except OSError as error:
+            raise ConfigError(f"Cannot read {_PREFIX}TOKEN_FILE: {error}.") from None
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise ConfigError(f"Give the replica's token in {_PREFIX}TOKEN, or in the file {_PREFIX}TOKEN_FILE.")
+    return token
+
+
+def _tls_context(ca_pem: str | None) -> ssl.SSLContext:
+    try:
+        import ssl
+    except ImportError:
+        raise ConfigError("The controller uses TLS, but this Python has no ssl module. Use another image.") from None
+    try:
+        context = ssl.create_default_context(cadata=ca_pem or None)
+    except (ssl.SSLError, TypeError, ValueError) as error:
+        raise ConfigError(f"{_PREFIX}CA_PEM does not hold certificates as PEM text: {error}.") from None
+    # Python 3.13 turned this on. It refuses most home-made authorities, which must work on any image alike.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

@@ -1,0 +1,2 @@
+class AgentError(Exception):
+    """Work could not be done for a cause other than the user's own code. The message becomes the reason."""

@@ -1,0 +1,211 @@
+"""One attempt of a job, from its assignment to its ending."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import os
+import traceback
+from collections.abc import Awaitable, Callable
+
+from . import results
+from .errors import AgentError
+from .exchange import Ended, Message, note
+from .logs import Log, Pipe
+from .mounts import remove
+from .residents import Resident, Residents
+from .shell import SETUP_BEGINS, SETUP_ENDS, describe_exit, exit_fields
+from .threads import in_thread
+from .workplace import Workplace, fit_reason
+
+# What a script leaves behind gets a moment to finish, as the `tee` of `exec > >(tee log)` needs, and a short grace.
+_LEFTOVER_PATIENCE_SECONDS = 0.2
+_LEFTOVER_GRACE_SECONDS = 2
+_numbers = itertools.count(1)
+
+
+class Job:
+    def __init__(self, place: Workplace, residents: Residents, assignment: Message) -> None:
+        self.key: str = assignment["key"]
+        self._place = place
+        self._residents = residents
+        self._assignment = assignment
+        self._stem = os.path.join(place.folder, str(next(_numbers)))
+        self._result_file, self._outputs = f"{self._stem}.result", f"{self._stem}.outputs"
+        self._tree = place.forest.plant()
+        self._resident: Resident | None = None
+        secrets = set(assignment.get("secrets", {}).values())
+        if assignment["kind"] == "function":
+            self._resident = residents.claim(assignment)
+            self._resident.secrets |= secrets
+            secrets = self._resident.secrets
+        self._log = Log(place.exchange.spool, self.key, [*place.secrets, *secrets])
+        self._pipe: Pipe | None = None
+        self._private: str | None = None
+        self._borrowed: list[str] = []
+        self._interruption: Message | None = None
+        self._interruptible = False
+        self._abandoned = False
+        self._task = asyncio.ensure_future(self._run())
+
+    def stop(self) -> None:
+        self._interrupt({"outcome": "stopped"})
+
+    def abandon(self) -> None:
+        """The replica is going. How the job takes that says nothing of the job, so no ending will be sent."""
+        self._abandoned = True
+
+    def _interrupt(self, ending: Message) -> None:
+        if self._interruption is None:
+            self._interruption = ending
+            if self._interruptible:
+                self._task.cancel()
+
+    async def _run(self) -> None:
+        timer, limit = None, self._assignment.get("timeout")
+        if limit is not None:
+            late = {"outcome": "timed_out", "reason": f"The job ran past its time limit of {round(limit, 1):g} s."}
+            timer = asyncio.get_running_loop().call_later(limit, self._interrupt, late)
+        ending = await self._step(self._work)
+        if timer is not None:
+            timer.cancel()
+        interrupted = ending is self._interruption
+        await self._end_processes(interrupted)
+        if not interrupted and "exit_code" in ending:
+            self._take_result(ending)
+        if self._left_outputs():
+            if not interrupted:
+                self._add_outputs(ending, await self._step(self._upload))
+            in_thread(remove, self._outputs)
+        if self._borrowed:
+            await self._place.mounts.give_back(self._borrowed)
+        if self._private is not None:
+            in_thread(remove, self._private)
+        self._report(ending)
+
+    async def _step(self, work: Callable[[], Awaitable[Message]]) -> Message:
+        """Do something that a stop may cut short. Whatever happens, the job gets an ending."""
+        if self._interruption is not None:
+            return self._interruption
+        self._interruptible = True
+        try:
+            return await work()
+        except asyncio.CancelledError:
+            return self._interruption or {"outcome": "stopped"}
+        except (AgentError, OSError) as error:
+            return {"outcome": "error", "reason": str(error)}
+        except Exception as error:
+            note(self._log.masker.text(traceback.format_exc()))
+            return {"outcome": "error", "reason": f"The agent could not run the job: {error!r}"}
+        finally:
+            self._interruptible = False
+
+    async def _work(self) -> Message:
+        assignment, place, resident = self._assignment, self._place, self._resident
+        if assignment["kind"] not in ("command", "function"):
+            raise AgentError(f"This worker is too old for a job of kind {assignment['kind']!r}. Replace it.")
+        envs = {
+            **assignment.get("envs", {}),
+            **assignment.get("secrets", {}),
+            "WARMFLEET_RESULT": self._result_file,
+            "WARMFLEET_OUTPUTS": self._outputs,
+        }
+        if assignment.get("gpus") is not None:
+            envs["CUDA_VISIBLE_DEVICES"] = ",".join(assignment["gpus"])
+        os.mkdir(self._outputs)
+        cwd = await self._mount() if assignment.get("workdir") or assignment.get("file_mounts") else None
+        cwd = cwd or place.mounts.workdir
+        if assignment.get("setup"):
+            self._log.say(SETUP_BEGINS)
+            try:
+                code = await self._script(assignment["setup"], envs, cwd)
+            finally:
+                if self._pipe is not None:
+                    self._pipe.drain()
+                self._log.say(SETUP_ENDS)
+            if code:
+                reason = f"The job's setup {describe_exit(code)}."
+                return {"outcome": "failed_setup", "reason": reason, **exit_fields(code)}
+        if resident is None:
+            code = await self._script(assignment.get("run") or "", envs, cwd)
+            reply = {**exit_fields(code), "reason": f"The job {describe_exit(code)}."} if code else exit_fields(0)
+        else:
+            if resident.pid is None:
+                await self._residents.start(resident, {**place.env, **envs}, cwd, self._log)
+            reply = await resident.call(assignment, envs, cwd, self._tree, self._log)
+        return {"outcome": "failed" if "reason" in reply else "succeeded", **reply}
+
+    async def _mount(self) -> str | None:
+        """Return the job's private folder, if it needs one. A resident process keeps its own from call to call."""
+        mounts, resident = self._place.mounts, self._resident
+        self._borrowed = await mounts.borrow(self._assignment)
+        if not mounts.is_private(self._assignment):
+            return None
+        if resident is None:
+            folder = self._private = f"{self._stem}.workdir"
+        else:
+            folder = resident.folder
+        if resident is None or resident.pid is None:
+            await mounts.fill_private(self._assignment, folder)
+        return folder
+
+    async def _script(self, script: str, envs: dict[str, str], cwd: str) -> int:
+        if self._pipe is None:
+            self._pipe = Pipe(self._log)
+        return await self._place.shell.run(script, self._tree, {**self._place.env, **envs}, cwd, self._pipe)
+
+    async def _end_processes(self, interrupted: bool) -> None:
+        place, resident = self._place, self._resident
+        kept = resident is not None and self._residents.keeps(resident)
+        trees = [self._tree] if resident is None or kept else [self._tree, resident.tree]
+        if self._abandoned:
+            await place.forest.clear(place.grace)
+        elif interrupted:
+            await place.forest.fell(trees, place.grace)
+        else:
+            patience = _LEFTOVER_PATIENCE_SECONDS if len(trees) == 1 else 0
+            await place.forest.fell(trees, min(place.grace, _LEFTOVER_GRACE_SECONDS), patience)
+        if self._pipe is not None:
+            self._pipe.close()
+        if resident is not None:
+            (self._residents.release if kept else self._residents.forget)(resident)
+
+    def _take_result(self, ending: Message) -> None:
+        returned = ending.pop("result", None)
+        try:
+            ending["result"] = results.read(self._result_file) if returned is None else results.check(returned.encode())
+        except results.ResultError as error:
+            if ending["outcome"] == "succeeded":
+                ending.update(outcome="failed", reason=str(error))
+                self._log.say(f"[warmfleet] {error}")
+
+    def _left_outputs(self) -> bool:
+        try:
+            os.rmdir(self._outputs)
+        except OSError:
+            return os.path.isdir(self._outputs)
+        return False
+
+    async def _upload(self) -> Message:
+        return {"outputs": await self._place.transfers.upload(self._outputs)}
+
+    def _add_outputs(self, ending: Message, uploaded: Message) -> None:
+        if "outputs" in uploaded:
+            ending.update(uploaded)
+        elif ending["outcome"] == "succeeded":
+            ending.update(uploaded)
+            if uploaded["outcome"] == "error":
+                ending["reason"] = f"The job's outputs could not be kept. {uploaded['reason']}"
+
+    def _report(self, ending: Message) -> None:
+        if ending.get("reason"):
+            ending["reason"] = fit_reason(ending["reason"], self._log)
+        if ending["outcome"] == "error":
+            self._log.say(f"[warmfleet] {ending['reason']}")
+        self._log.flush()
+        result = ending.get("result")
+        if result is None and os.path.lexists(self._result_file):
+            remove(self._result_file)
+        if not self._abandoned:
+            ended = Ended({"key": self.key, **ending}, self._log, result and self._result_file, len(result or ""))
+            self._place.exchange.end(self.key, ended)

@@ -1,0 +1,5 @@
+"""Replicas as processes on the controller's own machine."""
+
+from warmfleet.backends.local.backend import LocalBackend
+
+__all__ = ["LocalBackend"]
