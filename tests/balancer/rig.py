@@ -138,6 +138,7 @@ class Rig:
     def __init__(self):
         self._stack = contextlib.ExitStack()
         self._replicas = 0
+        self.trust = None  # an SSL context, with which `send` and `begin` connect
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -169,7 +170,8 @@ class Rig:
         self.on_loop(lambda: self.listeners.apply(config))
 
     def send(self, data, port=None):
-        wire = Wire(socket.create_connection(("127.0.0.1", port or self.port)))
+        connected = socket.create_connection(("127.0.0.1", port or self.port))
+        wire = Wire(self.trust.wrap_socket(connected, server_hostname="127.0.0.1") if self.trust else connected)
         self._stack.callback(wire.close)
         wire.send(data)
         return wire

@@ -1,17 +1,31 @@
 """Bodies in motion: events, back-pressure, WebSockets, limits and timeouts."""
 
+import asyncio
 import contextlib
 import hashlib
 import random
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
+from tests.balancer.certificates import self_signed
 from tests.balancer.rig import LIMIT_SECONDS, OK
 
 MIB = 1024**2
 CHUNKED = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 UPGRADE = ("Connection: keep-alive, Upgrade", "Upgrade: websocket", "Sec-WebSocket-Protocol: chat")
+
+
+@pytest.fixture(params=["clear", "tls"])
+def either_scheme(request, rig, replica):
+    if request.param == "tls":
+        cert, key = self_signed()
+        rig.configure(replica, tls_cert_pem=cert, tls_key_pem=key)
+        rig.trust = ssl.create_default_context(cadata=cert)
 
 
 def open_websocket(rig, replica):
@@ -28,7 +42,7 @@ def open_websocket(rig, replica):
 
 def assert_back_pressure(sender, receiver, size):
     """With the receiver not reading, the sender stalls far short of `size`; then all that it sent arrives."""
-    block = random.Random(0).randbytes(MIB)
+    block = random.Random(0).randbytes(16_000)
     digest, sent = hashlib.sha256(), 0
     sender.socket.settimeout(0.3)
     with contextlib.suppress(TimeoutError):
@@ -64,7 +78,7 @@ def test_both_bodies_can_flow_at_once(rig, replica):
             assert receiver.chunk() == piece
 
 
-def test_a_slow_client_slows_the_replica(rig, replica):
+def test_a_slow_client_slows_the_replica(rig, replica, either_scheme):
     client = rig.begin()
     server = replica.accept()
     server.head()
@@ -74,27 +88,45 @@ def test_a_slow_client_slows_the_replica(rig, replica):
     assert_back_pressure(server, client, 400 * MIB)
 
 
-def test_a_slow_replica_slows_the_client(rig, replica):
+def test_a_slow_replica_slows_the_client(rig, replica, either_scheme):
     client = rig.begin("PUT", "/", f"Content-Length: {400 * MIB}")
     server = replica.accept()
     server.head()
     assert_back_pressure(client, server, 400 * MIB)
 
 
-def test_a_websocket_has_back_pressure_both_ways(rig, replica):
+def test_a_websocket_has_back_pressure_both_ways(rig, replica, either_scheme):
     client, server = open_websocket(rig, replica)
     assert_back_pressure(client, server, 400 * MIB)
     assert_back_pressure(server, client, 400 * MIB)
 
 
 @pytest.mark.parametrize("leaver", [0, 1], ids=["client", "replica"])
-def test_a_websocket_counts_as_in_flight_until_either_end_leaves(rig, replica, leaver):
+def test_a_websocket_counts_as_in_flight_until_either_end_leaves(rig, replica, either_scheme, leaver):
     ends = open_websocket(rig, replica)
     rig.wait_in_flight({1: 1})
     ends[leaver].send(b"\x88\x00")
     ends[leaver].close()
     assert ends[1 - leaver].read() == b"\x88\x00"
     rig.wait_in_flight({})
+
+
+def test_a_websocket_library_gets_its_compression_messages_and_close_code(rig):
+    async def echo(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_str(await socket.receive_str())
+        await socket.close(code=4001)
+        return socket
+
+    async def talk():
+        async with RawTestServer(echo) as server, aiohttp.ClientSession() as http:
+            rig.configure(routes=[{"replica_id": 1, "host": "127.0.0.1", "port": server.port}])
+            async with http.ws_connect(f"http://127.0.0.1:{rig.port}", compress=15) as socket:
+                await socket.send_str("word " * 100_000)
+                return socket.compress, await socket.receive_str(), (await socket.receive()).data
+
+    assert asyncio.run(talk()) == (15, "word " * 100_000, 4001)
 
 
 def test_a_quiet_websocket_outlives_the_timeout(rig, replica):

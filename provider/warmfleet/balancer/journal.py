@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable
 
 _MAX_LINES = 1000
 _MAX_LINE_LENGTH = 2000
@@ -12,6 +13,7 @@ _WARNINGS_PER_SECOND = 10
 class Journal:
     def __init__(self) -> None:
         self.lines: deque[str] = deque(maxlen=_MAX_LINES)
+        self.on_write: Callable[[], None] = lambda: None
         self._written = 0
         self._second = 0
         self._warnings = 0
@@ -30,6 +32,7 @@ class Journal:
         line = text[:_MAX_LINE_LENGTH].encode("unicode_escape").decode()[:_MAX_LINE_LENGTH]
         self.lines.append(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {line}")
         self._written += 1
+        self.on_write()
 
     def warn(self, text: str) -> None:
         """Write about one request. Under heavy traffic only a sample is kept."""

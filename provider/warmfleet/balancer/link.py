@@ -36,7 +36,8 @@ class Link:
         self._obeying = asyncio.Lock()
         self._applied: str | None = None
         self._reported_requests = 0
-        self._trouble: str | None = None
+        self._active_at = 0.0
+        self._lost = False
         self._expiry: asyncio.TimerHandle | None = None
 
     async def run(self) -> None:
@@ -76,7 +77,10 @@ class Link:
     def _snapshot(self) -> BalancerReport:
         main, preview = self._proxy.main, self._proxy.preview
         requests = main.meter.requests + preview.meter.requests
-        self._proxy.idle = requests == self._reported_requests and not (main.meter.open or preview.meter.open)
+        now = time.monotonic()
+        if requests != self._reported_requests or main.meter.open or preview.meter.open or self._journal.lines:
+            self._active_at = now
+        self._proxy.idle = now - self._active_at >= _BUSY_WAIT_SECONDS
         self._reported_requests = requests
         self._number += 1
         return BalancerReport(
@@ -88,7 +92,7 @@ class Link:
             requests=main.meter.requests,
             preview_requests=preview.meter.requests,
             errors=main.meter.errors,
-            busy_seconds=main.meter.busy_seconds(time.monotonic()),
+            busy_seconds=main.meter.busy_seconds(now),
             latency=tuple(main.meter.latency),
             held=main.held + preview.held,
             in_flight=self._proxy.roster.in_flight(),
@@ -113,8 +117,8 @@ class Link:
             # Only the type: a validation error quotes the configuration, and so its keys.
             await self._back_off(type(error).__name__)
             return
-        if self._trouble is not None:
-            self._trouble = None
+        if self._lost:
+            self._lost = False
             self._journal.write("The controller answers again.")
         async with self._obeying:
             if not orders.superseded and report.number > self._obeyed:
@@ -123,9 +127,9 @@ class Link:
                 await self._obey(orders)
 
     async def _back_off(self, trouble: str) -> None:
-        if self._trouble is None:
+        if not self._lost:
             self._journal.write(f"Lost the controller at {self._launch.controller_url} ({trouble}). Routes stay.")
-        self._trouble = trouble
+        self._lost = True
         await asyncio.sleep(_RETRY_SECONDS)
 
     async def _obey(self, orders: BalancerOrders) -> None:

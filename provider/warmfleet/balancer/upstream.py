@@ -160,8 +160,8 @@ class Connection(asyncio.Protocol):
             self.interim.append(head)
             return
         self.head = head
-        # The parser knows nothing of HEAD and would wait for a body, so such a connection is not used again.
-        self.complete = self._head_only
+        # The parser would wait for a body after HEAD, and its older releases after a 304 that states a length.
+        self.complete = self._head_only or head.status in (204, 304)
 
     def on_body(self, data: bytes) -> None:
         self._header_bytes = 0
