@@ -1,0 +1,4 @@
+workdir: ../search
+
+pool:
+  workers: 2

@@ -1,0 +1,123 @@
+"""From an Airflow connection to a client."""
+
+from typing import Any, TypedDict
+
+from airflow.sdk import BaseHook, Connection
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from warmfleet.airflow import config
+from warmfleet.client import Client, NotRunningError
+from warmfleet.model.errors import InvalidInputError, WarmfleetError
+
+_TEST_SECONDS = 5
+
+
+class ClientOptions(TypedDict, total=False):
+    url: str | None
+    token: str | None
+    ca_file: str | None
+    retry_seconds: float
+    request_timeout: float
+    allow_embedded: bool
+    start_embedded: bool
+    label: str | None
+
+
+class WarmfleetHook(BaseHook):
+    """Gives a `warmfleet.Client` for a connection.
+
+    :param conn_id: a connection that must exist. None takes `warmfleet_default` if there is one, else `WARMFLEET_URL`,
+        else the embedded controller.
+    :param client_options: arguments of `Client` that replace those from the connection and the configuration
+    """
+
+    conn_name_attr = "conn_id"
+    default_conn_name = "warmfleet_default"
+    conn_type = "warmfleet"
+    hook_name = "Warmfleet"
+
+    def __init__(self, conn_id: str | None = None, **client_options: Any) -> None:
+        super().__init__()
+        self.conn_id = conn_id or None
+        self._client_options = client_options
+        self._found: ClientOptions | None = None
+        self._client: Client | None = None
+
+    def get_conn(self) -> Client:
+        if self._client is None:
+            self._client = Client(**self.options())
+        return self._client
+
+    @property
+    def client(self) -> Client:
+        return self.get_conn()
+
+    def impatient_client(self, seconds: float) -> Client:
+        """A new client that soon gives up, and never starts an embedded controller."""
+        return Client(
+            **self.options() | {"retry_seconds": seconds, "request_timeout": seconds, "start_embedded": False}
+        )
+
+    def options(self) -> ClientOptions:
+        """The arguments for `Client` or `AsyncClient`. The connection is looked up once."""
+        if self._found is None:
+            try:
+                self._found = self._options(self.get_connection(self.conn_id or self.default_conn_name))
+            except AirflowNotFoundException:
+                self._found = self._options(None)
+        return self._found
+
+    async def aoptions(self) -> ClientOptions:
+        try:
+            return self._options(await self.aget_connection(self.conn_id or self.default_conn_name))
+        except AirflowNotFoundException:
+            return self._options(None)
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            with self.impatient_client(_TEST_SECONDS) as client:
+                info = client.info()
+        except NotRunningError:
+            return True, "This connection has no URL, so the first task that uses it starts an embedded controller."
+        except WarmfleetError as error:
+            return False, str(error)
+        return True, f"Reached controller {info.id}, version {info.version}."
+
+    def _options(self, connection: Connection | None) -> ClientOptions:
+        if connection is None and self.conn_id:
+            raise InvalidInputError(
+                f"There is no Airflow connection {self.conn_id!r}. Add it, or leave conn_id out to use the default."
+            )
+        options: Any = {"retry_seconds": config.number("outage_seconds"), "allow_embedded": config.allow_embedded()}
+        if connection is not None:
+            options |= _read(connection)
+        options |= self._client_options
+        return options  # type: ignore[no-any-return]
+
+
+def _read(connection: Connection) -> ClientOptions:
+    label, extra = f"connection {connection.conn_id!r}", connection.extra_dejson
+    # A connection written as a plain URL has its scheme for a type.
+    if connection.conn_type not in (None, "warmfleet", "generic", "http", "https"):
+        raise InvalidInputError(
+            f"The {label} has the type {connection.conn_type!r}, not 'warmfleet'. "
+            "Give this task a conn_id of its own, if default_args sets one for other operators."
+        )
+    options = ClientOptions(url=_url(connection), token=connection.password, ca_file=extra.get("ca_file"), label=label)
+    if extra.get("outage_seconds") not in (None, ""):
+        options["retry_seconds"] = config.parse_number(extra["outage_seconds"], f"outage_seconds of the {label}")
+    return options
+
+
+def _url(connection: Connection) -> str | None:
+    host = (connection.host or "").strip()
+    if not host:
+        return None
+    scheme, _, rest = host.rpartition("://")
+    scheme = scheme or ("https" if "https" in (connection.schema, connection.conn_type) else "http")
+    address, slash, path = rest.partition("/")
+    if address.count(":") > 1 and not address.startswith("["):
+        address = f"[{address}]"
+    if connection.port and ":" not in address.rpartition("]")[2]:
+        address += f":{connection.port}"
+    return f"{scheme}://{address}{slash}{path}"

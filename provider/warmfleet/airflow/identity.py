@@ -1,0 +1,37 @@
+"""A DAG run and a task instance, as the controller knows them."""
+
+from datetime import datetime
+from typing import Any
+
+from airflow.sdk import Context, Variable
+
+from warmfleet.airflow import config
+from warmfleet.model.identity import Owner, Work
+
+DEPLOYMENT_VARIABLE = "warmfleet_deployment"
+# Used until a scheduler has run, as under `airflow dags test` on a new installation.
+UNNAMED_DEPLOYMENT = "unnamed"
+
+
+def generation_of(run_start: datetime | None) -> int:
+    """A run's start time, which rises when a finished run is cleared, or deleted and made again.
+
+    `clear_number` would not do: it also rises when any one task of a live run is cleared, and starts again at 0.
+    """
+    return int(run_start.timestamp()) * 1000 + run_start.microsecond // 1000 if run_start else 0
+
+
+def owner_of(context: Context) -> Owner:
+    run = context["dag_run"]
+    deployment = config.text("deployment") or Variable.get(DEPLOYMENT_VARIABLE, default=None) or UNNAMED_DEPLOYMENT
+    return Owner(deployment=deployment, dag_id=run.dag_id, run_id=run.run_id, generation=generation_of(run.start_date))
+
+
+def work_of(context: Context) -> Work:
+    instance: Any = context["ti"]
+    return Work(
+        task_id=instance.task_id,
+        map_index=-1 if instance.map_index is None else instance.map_index,
+        generation=instance.max_tries or 0,  # the same across retries, and changed by a clear
+        try_number=instance.try_number,
+    )

@@ -1,0 +1,122 @@
+"""Update a service, and promote or roll back the new version."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import Context
+
+from warmfleet.airflow.operators.base import WarmfleetOperator
+from warmfleet.airflow.operators.up import ApplyOperator, ServiceEndpoints, handle_json, publish, require_choice
+from warmfleet.airflow.waits import FleetWait
+from warmfleet.client import Client, FleetHandle
+from warmfleet.model.base import UpdateMode
+from warmfleet.model.errors import InvalidInputError, NotFoundError
+from warmfleet.model.identity import Owner
+from warmfleet.model.views import Applied
+from warmfleet.spec import Spec
+
+
+class ServiceUpdateOperator(ApplyOperator, ServiceEndpoints):
+    """Roll out a new version of a service. One that cannot become ready is rolled back, and fails the task.
+
+    :param name: the service's name or handle
+    :param mode: `"rolling"` or `"blue_green"`
+    :param promote: if False, the version waits behind `.preview_endpoint`, and goes with the DAG run unless promoted
+    :param create_missing: create the service if there is none, instead of failing
+    """
+
+    kind = "service"
+
+    def __init__(
+        self,
+        *,
+        name: Any,
+        mode: UpdateMode = "rolling",
+        promote: bool = True,
+        create_missing: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        require_choice("mode", mode, ("rolling", "blue_green"))
+        if not promote and mode != "blue_green":
+            raise ValueError('promote=False needs mode="blue_green", since a rolling update takes traffic as it goes.')
+        self.mode = mode
+        self.promote = promote
+        self.create_missing = create_missing
+
+    def apply(self, context: Context, client: Client, spec: Spec, owner: Owner) -> Applied:
+        if not self.name:
+            raise InvalidInputError("`name` is empty. Give the name or the handle of the service to update.")
+        return client.apply(
+            self.name,
+            spec,
+            kind="service",
+            mode=self.mode,
+            promote=self.promote,
+            must_exist=not self.create_missing,
+            owner=owner,
+            owned=isinstance(self.name, Mapping) and bool(self.name.get("owned")),
+            wait=False,
+        )
+
+
+class ServicePromoteOperator(WarmfleetOperator, ServiceEndpoints):
+    """Move all traffic to a gated version. One that was superseded or discarded is refused.
+
+    :param update: the `.handle` of the update; or a service's name, for whichever version is pending
+    """
+
+    template_fields: Sequence[str] = ("update", *WarmfleetOperator.template_fields)
+
+    def __init__(self, *, update: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.update = update
+
+    def start(self, context: Context) -> Any:
+        if not self.update:
+            raise InvalidInputError("`update` is empty. Pass the `.handle` of a ServiceUpdateOperator that has run.")
+        applied = self.connect(self.update).promote(self.update)
+        self.write(f"Version {applied.version} of the service {applied.fleet.name!r} takes all traffic.")
+        return publish(context, handle_json(applied, self.hook.conn_id), FleetHandle.of(applied.fleet))
+
+
+class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
+    """Discard an update if it is still pending, and otherwise do nothing. So it is safe under any trigger rule.
+
+    :param update: the `.handle` of the update; or a service's name, for whichever version is pending
+    :param to_version: go back from the live version to this earlier one, and wait until that is ready
+    :param timeout: the longest such wait
+    """
+
+    template_fields: Sequence[str] = ("update", "to_version", *WarmfleetOperator.template_fields)
+
+    def __init__(
+        self, *, update: Any, to_version: Any = None, timeout: float | timedelta | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.update = update
+        self.to_version = to_version
+        self.timeout = timeout
+
+    def start(self, context: Context) -> Any:
+        if self.update is None:
+            self.write("The update never finished, so there is nothing to roll back.")
+            return None
+        client = self.connect(self.update)
+        if self.to_version is not None:
+            deadline = self.deadline(self.timeout)
+            handle = handle_json(client.rollback(self.update, to_version=self.to_version), self.hook.conn_id)
+            wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal="ready", fleets=(handle,))
+            return self.wait_for_fleet(context, wait)
+        try:
+            discarded = client.rollback(self.update).changed
+        except NotFoundError:
+            if isinstance(self.update, str):
+                raise
+            discarded = False
+        self.write("Discarded the pending version." if discarded else "That version is not pending; nothing to do.")
+        return None
+
+    def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
+        return publish(context, wait.fleets[0], fleet)

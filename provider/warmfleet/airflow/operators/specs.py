@@ -1,0 +1,78 @@
+"""The base of the operators that take a spec."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk.log import mask_secret
+
+from warmfleet.airflow.operators.base import WarmfleetOperator
+from warmfleet.spec import Spec, load_spec
+from warmfleet.spec.models import SpecKind
+
+
+class SpecOperator(WarmfleetOperator):
+    """
+    :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec. A file's content is not templated.
+    :param envs: variables that add to, or replace, the spec's
+    :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
+    :param spec_overrides: fields merged into the spec
+    """
+
+    # There is no `template_ext`: it would make Airflow load every value that ends in .yaml as a file.
+    template_fields: Sequence[str] = ("spec", "envs", "secrets", "spec_overrides", *WarmfleetOperator.template_fields)
+    template_fields_renderers = {"envs": "json", "spec_overrides": "json", "run": "bash"}  # noqa: RUF012
+
+    def __init__(
+        self, *, spec: Any = None, envs: Any = None, secrets: Any = None, spec_overrides: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.spec = spec
+        self.envs = envs
+        self.secrets = secrets
+        self.spec_overrides = spec_overrides
+
+    def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
+        """Mask the secrets before the rendered fields are stored. A mapped task calls no public method here."""
+        super()._do_render_template_fields(parent, *args, **kwargs)
+        if parent is self:
+            for source in ({"secrets": self.secrets}, self.spec, self.spec_overrides):
+                _mask(source.get("secrets") if isinstance(source, Mapping) else getattr(source, "secrets", None))
+
+    @property
+    def dag_folder(self) -> Path | None:
+        dag = self.get_dag()
+        return Path(dag.fileloc).parent if dag and dag.fileloc else None
+
+    def load_spec(self, kind: SpecKind, **fields: Any) -> Spec:
+        """`fields` that are not None override the spec, and `spec_overrides` too."""
+        overrides = _plain(self.spec_overrides)
+        spec = _plain({} if self.spec is None else self.spec)
+        if overrides is None or isinstance(overrides, dict):
+            overrides = _merged(overrides or {}, _plain({k: v for k, v in fields.items() if v is not None}))
+        envs, secrets = _plain(self.envs), _plain(self.secrets)
+        loaded = load_spec(spec, kind=kind, envs=envs, secrets=secrets, overrides=overrides, folder=self.dag_folder)
+        for warning in loaded.warnings:
+            self.log.warning("%s", warning)
+        return loaded
+
+
+def _mask(secrets: object) -> None:
+    for value in secrets.values() if isinstance(secrets, Mapping) else ():
+        if value is not None:
+            mask_secret(str(value))
+
+
+def _plain(value: Any) -> Any:
+    """The output of a mapped task arrives as a lazy sequence."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | os.PathLike):
+        return [_plain(item) for item in value]
+    return value
+
+
+def _merged(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key in top if isinstance(top[key], dict) and isinstance(base.get(key), dict)}
+    return base | top | {key: base[key] | top[key] for key in both}

@@ -1,0 +1,10 @@
+"""The Airflow plugin. Every Airflow process loads it, each task's too, so it imports next to nothing."""
+
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+from warmfleet.airflow import listener
+
+
+class WarmfleetPlugin(AirflowPlugin):
+    name = "warmfleet"
+    listeners = [listener]  # noqa: RUF012

@@ -1,0 +1,57 @@
+"""XCom references that add no edge of their own, and tell a block which tasks use them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from airflow.sdk.definitions.xcom_arg import PlainXComArg
+
+from warmfleet.airflow.scope import Scope
+
+
+class _Use:
+    """Stands in for the setup task when Airflow calls `user.set_upstream(...)` for an argument."""
+
+    leaves = ()
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def update_relative(self, other: Any, upstream: bool = True, edge_modifier: Any = None) -> None:
+        self._scope.use(other)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._scope.up, name)
+
+
+class ScopedArg(PlainXComArg):
+    """An XCom of `operator` that is good only until the teardown of `scope`."""
+
+    def __init__(self, scope: Scope, operator: Any, key: str = "return_value") -> None:
+        super().__init__(operator=operator, key=key)
+        self.scope = scope
+
+    def iter_references(self) -> Iterator[tuple[Any, str]]:
+        if self.operator is not self.scope.up:
+            yield self.operator, self.key
+        yield _Use(self.scope), self.key
+
+    def __getitem__(self, key: str) -> "ScopedArg":
+        return ScopedArg(self.scope, self.operator, key)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ScopedArg":
+        return self
+
+    @property
+    def roots(self) -> list[Any]:
+        return [self.operator]
+
+    @property
+    def leaves(self) -> list[Any]:
+        return [self.operator]
+
+    def set_upstream(self, task_or_task_list: Any, edge_modifier: Any = None) -> None:
+        self.operator.set_upstream(task_or_task_list, edge_modifier)
+
+    def set_downstream(self, task_or_task_list: Any, edge_modifier: Any = None) -> None:
+        for follower in task_or_task_list if isinstance(task_or_task_list, Sequence) else [task_or_task_list]:
+            follower.set_upstream(self, edge_modifier)
