@@ -88,3 +88,10 @@ def test_a_loaded_spec_is_filled_with_new_variables_only():
 def test_a_loaded_job_can_become_a_pool():
     job = load_spec({"envs": {"A": "a"}, "workdir": "$B", "volumes": {"v": "$B"}})
     assert "path: $B" in load_spec(job, overrides={"pool": {}}, kind="pool").text
+
+
+def test_a_variable_that_a_loaded_spec_has_used_cannot_change(samples, refusal):
+    spec = load_spec(samples / "service.yaml")
+    assert load_spec(spec, envs={"COUNTRY": "SE", "MODEL": "small-encoder"}).envs["COUNTRY"] == "SE"
+    assert "envs.MODEL: was already filled in" in refusal(spec, envs={"MODEL": "large"})
+    assert "secrets.API_KEY: was already filled in" in refusal(spec, overrides={"secrets": {"API_KEY": "other"}})

@@ -14,7 +14,7 @@ from warmfleet.spec.parsing import parse_yaml
 from warmfleet.spec.reading import check_kind, read_spec
 from warmfleet.spec.redaction import secret_values
 from warmfleet.spec.spelling import spell
-from warmfleet.spec.tree import Tree, tree_from_python
+from warmfleet.spec.tree import Tree, spec_error, tree_from_python
 
 SpecInput = str | os.PathLike[str] | Mapping[str, Any] | Spec
 
@@ -59,6 +59,8 @@ def load_spec(
     given = {"envs": envs, "secrets": secrets}
     supplied = {name: _argument(value, name, origin) for name, value in given.items() if value is not None}
     loaded = read_spec(Field(tree, origin), kind, supplied, require_secrets=require_secrets)
+    if isinstance(spec, Spec):
+        loaded = _carry_filled_in(spec, loaded)
     if not (loaded.service or loaded.pool):
         return loaded
 
@@ -69,6 +71,17 @@ def load_spec(
         text = file_text(text, written, *hidden)
         text = with_overrides(text, generated_text(changes, *hidden)) if changes else text
     return loaded.model_copy(update={"text": text})
+
+
+def _carry_filled_in(before: Spec, after: Spec) -> Spec:
+    """A loaded spec no longer says where a variable stood, so a new value would leave the old one in place."""
+    old, new = before.envs | before.secrets, after.envs | after.secrets
+    for name in before.filled_in:
+        if old.get(name) != new.get(name):
+            path = ("secrets" if name in before.secrets else "envs", name)
+            problem = "was already filled in when this spec was loaded. To change it, pass the spec's path or dict."
+            raise spec_error("spec", None, path, problem)
+    return after.model_copy(update={"filled_in": tuple(sorted({*before.filled_in, *after.filled_in}))})
 
 
 def _read_file(given: str, origin: Origin) -> tuple[Tree, str]:

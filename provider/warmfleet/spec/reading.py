@@ -31,6 +31,7 @@ def read_spec(root: Field, kind: SpecKind | None, supplied: Mapping[str, Field],
         for key in FILLED_SECTIONS:
             if key in fields:
                 fields[key].value = filler.fill(fields[key])
+        values["filled_in"] = tuple(sorted(filler.used))
     for key, field in fields.items():
         if key in _READERS:
             values[key] = _READERS[key](field)
