@@ -23,7 +23,8 @@ def run(arguments: Namespace) -> NoReturn:
     """Become the supervisor, which then has this pid and gets its signals, and holds none of this memory."""
     command = [sys.executable, "-m", "warmfleet.controller.supervisor", *["--wait-for-lock"] * arguments.wait_for_lock]
     listen = {"WARMFLEET_LISTEN": arguments.listen} if arguments.listen else {}
-    os.execve(sys.executable, command, {**os.environ, **listen})
+    # Else `python -m` would let a file in the current folder, such as secrets.py, stand in for a library.
+    os.execve(sys.executable, command, {**os.environ, **listen, "PYTHONSAFEPATH": "1"})
 
 
 def start(arguments: Namespace) -> None:

@@ -111,7 +111,7 @@ def stored_fleets(home: Home) -> int:
 
     try:
         with contextlib.closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True, timeout=1)) as database:
-            return int(database.execute("SELECT count(*) FROM fleets").fetchone()[0])
+            return int(database.execute("SELECT count(*) FROM warmfleet_fleets").fetchone()[0])
     except sqlite3.Error:
         return 0
 
