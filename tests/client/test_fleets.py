@@ -122,7 +122,8 @@ def test_down_takes_a_pattern_and_a_kind_and_one_refusal_stops_no_other(client):
 def test_a_removal_that_fails_raises_and_a_purge_lists_what_may_have_leaked(serve):
     stuck = sample_fleet(status="FAILED_CLEANUP", removing=True, reason="The node cannot be reached")
     purged = {"name": "api", "gone": True, "leaked": ["pod wf-1"]}
-    client = Client(serve(in_turn((200, {"name": "api", "gone": False}), ok(stuck), (200, purged))).url, "token")
+    going = (200, {"name": "api", "gone": False})
+    client = Client(serve(in_turn(going, ok(stuck), going, (200, purged))).url, "token")
     with pytest.raises(errors.FleetFailedError, match="node cannot be reached"):
         client.down(stuck)
     assert client.down(stuck, purge=True)[0].leaked == ("pod wf-1",)

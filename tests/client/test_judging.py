@@ -9,7 +9,7 @@ from warmfleet.model.views import LogPage
 
 
 def updating(second, **changes):
-    return fleet(**{"version": 2, "versions": [version(1, "LIVE"), version(2, second)]} | changes)
+    return fleet(**{"version": 2, "live_version": 1, "versions": [version(1, "LIVE"), version(2, second)]} | changes)
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,10 @@ def updating(second, **changes):
         (fleet(registered=False, status="CONTROLLER_INIT"), None, False),
         (fleet(ready=False, status="REPLICA_INIT"), 1, False),
         (fleet(status="NO_REPLICA", min_replicas=0, ready_replicas=0), 1, True),
-        (updating("ROLLING_OUT"), 2, False),
-        (updating("ROLLING_OUT", kind="pool"), 2, True),
-        (updating("ROLLING_OUT", kind="pool", ready=False), 2, False),
+        (updating("ROLLING_OUT", ready=False, active_versions=[1, 2]), 2, False),
         (updating("CANDIDATE"), 2, True),
-        (updating("ROLLING_OUT", ready=False), 1, True),
+        (updating("ROLLING_OUT", ready=False, active_versions=[1]), 1, True),
+        (updating("ROLLING_OUT", ready=False), 1, False),
         (updating("FAILED", version=1), None, True),
         (fleet(version=40, versions=[version(40, "LIVE")]), 3, True),
     ],

@@ -18,7 +18,7 @@ def rotate(arguments: Namespace) -> None:
     old = path.read_text().split() if path.exists() else []
     if arguments.drop_old and not old:
         raise InvalidInputError(f"{path} holds no token. Leave --drop-old out to make one.")
-    tokens = old[:1] if arguments.drop_old else [secrets.token_urlsafe(32), *(old if arguments.keep_old else [])]
+    tokens = old[:1] if arguments.drop_old else [secrets.token_hex(24), *(old if arguments.keep_old else [])]
     revoked = len(set(old) - set(tokens))
     if revoked:
         which = "the earlier token" if revoked == 1 else f"{revoked} earlier tokens"

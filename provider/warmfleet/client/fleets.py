@@ -160,7 +160,10 @@ class FleetMethods(BaseClient):
         removals: list[tuple[FleetHandle, Removal]] = []
         for handle in self._matching(fleet, pattern, kind):
             try:
-                removal = self._send(calls.change_fleet(handle, "down", request, Removal))
+                removal = self._send(call := calls.change_fleet(handle, "down", request, Removal))
+                # The controller holds a purge open, and only the answer that sees it end knows what has leaked.
+                while purge and wait and not (removal.gone or deadline.passed):
+                    removal = self._send(call)
                 removals.append((handle, removal.model_copy(update={"name": handle.name})))
             except ConflictError as error:
                 problems.append(error)

@@ -31,17 +31,10 @@ def is_ready(fleet: Fleet, version: int | None = None) -> bool:
         log_tail = record.log_tail or (fleet.log_tail if record.status is VersionStatus.FAILED else "")
         raise FleetFailedError(_explain(summary, record.reason or fleet.reason, log_tail))
     _require_healthy(fleet)
-    if not fleet.registered:
-        return False
-    if record and record.status is VersionStatus.CANDIDATE:
-        return True
-    if record and record.status is VersionStatus.ROLLING_OUT:
-        # A service still answers from the old version. A pool's old workers only finish the jobs they have.
-        return fleet.kind == "pool" and fleet.ready and number == fleet.version
     if number == fleet.version:
-        return fleet.ready
+        return fleet.registered and fleet.ready
     # It went live, and someone else's later version is no reason to keep its waiter.
-    return fleet.ready or fleet.status is FleetStatus.READY
+    return fleet.ready or fleet.live_version in fleet.active_versions
 
 
 def is_gone(fleet: Fleet | None) -> bool:
