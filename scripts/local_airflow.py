@@ -94,6 +94,9 @@ class LocalAirflow:
             raise AirflowError(f"Airflow could not set up its database:\n{migration.stdout}{migration.stderr}")
         for name in COMMANDS:
             self.launch(name)
+        self.wait_healthy(timeout)
+
+    def wait_healthy(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while not self._healthy():
             self.check()

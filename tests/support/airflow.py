@@ -38,7 +38,7 @@ class Airflow(LocalAirflow):
         for source in dags:
             shutil.copytree(source, folder / "dags", dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
         self.folder = folder
-        self.controller = Controller(folder / "controller")
+        self.controller = Controller(folder / "controller", max_running_jobs=500)
         env = {"WARMFLEET_HOME": str(folder / "embedded"), **(env or {})}
         super().__init__(folder / "airflow", folder / "dags", options={**QUICK_OPTIONS, **(options or {})}, env=env)
 
@@ -64,6 +64,12 @@ class Airflow(LocalAirflow):
     def run(self, dag_id, **conf):
         """Start a run, and return at once."""
         return Run(self, dag_id, self.trigger(dag_id, conf, timeout=PATIENCE))
+
+    @contextlib.contextmanager
+    def no_writer(self):
+        with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
+            database.execute("begin immediate")
+            yield
 
     def query(self, sql, *values):
         """Read Airflow's database, which is far cheaper to poll than its API."""
@@ -120,18 +126,20 @@ class Run:
     def xcom(self, task_id, key="return_value", map_index=-1):
         return self.xcoms(task_id, map_index).get(key)
 
-    def log(self, task_id, map_index=-1, attempt="*"):
-        """The messages of the task and of its triggers, merged by time as Airflow's UI does."""
+    def records(self, task_id, map_index=-1, attempt="*"):
+        """The log records of the task and of its triggers, merged by time as Airflow's UI does."""
         folder = self.airflow.home / f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id={task_id}"
         if map_index >= 0:
             folder /= f"map_index={map_index}"
         records = []
         for file in sorted(folder.glob(f"attempt={attempt}.log*")):
             records += [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1]]
-        records.sort(key=lambda record: record.get("timestamp", ""))
+        return sorted(records, key=lambda record: record.get("timestamp", ""))
+
+    def log(self, task_id, map_index=-1, attempt="*"):
         return "\n".join(
             "\n".join([str(record["event"]), *(f"{e['exc_type']}: {e['exc_value']}" for e in _errors(record))])
-            for record in records
+            for record in self.records(task_id, map_index, attempt)
         )
 
     def jobs(self, task_id=None):
