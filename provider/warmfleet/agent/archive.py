@@ -88,6 +88,8 @@ def unpack(archive: str | os.PathLike[str] | IO[bytes], dest: str | os.PathLike[
             _extract(opened, Path(dest), path)
     except (tarfile.TarError, zlib.error, EOFError) as error:
         raise ArchiveError(f"The archive is damaged, or is not a tar file: {error}") from None
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        raise ArchiveError(f"A file and a folder would both be at {error.filename}.") from None
 
 
 def _extract(archive: tarfile.TarFile, dest: Path, path: str) -> None:
@@ -105,6 +107,10 @@ def _extract(archive: tarfile.TarFile, dest: Path, path: str) -> None:
     dest.mkdir(parents=True, exist_ok=True)
     base = Path(os.path.realpath(dest))
     chosen.pop((), None)
+    for parts, entry in chosen.items():
+        parents = (chosen.get(parts[:depth]) for depth in range(1, len(parts)))
+        if any(parent and not parent.isdir() for parent in parents):
+            raise ArchiveError(f"The archive's entry {entry.name!r} lies under a file or link.")
     links = []
     try:
         for parts, entry in chosen.items():
@@ -149,20 +155,14 @@ def _write_file(archive: tarfile.TarFile, entry: tarfile.TarInfo, target: Path) 
 
 def _inside(path: Path, base: Path) -> bool:
     """Whether `path` leads to a place under `base`. One that cannot be followed to its end does not."""
-    try:
-        path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except OSError:
-        return False
-    # `realpath` gives up in silence on a path that grows too long, which `lstat` then refuses.
     resolved = Path(os.path.realpath(path))
     try:
-        resolved.lstat()
-    except OSError as error:
-        if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
-            return False
-    return resolved.is_relative_to(base)
+        # `realpath` gives up in silence on a loop or on a path that grows too long, so the kernel must agree with it.
+        return resolved.is_relative_to(base) and os.path.samestat(path.stat(), resolved.lstat())
+    except (FileNotFoundError, NotADirectoryError):
+        return not os.path.exists(path)
+    except OSError:
+        return False
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -44,12 +44,15 @@ class Claims:
             self._held[port] = holder
         return True
 
+    def release(self, port: int) -> None:
+        self._held.pop(port).close()
+
     def free_port(self, besides: int) -> int:
         for port in random.sample(_OFFERED, 500):
             if port != besides and self.claim(port):
                 if _can_bind(port):
                     return port
-                self._held.pop(port).close()
+                self.release(port)
         raise AgentError(f"No port from {_OFFERED[0]} to {_OFFERED[-1]} is free for the service.")
 
 

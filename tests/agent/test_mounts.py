@@ -1,0 +1,75 @@
+from tests.support.waiting import wait_until
+
+
+def output(line, script, **fields):
+    ending = line.run(script, **fields)
+    assert ending.outcome == "succeeded", (ending, line.log(ending.key))
+    return line.log(ending.key).split()
+
+
+def test_a_replica_gets_its_files_and_then_runs_setup_once(start_worker, peer, make_folder, tmp_path):
+    data = make_folder({"one": "1 ", "deep/two": "2 "})
+    mounts = {
+        "~/all": peer.share(data),
+        "part/of": peer.share(data, "deep"),
+        f"{tmp_path}/absolute/file": peer.share(data, "deep/two"),
+    }
+    setup = "cat main ~/all/one >> ~/setups"
+    agent = start_worker(workdir=peer.share(make_folder({"main": "0 "})), file_mounts=mounts, setup=setup)
+    script = f"cat ~/sky_workdir/main part/of/two {tmp_path}/absolute/file ~/setups"
+    assert output(agent.line, script) == output(agent.line, script) == ["0", "2", "2", "0", "1"]
+    assert len(peer.downloads) == 2
+
+
+def test_a_mount_that_cannot_be_had_fails_the_replica_by_name(start_agent, peer, make_folder):
+    state = start_agent(file_mounts={"~/x": peer.share(make_folder({"here": ""}), "gone")}).line.phase("failed")
+    assert state.failure == "setup"
+    assert all(word in state.reason for word in ("/x", "'gone'", "here"))
+
+
+def test_a_missing_or_damaged_archive_fails_only_the_job(worker):
+    assert "404: No such file." in worker.line.run("true", workdir={"digest": "0" * 64}).reason
+    worker.peer.files["1" * 64] = b"other bytes"
+    ending = worker.line.run("true", workdir={"digest": "1" * 64})
+    assert ending.outcome == "error"
+    assert "damaged" in ending.reason
+
+
+def test_a_job_s_workdir_is_private_fresh_and_fetched_once(start_worker, peer, make_folder):
+    agent = start_worker(workdir=peer.share(make_folder({"main": "pool "})))
+    own = peer.share(make_folder({"main": "job "}))
+    for _ in range(2):
+        assert output(agent.line, "cat main ~/sky_workdir/main; echo changed > main", workdir=own) == ["job", "pool"]
+    assert peer.downloads.count(own["digest"]) == 1
+    wait_until(lambda: not list((agent.folder / "jobs").iterdir()))
+
+
+def test_a_job_s_relative_mounts_lie_over_the_pool_s_workdir_without_changing_it(start_worker, peer, make_folder):
+    agent = start_worker(workdir=peer.share(make_folder({"main": "main ", "data/a": "a ", "data/b": "b "})))
+    mounts = {"data/b": peer.share(make_folder({"new": "new "}), "new")}
+    assert output(agent.line, "cat main data/a data/b", file_mounts=mounts) == ["main", "a", "new"]
+    assert output(agent.line, "cat data/b") == ["b"]
+
+
+def test_jobs_share_a_mount_in_the_home_or_take_turns_at_it(worker, make_folder):
+    line = worker.line
+    first, second = ({"~/input": worker.peer.share(make_folder({name: ""}))} for name in ("first", "second"))
+    holder = line.start("echo up; sleep 600", file_mounts=first)
+    line.printed("up", holder)
+    waiter, quitter = line.start("ls ~/input", file_mounts=second), line.start("true", file_mounts=second)
+    assert output(line, "ls ~/input", file_mounts=first) == ["first"]
+    line.stop(quitter)
+    assert line.ending(quitter).outcome == "stopped"
+    assert waiter not in line.endings
+    line.stop(holder)
+    line.ending(waiter)
+    assert line.log(waiter) == "second\n"
+    assert not (worker.home / "input").exists()
+
+
+def test_a_job_s_mount_never_replaces_what_the_worker_has(start_worker, peer, make_folder):
+    pools, other = ({"~/model": peer.share(make_folder({name: ""}))} for name in ("pools", "other"))
+    line = start_worker(file_mounts=pools).line
+    assert "would replace" in line.run("true", file_mounts=other).reason
+    assert "leads out of the workdir" in line.run("true", file_mounts={"../x": other["~/model"]}).reason
+    assert output(line, "ls ~/model", file_mounts=pools) == output(line, "ls ~/model") == ["pools"]
