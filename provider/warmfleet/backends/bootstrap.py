@@ -20,6 +20,7 @@ def fetch(url, token):
     if parts.scheme == "https":
         import ssl
         context = ssl.create_default_context(cadata=os.environ.get("WARMFLEET_AGENT_CA_PEM") or None)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as the agent does
         connection = http.client.HTTPSConnection(parts.netloc, timeout=20, context=context)
     else:
         connection = http.client.HTTPConnection(parts.netloc, timeout=20)

@@ -19,7 +19,7 @@ from warmfleet.backends.base import (
     NoCapacityError,
     Observation,
 )
-from warmfleet.backends.kubernetes import observing
+from warmfleet.backends.kubernetes import hardware, observing
 from warmfleet.backends.kubernetes.api import Api, Object, RefusedError
 from warmfleet.backends.kubernetes.credentials import Place, locate
 from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL, Manifests, wanted_namespace, without_effect
@@ -76,12 +76,11 @@ class KubernetesBackend(Backend):
         if not await watch.until(lambda: launch.name in watch.pods or launch.name in watch.deleted, _WATCH_LAG_SECONDS):
             await watch.require_current()
             raise BackendUnreachableError("The Kubernetes API server is slow to report new pods.")
-        cpus, memory = resources.cpus, resources.memory
         return Launched(
             handle={**dataclasses.asdict(place), "uid": pod["metadata"]["uid"]},
             infra=f"kubernetes/{place.context}",
-            cpus=cpus and cpus.count,
-            memory_gib=memory and memory.gib * (cpus.count if cpus and memory.per_cpu else 1),
+            cpus=resources.cpus.count if resources.cpus else None,
+            memory_gib=hardware.memory_gib(resources),
         )
 
     async def list(self, known: Mapping[str, Handle], silent: Collection[str]) -> Mapping[str, Observation]:
@@ -188,9 +187,10 @@ class KubernetesBackend(Backend):
             if observing.is_being_created(pod) and found[name].reason is None
         }
         if unexplained:
-            for uid, warning in (await _latest_warnings(watch)).items():
-                if name := unexplained.get(uid):
-                    found[name] = dataclasses.replace(found[name], reason=f"The pod has not started: {warning}")
+            warnings = await _latest_warnings(watch)
+            for uid in warnings.keys() & unexplained:
+                name = unexplained[uid]
+                found[name] = dataclasses.replace(found[name], reason=f"The pod has not started: {warnings[uid]}")
         return found
 
     async def _remove(self, watch: PodWatch, name: str, uid: str | None, grace_seconds: float) -> None:

@@ -24,6 +24,16 @@ def image(resources: Resources, options: Options, context: str) -> str:
     return name.removeprefix("docker:") if name else options.image
 
 
+def memory_gib(resources: Resources) -> float | None:
+    if resources.memory is None:
+        return None
+    if not resources.memory.per_cpu:
+        return resources.memory.gib
+    if resources.cpus is None:
+        raise SpecError("resources.memory is given per CPU, so on Kubernetes it needs resources.cpus too.")
+    return resources.memory.gib * resources.cpus.count
+
+
 def requests_and_limits(resources: Resources, options: Options) -> dict[str, dict[str, str]]:
     """An exact amount is both. A `+` is only a request, so the pod may use what its node can spare."""
     requests: dict[str, str] = {}
@@ -32,11 +42,9 @@ def requests_and_limits(resources: Resources, options: Options) -> dict[str, dic
         requests["cpu"] = f"{math.ceil(round(cpus.count * 1000, 6))}m"
         if not cpus.at_least:
             limits["cpu"] = requests["cpu"]
-    if memory := resources.memory:
-        if memory.per_cpu and cpus is None:
-            raise SpecError("resources.memory is given per CPU, so on Kubernetes it needs resources.cpus too.")
-        requests["memory"] = _mebibytes(memory.gib * (cpus.count if cpus and memory.per_cpu else 1))
-        if not memory.at_least:
+    if gibibytes := memory_gib(resources):
+        requests["memory"] = _mebibytes(gibibytes)
+        if resources.memory and not resources.memory.at_least:
             limits["memory"] = requests["memory"]
     if accelerator := resources.accelerator:
         if not float(accelerator.count).is_integer():

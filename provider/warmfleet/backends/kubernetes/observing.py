@@ -96,9 +96,12 @@ def _exit_reason(pod: Object, container: Object, ended: Object) -> str:
     if container["name"] != CONTAINER:
         return f"The pod's container {container['name']} exited with code {ended['exitCode']}. Check pod_config."
     # A memory limit too small for the runtime itself shows as a failure to start.
-    if ended.get("reason") == "OOMKilled" or "OOM-killed" in output:
+    certain = ended.get("reason") == "OOMKilled" or "OOM-killed" in output
+    # The runtime often misses the kernel's notice, and nothing inside a container can kill its first process.
+    if certain or (ended.get("exitCode") == 137 and ended.get("reason") == "Error"):
         limit = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
-        return f"The pod ran out of memory{f' at its limit of {limit}' if limit else ''}. Raise resources.memory."
+        cause = "ran out of memory" if certain else "was killed, most likely because it ran out of memory"
+        return f"The pod {cause}{f' at its limit of {limit}' if limit else ''}. Raise resources.memory."
     if '"bash": executable file not found' in output:
         return "The image has no bash. Set resources.image_id to one with Python 3.9 or newer and bash."
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):

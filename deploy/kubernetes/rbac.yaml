@@ -1,0 +1,38 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: warmfleet
+  namespace: warmfleet
+---
+# Repeat the Role and its binding in any other namespace that specs may name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: warmfleet
+  namespace: warmfleet-replicas
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, delete]
+  # Each holds one agent's token, and goes with its pod.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # Only events tell why a volume does not mount.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: warmfleet
+  namespace: warmfleet-replicas
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: warmfleet
+subjects:
+  - kind: ServiceAccount
+    name: warmfleet
+    namespace: warmfleet

@@ -1,0 +1,173 @@
+"""The faults of an API server that a real one does not show on demand."""
+
+import asyncio
+import contextlib
+import json
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from tests.backends.rigs import SpecRig
+from tests.backends.servers import ThreadedServer
+from tests.support.waiting import wait_until
+from warmfleet.backends.base import BackendUnreachableError
+from warmfleet.backends.kubernetes import KubernetesBackend
+from warmfleet.settings import Settings
+
+
+def refusal(code, reason="", **headers):
+    return web.json_response({"kind": "Status", "code": code, "reason": reason}, status=code, headers=headers)
+
+
+class ScriptedApiServer(ThreadedServer):
+    """Lists one pod to a page. `answers` are given before any real one, and `send` feeds the open watch."""
+
+    def __init__(self):
+        super().__init__()
+        self.pods, self.answers, self.requests = {}, [], []
+        self.token = "first"
+        self._events = asyncio.Queue()
+
+    def application(self):
+        application = web.Application()
+        application.router.add_get("/api/v1/namespaces/default/pods", self._pods)
+        return application
+
+    def add(self, name, version="1"):
+        status = {"phase": "Running", "containerStatuses": [{"name": "warmfleet", "state": {"running": {}}}]}
+        metadata = {"name": name, "uid": name, "resourceVersion": version}
+        self.pods[name] = {"metadata": metadata, "spec": {"containers": []}, "status": status}
+        return self.pods[name]
+
+    def send(self, kind=None, found=None):
+        self.call(self._events.put(kind and {"type": kind, "object": found}))
+
+    def watches(self):
+        return [query["resourceVersion"] for query in self.requests if "watch" in query]
+
+    async def _pods(self, request):
+        self.requests.append(dict(request.query))
+        if self.answers:
+            return self.answers.pop(0)
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            return refusal(401)
+        if "watch" not in request.query:
+            index, pods = int(request.query.get("continue", 0)), list(self.pods.values())
+            more = {"continue": str(index + 1)} if index + 1 < len(pods) else {}
+            return web.json_response({"items": pods[index : index + 1], "metadata": {"resourceVersion": "1", **more}})
+        response = web.StreamResponse()
+        await response.prepare(request)
+        while event := await self._events.get():
+            await response.write(json.dumps(event).encode() + b"\n")
+        return response
+
+
+@pytest.fixture
+def servers():
+    with contextlib.closing(ScriptedApiServer()) as first, contextlib.closing(ScriptedApiServer()) as second:
+        yield {"first": first.come_up(), "second": second.come_up()}
+
+
+@pytest.fixture
+def server(servers):
+    return servers["first"]
+
+
+@pytest.fixture
+def rig(servers, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("first")
+    config = {
+        "current-context": "first",
+        "clusters": [{"name": name, "cluster": {"server": server.url}} for name, server in servers.items()],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": "me"}} for name in servers],
+        "users": [{"name": "me", "user": {"tokenFile": str(tmp_path / "token")}}],
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    contract = SimpleNamespace(host="127.0.0.1", patience=60, settings=Settings, make_backend=KubernetesBackend)
+    with contextlib.closing(SpecRig(contract, tmp_path)) as rig:
+        yield rig
+
+
+def until_states(rig, expected):
+    def reached():
+        with contextlib.suppress(BackendUnreachableError):
+            return rig.states() == expected
+
+    wait_until(reached, what=expected)
+
+
+def test_it_lists_once_and_then_only_watches_resuming_from_the_last_bookmark(rig, server):
+    server.add("a"), server.add("b")
+    assert rig.states() == {"a": "running", "b": "running"}
+    rig.changed.clear()
+    server.send("DELETED", server.pods.pop("a"))
+    assert rig.changed.wait(60)
+    assert rig.states() == {"b": "running"}
+    server.send("BOOKMARK", {"metadata": {"resourceVersion": "9"}})
+    server.send()
+    wait_until(lambda: server.watches() == ["1", "9"])
+    assert len(server.requests) == 4
+    assert {query["labelSelector"] for query in server.requests} == {
+        f"warmfleet/controller={rig.context.controller_id}"
+    }
+
+
+def test_after_an_expired_watch_it_finds_what_it_missed(rig, server):
+    server.add("a")
+    assert rig.states() == {"a": "running"}
+    server.pods.clear()
+    server.add("b")
+    server.send("ERROR", {"kind": "Status", "code": 410, "reason": "Expired"})
+    wait_until(lambda: rig.states() == {"b": "running"})
+
+
+def test_throttling_is_waited_out(rig, server):
+    server.add("a")
+    server.answers = [refusal(429, **{"Retry-After": "0"}) for _ in range(3)]
+    assert rig.states() == {"a": "running"}
+
+
+def test_an_expired_token_is_read_again(rig, server, tmp_path):
+    assert rig.states() == {}
+    (tmp_path / "token").write_text("second")
+    server.token = "second"
+    server.send()
+    wait_until(lambda: len(server.watches()) == 3)
+    server.send("ADDED", server.add("a"))
+    until_states(rig, {"a": "running"})
+
+
+def test_an_outage_is_an_error_and_never_an_empty_list(rig, server):
+    server.add("a")
+    assert rig.states() == {"a": "running"}
+    server.go_down()
+
+    def noticed():
+        try:
+            assert rig.states() == {"a": "running"}
+        except BackendUnreachableError:
+            return True
+
+    wait_until(noticed)
+    with pytest.raises(BackendUnreachableError):
+        rig.call(rig.backend.stop("a", {}, 1))
+    rig.changed.clear()
+    server.come_up()
+    assert rig.changed.wait(60)
+    assert rig.states() == {"a": "running"}
+
+
+def test_a_404_that_is_not_kubernetes_own_confirms_no_stop(rig):
+    with pytest.raises(BackendUnreachableError, match="HTTP 404"):
+        rig.call(rig.backend.stop("a", {"context": "first", "namespace": "default"}, 1))
+
+
+def test_one_cluster_s_outage_leaves_its_pods_in_doubt_and_the_other_s_in_view(rig, servers):
+    servers["first"].add("a")
+    servers["second"].go_down()
+    known = {"a": {"context": "first", "namespace": "default"}, "b": {"context": "second", "namespace": "default"}}
+    found = rig.call(rig.backend.list(known, []))
+    assert {name: seen.state for name, seen in found.items()} == {"a": "running", "b": "unreachable"}
