@@ -54,6 +54,11 @@ class Agent:
         """The process whose pid a script has written to this file in its home."""
         return psutil.Process(int((self.home / name).read_text()))
 
+    def job_files(self):
+        """All but the empty output folders that it keeps for the next jobs."""
+        entries = (name for _, folders, files in os.walk(self.folder / "jobs") for name in folders + files)
+        return [name for name in entries if not name.endswith(".outputs")]
+
     def close(self):
         with self.line.changing():
             self.line.gone = True

@@ -1,4 +1,5 @@
 import json
+import signal
 import textwrap
 
 import psutil
@@ -163,6 +164,21 @@ def test_what_a_call_starts_ends_with_it_and_what_a_loader_starts_stays(worker):
     psutil.Process(loaders).parent().kill()
     wait_until(lambda: not psutil.pid_exists(loaders))
     worker.line.until(lambda: "parent" not in worker.line.state.warm, "the dead process to be forgotten")
+
+
+def test_a_secret_that_a_loader_kept_is_masked_in_later_calls_and_between_them(worker):
+    loader = """
+    def load():
+        import os, signal
+        key = os.environ["KEY"]
+        signal.signal(signal.SIGUSR1, lambda *_: print("idle", key))
+        return key
+    """
+    options = {"key": "keeper", "loader": loader}
+    resident = pid(worker.line, secrets={"KEY": "kept-secret"}, **options)
+    assert worker.line.log(call(worker.line, "def work(state):\n    print(state)", **options).key) == "***\n"
+    psutil.Process(resident).send_signal(signal.SIGUSR1)
+    worker.line.printed("idle ***")
 
 
 def test_calls_at_the_same_time_get_a_process_each(worker):

@@ -1,6 +1,7 @@
 import io
 import json
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -111,7 +112,14 @@ def test_outputs_are_uploaded_and_nothing_of_the_job_stays_on_disk(worker, tmp_p
     archive.unpack(io.BytesIO(worker.peer.files[ending.outputs]), tmp_path)
     assert ((tmp_path / "a/b").read_text(), (tmp_path / "c").read_text()) == ("1\n", "2\n")
     assert worker.line.run("true").outputs is None
-    wait_until(lambda: not list((worker.folder / "jobs").iterdir()))
+    wait_until(lambda: not worker.job_files())
+
+
+def test_a_late_write_to_an_ended_job_s_outputs_never_reaches_the_next_job(worker):
+    folder = worker.line.log(worker.line.run('printf %s "$WARMFLEET_OUTPUTS"').key)
+    Path(folder, "late").touch()
+    assert worker.line.run('chmod 500 "$WARMFLEET_OUTPUTS"').outputs is None
+    assert worker.line.log(worker.line.run('ls -ld "$WARMFLEET_OUTPUTS"').key).startswith("drwx")
 
 
 def test_outputs_that_cannot_be_kept_fail_the_job(worker):

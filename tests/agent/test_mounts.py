@@ -41,7 +41,7 @@ def test_a_job_s_workdir_is_private_fresh_and_fetched_once(start_worker, peer, m
     for _ in range(2):
         assert output(agent.line, "cat main ~/sky_workdir/main; echo changed > main", workdir=own) == ["job", "pool"]
     assert peer.downloads.count(own["digest"]) == 1
-    wait_until(lambda: not list((agent.folder / "jobs").iterdir()))
+    wait_until(lambda: not agent.job_files())
 
 
 def test_a_job_s_relative_mounts_lie_over_the_pool_s_workdir_without_changing_it(start_worker, peer, make_folder):

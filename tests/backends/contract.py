@@ -223,6 +223,7 @@ class BackendContract:
     def test_a_replica_outlives_its_controller_and_is_found_and_stopped_by_name_alone(self, rig, witness):
         replica = rig.ready(setup=witness.script)
         witness.meet()
+        rig.until_state(replica, "running")
         rig.restart()
         assert rig.states() == {replica.name: "running"}
         assert witness.alive()

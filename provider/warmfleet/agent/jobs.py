@@ -37,7 +37,7 @@ class Job:
         secrets = set(assignment.get("secrets", {}).values())
         if assignment["kind"] == "function":
             self._resident = residents.claim(assignment)
-            self._resident.secrets |= secrets
+            self._resident.expect_secrets(secrets)
             secrets = self._resident.secrets
         self._log = Log(place.exchange.spool, self.key, [*place.secrets, *secrets])
         self._pipe: Pipe | None = None
@@ -46,7 +46,7 @@ class Job:
         self._interruption: Message | None = None
         self._interruptible = False
         self._abandoned = False
-        self._task = asyncio.ensure_future(self._run())
+        self.task = asyncio.ensure_future(self._run())
 
     def stop(self) -> None:
         self._interrupt({"outcome": "stopped"})
@@ -59,7 +59,7 @@ class Job:
         if self._interruption is None:
             self._interruption = ending
             if self._interruptible:
-                self._task.cancel()
+                self.task.cancel()
 
     async def _run(self) -> None:
         timer, limit = None, self._assignment.get("timeout")
@@ -73,7 +73,7 @@ class Job:
         await self._end_processes(interrupted)
         if not interrupted and "exit_code" in ending:
             self._take_result(ending)
-        if self._left_outputs():
+        if not self._place.output_folders.take_back(self._outputs):
             if not interrupted:
                 self._add_outputs(ending, await self._step(self._upload))
             in_thread(remove, self._outputs)
@@ -112,7 +112,7 @@ class Job:
         }
         if assignment.get("gpus") is not None:
             envs["CUDA_VISIBLE_DEVICES"] = ",".join(assignment["gpus"])
-        os.mkdir(self._outputs)
+        place.output_folders.provide(self._outputs)
         cwd = await self._mount() if assignment.get("workdir") or assignment.get("file_mounts") else None
         cwd = cwd or place.mounts.workdir
         if assignment.get("setup"):
@@ -178,13 +178,6 @@ class Job:
             if ending["outcome"] == "succeeded":
                 ending.update(outcome="failed", reason=str(error))
                 self._log.say(f"[warmfleet] {error}")
-
-    def _left_outputs(self) -> bool:
-        try:
-            os.rmdir(self._outputs)
-        except OSError:
-            return os.path.isdir(self._outputs)
-        return False
 
     async def _upload(self) -> Message:
         return {"outputs": await self._place.transfers.upload(self._outputs)}

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from .masking import Masker
@@ -189,11 +189,17 @@ class Pipe:
 
     def __init__(self, log: Log) -> None:
         self.log = log
+        self._masker: Masker | None = None
         self._loop = asyncio.get_running_loop()
         self._outlet, self.inlet = os.pipe()
         self._paused = False
         os.set_blocking(self._outlet, False)
         self._loop.add_reader(self._outlet, self._readable)
+
+    def divert(self, log: Log, secrets: Collection[str] = ()) -> None:
+        """Send what comes from now on to another log, which may not know of these secrets."""
+        self.drain()
+        self.log, self._masker = log, Masker(secrets) if secrets else None
 
     def drain(self) -> None:
         """Take what has been written so far. Bounded, since a writer may be left."""
@@ -213,7 +219,7 @@ class Pipe:
             data = os.read(self._outlet, _PIPE_BYTES)
         except BlockingIOError:
             return 0
-        self.log.write(data)
+        self.log.write(self._masker.feed(data) if self._masker else data)
         return len(data)
 
     def _readable(self) -> None:

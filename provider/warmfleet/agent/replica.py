@@ -64,6 +64,13 @@ class Replica:
         if not self._ending.done():
             self._ending.set_result(why)
 
+    def _end_if_broken(self, task: asyncio.Future[None]) -> None:
+        """A job that can get no ending would run for ever in the controller's eyes. A lost replica is replaced."""
+        error = None if task.cancelled() else task.exception()
+        if error is not None:
+            note("".join(traceback.format_exception(type(error), error, error.__traceback__)))
+            self._end(f"it met an error that it cannot handle ({type(error).__name__})")
+
     async def _stop_everything(self, why: str) -> None:
         if self._living is not None:
             self._living.cancel()
@@ -85,11 +92,13 @@ class Replica:
             self._residents = Residents(self._place)
             self._pipe = Pipe(self._place.log)
             self._living = asyncio.ensure_future(self._live(self._place, orders["plan"], self._pipe))
+            self._living.add_done_callback(self._end_if_broken)
             self._exchange.configured = True
         running = self._exchange.running
         for assignment in orders.get("start", ()):
             if self._place is not None and not self._exchange.knows(assignment["key"]):
-                running[assignment["key"]] = Job(self._place, self._residents, assignment)
+                job = running[assignment["key"]] = Job(self._place, self._residents, assignment)
+                job.task.add_done_callback(self._end_if_broken)
         for key in orders.get("stop", ()):
             if key in running:
                 running[key].stop()

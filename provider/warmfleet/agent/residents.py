@@ -35,13 +35,14 @@ class Resident(asyncio.Protocol):
         self.warm_key = warm_key
         self.tree = place.forest.plant()
         self.folder = os.path.join(place.folder, f"resident-{self.tree.mark:x}")  # for a job's own workdir
-        self.secrets: set[str] = set()  # of all its calls, as a loader may have kept one
+        self.secrets: set[str] = set()  # of the latest call, and those that a loader may have kept
         self.loaded = False
         self.answered = False
         self.pid: int | None = None
         self.exited: asyncio.Future[int] | None = None
         self.expiry: asyncio.TimerHandle | None = None
         self._place = place
+        self._loaders_secrets: set[str] = set()
         self._pipe: Pipe | None = None
         self._transport: asyncio.Transport | None = None
         self._received = bytearray()
@@ -75,7 +76,8 @@ class Resident(asyncio.Protocol):
             "mark": str(tree.mark),
         }
         self._overridden = set(envs)
-        self._pipe.log = log
+        if self._pipe.log is not log:
+            self._pipe.divert(log)
         self.answered = False
         self._reply = asyncio.get_running_loop().create_future()
         tree.host = self.pid
@@ -88,10 +90,15 @@ class Resident(asyncio.Protocol):
             tree.host = None
         return reply
 
-    def divert_output(self, log: Log) -> None:
+    def expect_secrets(self, secrets: set[str]) -> None:
+        if not self.loaded:
+            self._loaders_secrets |= secrets
+        self.secrets = self._loaders_secrets | secrets
+
+    def rest(self) -> None:
+        """What a loader's threads and processes print between calls goes to the replica's log."""
         if self._pipe is not None:
-            self._pipe.drain()
-            self._pipe.log = log
+            self._pipe.divert(self._place.log, self.secrets)
 
     def close(self) -> None:
         if self._transport is not None:
@@ -155,7 +162,7 @@ class Residents:
         return alive and resident.answered and resident.warm_key is not None
 
     def release(self, resident: Resident) -> None:
-        resident.divert_output(self._place.log)
+        resident.rest()
         self._idle.append(resident)
         if not self.keeps(resident):
             self._evict(resident)

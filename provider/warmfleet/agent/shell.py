@@ -92,11 +92,12 @@ def exit_fields(code: int) -> dict[str, Any]:
 
 def describe_exit(code: int) -> str:
     """The rest of a sentence about a process."""
+    hint = "; it may have run out of memory" if code in (-signal.SIGKILL, 128 + signal.SIGKILL) else ""
     if code < 0:
-        hint = "; it may have run out of memory" if -code == signal.SIGKILL else ""
         return f"was killed by {_signal_name(-code)} (exit code {128 - code}){hint}"
     if 128 < code < 160:
-        return f"failed with exit code {code}, which is how bash reports a command killed by {_signal_name(code - 128)}"
+        name = _signal_name(code - 128)
+        return f"failed with exit code {code}, which is how bash reports a command killed by {name}{hint}"
     return f"failed with exit code {code}" if code else "ended with exit code 0"
 
 

@@ -8,6 +8,7 @@ from .config import Config
 from .exchange import Exchange, Message
 from .logs import REPLICA_LOG, Log
 from .mounts import Mounts
+from .output_folders import OutputFolders
 from .shell import Shell
 from .transfers import Transfers
 from .trees import Forest
@@ -29,6 +30,7 @@ class Workplace:
         self.env: dict[str, str] = {**inherited, **plan.get("envs", {}), **plan.get("secrets", {})}
         self.log = Log(exchange.spool, REPLICA_LOG, self.secrets)
         self.shell = Shell(forest, self.folder)
+        self.output_folders = OutputFolders()
         self.transfers = Transfers(config)
         self.mounts = Mounts(self.transfers, self.home)
 
