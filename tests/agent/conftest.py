@@ -11,7 +11,7 @@ import pytest
 
 from tests.agent.peer import Peer
 from tests.support.controller import processes_under
-from warmfleet.agent import bundle
+from warmfleet.agent import bundle, ports
 
 
 @functools.cache
@@ -108,6 +108,15 @@ def worker(tmp_path_factory):
             agent.peer = peer
             agent.line.phase("ready")
             yield agent
+
+
+@pytest.fixture
+def declared():
+    """A free port for a service to declare."""
+    claims = ports.Claims()
+    port = claims.free_port(besides=0)
+    claims.release(port)
+    return port
 
 
 @pytest.fixture

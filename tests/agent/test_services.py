@@ -31,14 +31,6 @@ server.serve_forever()
 
 
 @pytest.fixture
-def declared():
-    claims = ports.Claims()
-    port = claims.free_port(besides=0)
-    claims.release(port)
-    return port
-
-
-@pytest.fixture
 def start_service(start_agent, declared):
     def start(listen="$WARMFLEET_PORT", extra="", probe=None, **plan):
         plan = {"run": f'python3 -ISu -c "$SERVER" {listen} 127.0.0.1 {extra}', **plan}

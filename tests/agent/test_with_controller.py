@@ -1,0 +1,63 @@
+"""The agent against the real controller, so that the scripted peer of the other tests cannot drift from it."""
+
+import os
+import signal
+
+import pytest
+import requests
+
+from tests.support.controller import unique_name
+from tests.support.waiting import wait_until
+from warmfleet import JobStatus, WarmfleetError
+
+
+def ready_pool(client, **spec):
+    name = unique_name("pool")
+    client.apply_pool(name, {"pool": {"workers": 1}, **spec})
+    client.wait_ready(name, timeout=60)
+    return name
+
+
+def run(client, pool, **spec):
+    return client.wait(client.submit(spec, pool=pool).id, timeout=60)
+
+
+def test_files_logs_and_results_pass_both_ways(client, make_folder):
+    pool = ready_pool(client, workdir=str(make_folder({"number": "7"})), secrets={"KEY": "pool-secret"})
+    first = run(client, pool, run='seq 200000; echo $KEY; cp number "$WARMFLEET_OUTPUTS"')
+    assert client.logs(first.id).split() == [*map(str, range(1, 200_001)), "***"]
+    mounts = {"~/input": f"{first.outputs}/number"}
+    second = run(client, pool, run='cat ~/input > "$WARMFLEET_RESULT"; exit 3', file_mounts=mounts)
+    assert (second.status, second.exit_code, second.result) == (JobStatus.FAILED, 3, 7)
+
+
+def test_a_job_never_overlaps_its_copy_on_a_killed_agent(client, tmp_path):
+    pool = ready_pool(client)
+    script = f"""
+    cd {tmp_path}
+    if [ "$WARMFLEET_ATTEMPT" = 1 ]; then trap '' TERM; exec python3 -c "$LOCK; open('held', 'w'); time.sleep(600)"; fi
+    python3 -c "$LOCK"
+    """
+    lock = "import fcntl, time; file = open('lock', 'w'); fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    job = client.submit({"run": script, "envs": {"LOCK": lock}}, pool=pool)
+    wait_until((tmp_path / "held").exists)
+    os.kill(client.status(pool).replicas[0].pid, signal.SIGKILL)
+    job = client.wait(job.id, timeout=60)
+    assert (job.status, job.attempts) == (JobStatus.SUCCEEDED, 2)
+
+
+def test_outputs_past_the_upload_limit_fail_the_job_and_say_so(start_controller):
+    with start_controller(max_upload_mb=1).client() as client:
+        job = run(client, ready_pool(client), run='head -c 30000000 /dev/zero > "$WARMFLEET_OUTPUTS/big"')
+    assert job.status is JobStatus.FAILED
+    assert "max_upload_mb" in job.reason
+
+
+def test_a_second_service_on_the_same_declared_port_fails_with_that_reason(client, declared):
+    spec = {"service": {"ports": declared}, "run": f"python3 -m http.server --bind 127.0.0.1 {declared}"}
+    first, second = unique_name("first"), unique_name("second")
+    client.apply_service(first, spec)
+    assert requests.get(client.wait_ready(first, timeout=60).endpoint, timeout=60).ok
+    client.apply_service(second, spec)
+    with pytest.raises(WarmfleetError, match="only one replica that listens on its declared port"):
+        client.wait_ready(second, timeout=60)
