@@ -44,7 +44,7 @@ class Home:
 
     @property
     def address(self) -> Path:
-        """JSON with the `id`, `url`, `pid` and `create_time` of the last controller to listen. It outlives it."""
+        """JSON with the `id`, `url`, `port`, `pid` and `create_time` of the last controller, which it outlives."""
         return self.path / "controller.json"
 
     @property

@@ -97,6 +97,7 @@ class ReplicaPlan(Scripts):
     """What a replica does once. A worker has no `run` and no `service`."""
 
     service: ServicePlan | None = None
+    stop_grace_seconds: float = 10  # from TERM to KILL
     shared_machine: bool  # so a service is offered a free port in $WARMFLEET_PORT and $PORT, not its declared one
 
 

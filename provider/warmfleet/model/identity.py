@@ -24,7 +24,7 @@ class Owner(Frozen):
 
 
 class Work(Frozen):
-    """A task instance within its owner. A clear raises `generation`; a retry raises only `try_number`."""
+    """A task instance within its owner. Every try raises `try_number`; a clear also changes `generation`."""
 
     task_id: Label
     map_index: int = Field(default=-1, ge=-1, le=2**31 - 1)

@@ -41,7 +41,6 @@ class FleetRecord:
     leased_at: float  # a `max_lifetime` that the user set counts from here
     status: FleetStatus = FleetStatus.CONTROLLER_INIT
     reason: str | None = None
-    log_tail: str = ""
     wanted: int = 0
     live: int | None = None
     ready_version: int | None = None  # equal to `wanted` while the fleet is ready
@@ -77,8 +76,10 @@ class VersionRecord:
     proven: bool = False  # one of its replicas has been ready
     owner: Owner | None = None
     warnings: tuple[str, ...] = ()
+    unusable: tuple[int, ...] = ()  # alternatives that their backend refused
     failures: int = 0  # rounds of launches in a row that failed
     failed_at: float = 0
+    job_status: JobStatus = JobStatus.FAILED_SETUP  # what the last failure means for a job that waits
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -97,6 +98,7 @@ class ReplicaRecord:
     status: ReplicaStatus = ReplicaStatus.PENDING
     reason: str | None = None
     handle: dict[str, Any] = field(default_factory=dict)
+    launch_began_at: float | None = None
     launched: bool = False  # the backend's `launch` has returned
     granted_cpus: float | None = None
     granted_memory_gib: float | None = None
@@ -190,9 +192,10 @@ class JobRecord:
     reason: str | None = None
     priority: int = 0
     resources: str = ""
+    warnings: tuple[str, ...] = ()
     reservation: int | None = None
     key: str | None = None
-    request_id: str | None = None
+    request_id: str | None = None  # only without a key, which finds the job by itself
     owner: Owner | None = None
     work: Work | None = None
     epoch: int = 0
@@ -211,6 +214,7 @@ class JobRecord:
     parent_id: int | None = None
     root_id: int | None = None  # the first try of a batch; later tries build on its items' results
     chunk: int | None = None
+    span: tuple[int, int] | None = None  # where its items stand in the batch's file, in bytes
     started_at: float | None = None
     ended_at: float | None = None
 

@@ -168,6 +168,7 @@ class Job(Report):
     pool_id: str | None = None
     priority: int = 0
     resources: str = ""
+    warnings: tuple[str, ...] = ()  # what in its spec has no effect
     exit_code: int | None = None  # 128 plus the number, if a signal ended it
     signal: str | None = None
     timed_out: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from warmfleet.model.records import Shape
-from warmfleet.spec.models import Accelerator, Resources, Spec
+from warmfleet.spec.models import Resources, Spec
 
 # Ten jobs of 0.1 CPU must fit on one CPU, whatever floating point makes of the sum.
 EPSILON = 1e-6
@@ -50,29 +50,21 @@ def demand_of(spec: Spec) -> Demand:
     return Demand(() if Need() in needs else tuple(needs), spec.num_nodes)
 
 
-def shape_of(
-    stated: Resources, cpus: float, memory_gib: float, devices: int, accelerator: Accelerator | None = None
-) -> Shape:
+def shape_of(stated: Resources, cpus: float, memory_gib: float, devices: float) -> Shape:
     """A worker offers what its spec states exactly; where the spec leaves room, what the machine really has."""
     need = need_of(stated)
     cpus = need.cpus if stated.cpus and not stated.cpus.at_least else max(need.cpus, cpus)
-    if stated.memory:
-        least = stated.memory.gib * cpus if stated.memory.per_cpu and math.isfinite(cpus) else need.memory_gib
-        memory_gib = max(least, memory_gib) if stated.memory.at_least or not math.isfinite(cpus) else least
-    accelerator = accelerator or stated.accelerator
-    if accelerator is None:
+    if memory := stated.memory:
+        least = memory.gib * cpus if memory.per_cpu else memory.gib
+        memory_gib = max(least, memory_gib) if memory.at_least else least
+    if stated.accelerator is None:
         return Shape(cpus, memory_gib, None, devices)
-    return Shape(cpus, memory_gib, accelerator.name, accelerator.count)
+    return Shape(cpus, memory_gib, stated.accelerator.name, stated.accelerator.count)
 
 
 def ceiling_of(stated: Resources) -> Shape:
     """The most that a worker may turn out to have, before any has been seen."""
-    shape = shape_of(stated, math.inf, math.inf, 0)
-    memory = stated.memory
-    exact = memory is not None and not memory.at_least and not memory.per_cpu
-    memory_gib = memory.gib if memory and exact else shape.memory_gib
-    implied = stated.accelerator is None and "instance_type" in stated.hardware
-    return Shape(shape.cpus, memory_gib, shape.accelerator, math.inf if implied else shape.devices)
+    return shape_of(stated, math.inf, math.inf, math.inf if "instance_type" in stated.hardware else 0)
 
 
 def has_accelerator(shape: Shape, name: str | None) -> bool:
@@ -100,7 +92,9 @@ def fits(demand: Demand, shape: Shape) -> bool:
 def shortfall(demand: Demand, shapes: Sequence[Shape], max_workers: int) -> str | None:
     """Why the job can never run on a pool of such workers, or None if it can."""
     if demand.nodes > max_workers:
-        return f"it needs {demand.nodes} worker{'s at once' * (demand.nodes > 1)}, and the pool's maximum is {max_workers}"
+        return (
+            f"it needs {demand.nodes} worker{'s at once' * (demand.nodes > 1)}, and the pool's maximum is {max_workers}"
+        )
     if any(fits(demand, shape) for shape in shapes):
         return None
     need, shape = demand.needs[0], max(shapes, key=lambda shape: (shape.devices, shape.cpus, shape.memory_gib))

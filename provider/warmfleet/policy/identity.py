@@ -7,9 +7,16 @@ from warmfleet.model.records import JobRecord
 from warmfleet.model.statuses import JobStatus
 
 
-def standing(owner: Owner | None, work: Work | None) -> tuple[int, int, int]:
-    """Orders the claims on one task instance: the run's generation, the task's, then the try."""
-    return owner.generation if owner else 0, work.generation if work else 0, work.try_number if work else 0
+def standing(owner: Owner | None, work: Work | None) -> tuple[int, int]:
+    """Orders the claims on one task instance. A try's number rises through clears too."""
+    return owner.generation if owner else 0, work.try_number if work else 0
+
+
+def is_retry(last: JobRecord, owner: Owner | None, work: Work | None) -> bool:
+    """Whether nothing was cleared in between."""
+    if last.owner is None or last.work is None or owner is None or work is None:
+        return False
+    return (last.owner.generation, last.work.generation) == (owner.generation, work.generation)
 
 
 def judge_resubmission(
@@ -18,7 +25,7 @@ def judge_resubmission(
     theirs, ours = standing(last.owner, last.work), standing(owner, work)
     if ours < theirs:
         return "stale"
-    if ours[:2] != theirs[:2] or not same_spec:
+    if not is_retry(last, owner, work) or not same_spec:
         return "replace"
     doomed = last.verdict is not None or last.status.ended
     if last.status is JobStatus.SUCCEEDED or not doomed or ours == theirs:

@@ -199,6 +199,7 @@ class Spec(Frozen):
     pool: PoolSection | None = None
     text: str = Field(default="", repr=False)  # a fleet's YAML as the user wrote it, with secret values masked
     warnings: tuple[str, ...] = ()
+    filled_in: tuple[str, ...] = ()  # the variables whose values have been filled in
 
     @property
     def kind(self) -> SpecKind:

@@ -8,7 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ClauseElement, Connection, Engine, Table, bindparam, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    URL,
+    ClauseElement,
+    Connection,
+    Engine,
+    Table,
+    bindparam,
+    create_engine,
+    event,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -50,7 +62,7 @@ def explain(error: SQLAlchemyError) -> str:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str | URL) -> None:
         self.engine = _create_engine(url)
         self.networked = self.engine.dialect.name == "postgresql"
         self._connection: Connection | None = None
@@ -59,7 +71,9 @@ class Database:
         insert = postgresql.insert if self.networked else sqlite.insert
         self._upserts = {table: self._prepare_upsert(insert(table), table) for table in CHANGING}
         row = tables.controller
-        fence = row.update().where(row.c.boot == bindparam("own")).values(last_job=bindparam("j"), backends=bindparam("b"))
+        fence = (
+            row.update().where(row.c.boot == bindparam("own")).values(last_job=bindparam("j"), backends=bindparam("b"))
+        )
         self._fence = self._prepare(fence, ("j", "b", "own"))
 
     def open(self, key_check: str) -> Identity:
@@ -166,7 +180,7 @@ class Database:
         return run
 
 
-def _create_engine(text: str) -> Engine:
+def _create_engine(text: str | URL) -> Engine:
     fix = "Set database_url to sqlite:////path/to/state.db or postgresql://user:password@host/name."
     try:
         url = make_url(text)

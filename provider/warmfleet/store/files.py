@@ -12,8 +12,6 @@ from warmfleet.model.errors import InvalidInputError
 
 
 class FileStore:
-    """The controller never unpacks what it keeps here."""
-
     def __init__(self, root: Path) -> None:
         self._root = root
         root.mkdir(exist_ok=True)

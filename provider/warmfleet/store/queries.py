@@ -107,7 +107,9 @@ def succeeded_chunks(connection: Connection, root_id: int, before_parent: int) -
     return set(connection.scalars(statement))
 
 
-def chunk_jobs(connection: Connection, batch: JobRecord, chunks: range, max_bytes: int) -> tuple[dict[int, JobRecord], int]:
+def chunk_jobs(
+    connection: Connection, batch: JobRecord, chunks: range, max_bytes: int
+) -> tuple[dict[int, JobRecord], int]:
     """The last job of each chunk, up to this try of the batch, and the chunk before which the answer is whole."""
     where = (
         jobs.c.root_id == batch.root_id,

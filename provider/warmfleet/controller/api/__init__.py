@@ -1,0 +1,1 @@
+"""The HTTP API, which `docs/api.md` describes."""

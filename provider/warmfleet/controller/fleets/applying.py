@@ -1,0 +1,189 @@
+"""Requests that create a fleet or give it a new version."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from warmfleet.controller.entities import Fleet, Version
+from warmfleet.controller.fleets.pool_role import PoolRole
+from warmfleet.controller.fleets.role import Role
+from warmfleet.controller.fleets.service_role import ServiceRole
+from warmfleet.controller.fleets.versions import Proposal
+from warmfleet.controller.sources import resolve_sources
+from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError, SpecError, StaleError
+from warmfleet.model.identity import Owner
+from warmfleet.model.requests import ApplyFleet
+from warmfleet.spec.models import Spec, Tls
+
+if TYPE_CHECKING:
+    from warmfleet.controller.core import Core
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fleet: Fleet
+    version: int
+    changed: bool
+
+
+def role_for(core: Core, fleet: Fleet) -> Role:
+    return PoolRole(core, fleet) if fleet.kind == "pool" else ServiceRole(core, fleet)
+
+
+def refuse_if_removing(fleet: Fleet) -> None:
+    if fleet.removing:
+        raise ConflictError(
+            f"The {fleet} is being taken down ({fleet.status}). Wait until it is gone, then apply again."
+        )
+
+
+class Applying:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    async def apply(self, request: ApplyFleet) -> Outcome:
+        core = self._core
+        _check_request(request)
+        if request.spec.service and request.spec.service.tls:
+            await asyncio.to_thread(_check_tls, request.spec.service.tls)
+        spec = await resolve_sources(core, request.spec)
+        warnings, unusable = await core.backends.check(spec)
+        gated = not request.promote
+        proposal = Proposal(spec, request.request_id, warnings, unusable, request.mode, gated, request.owner)
+        core.journal.check()
+        core.owners.refuse_if_ended(request.owner)
+        fleet = core.state.fleets_by_name.get(request.name)
+        if fleet is not None:
+            outcome = self._update(fleet, request, proposal)
+        elif request.must_exist:
+            raise NotFoundError(f"There is no {spec.kind} named {request.name!r} to update. Bring it up first.")
+        elif not self.has_room():
+            raise LimitError(
+                f"The controller is at its limit of {core.limits.fleets} fleets. "
+                "Take one down, or raise the setting max_fleets."
+            )
+        else:
+            owner = request.owner if request.owned else None
+            outcome = Outcome(self.create(self.new_id(), request.name, proposal, owner), 1, True)
+        core.lifetimes.renew(outcome.fleet)
+        core.reconciler.run(outcome.fleet)
+        return outcome
+
+    def has_room(self) -> bool:
+        return len(self._core.state.fleets) < self._core.limits.fleets
+
+    def new_id(self) -> str:
+        while (fleet_id := self._core.random_id()) in self._core.state.fleets:
+            pass
+        return fleet_id
+
+    def create(
+        self, fleet_id: str, name: str, proposal: Proposal, owner: Owner | None, one_off_job: int | None = None
+    ) -> Fleet:
+        core, now = self._core, self._core.clock.now()
+        fleet = Fleet(
+            id=fleet_id,
+            name=name,
+            kind="service" if proposal.spec.service else "pool",
+            created_at=now,
+            leased_at=now,
+            owner=owner,
+            one_off_job=one_off_job,
+            revision=0,
+            active_at=now,
+        )
+        fleet.role = role_for(core, fleet)
+        core.versions.add(fleet, proposal)
+        core.state.add_fleet(fleet)
+        return fleet
+
+    def _update(self, fleet: Fleet, request: ApplyFleet, proposal: Proposal) -> Outcome:
+        core = self._core
+        for version in fleet.versions.values():
+            if version.request_id == request.request_id and not fleet.removing:
+                return Outcome(fleet, version.number, True)
+        _check_holder(fleet, request)
+        refuse_if_removing(fleet)
+        wanted = fleet.wanted_version
+        same = wanted.digest == core.versions.digests(proposal.spec)[0]
+        if request.if_exists == "fail":
+            raise ConflictError(
+                f"The {fleet} exists already. Choose another name, or set if_exists to update or reuse."
+            )
+        if request.if_exists == "same" and not same and not fleet.failed:
+            verb = "serve update" if fleet.kind == "service" else "pool apply"
+            raise ConflictError(f"The {fleet} is up with another spec. Change it with `warmfleet {verb}`.")
+        port = proposal.spec.service.load_balancer.port if proposal.spec.service else None
+        if request.if_exists != "reuse" and port is not None and fleet.port not in (None, port):
+            raise ConflictError(
+                f"service.load_balancer.port: the {fleet} listens on {fleet.port}, and an endpoint never moves. "
+                "Keep that port, or take the service down first."
+            )
+        core.owners.adopt(fleet, request.owner)
+        fleet.active_at = core.clock.now()
+        if not fleet.failed and request.if_exists == "reuse":
+            return Outcome(fleet, fleet.governing.number, False)
+        if not fleet.failed and same and self._serves(fleet, wanted, proposal):
+            return Outcome(fleet, wanted.number, False)
+        return Outcome(fleet, core.versions.add(fleet, proposal).number, True)
+
+    def _serves(self, fleet: Fleet, version: Version, proposal: Proposal) -> bool:
+        """Whether a version with the same spec can stand for the proposal."""
+        if not (version.status.pending and version.awaits_promotion):
+            return True
+        theirs, ours = version.owner, proposal.owner
+        # A candidate goes with its run, so no one else can rely on it.
+        if not proposal.gated or (theirs and theirs.key) != (ours and ours.key):
+            return False
+        if theirs and ours and ours.generation > theirs.generation:
+            version.owner = ours
+            self._core.state.save_version(fleet, version)
+        return True
+
+
+def _check_request(request: ApplyFleet) -> None:
+    spec: Spec = request.spec
+    section = spec.service or spec.pool
+    if section is None or (spec.service and spec.pool):
+        raise SpecError("A fleet's spec needs either a `service` or a `pool` section.")
+    if section.min_replicas > section.max_replicas:
+        raise SpecError(f"{spec.kind}: the minimum is above the maximum. Lower it, or raise the maximum.")
+    if spec.num_nodes > 1:
+        fix = " A job on a pool may span several workers." if spec.pool else ""
+        raise SpecError(f"num_nodes: replicas of several nodes are not supported yet. Set it to 1.{fix}")
+    if spec.service and not (spec.run or "").strip():
+        raise SpecError("run: a service needs a command that starts its server. Add one.")
+    if spec.pool and not request.promote:
+        raise InvalidInputError("Only a service's version can wait to be promoted.")
+    if request.owned and request.owner is None:
+        raise InvalidInputError("An owned fleet needs an owner.")
+
+
+def _check_tls(tls: Tls) -> None:
+    try:
+        key = load_pem_private_key((tls.key_pem or "").encode(), None)
+        matches = x509.load_pem_x509_certificate((tls.cert_pem or "").encode()).public_key() == key.public_key()
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise SpecError("service.tls: give a PEM certificate and its PEM key, without a passphrase.") from None
+    if not matches:
+        raise SpecError("service.tls: the key does not belong to the certificate. Give a matching pair.")
+
+
+def _check_holder(fleet: Fleet, request: ApplyFleet) -> None:
+    if fleet.kind != request.spec.kind or fleet.one_off_job is not None:
+        holder = f"a {fleet.kind}" if fleet.one_off_job is None else f"the worker of job {fleet.one_off_job}"
+        raise ConflictError(f"The name {fleet.name!r} is held by {holder}. Choose another, or take that down first.")
+    asker = request.owner
+    if fleet.owner is None:
+        if request.owned:
+            raise ConflictError(f"The {fleet} is shared, so a run cannot own it. Choose another name.")
+    elif asker is None or asker.key != fleet.owner.key:
+        raise ConflictError(f"The {fleet} belongs to {fleet.owner}. Choose another name, or wait for that run to end.")
+    elif asker.generation < fleet.owner.generation:
+        raise StaleError(f"The {asker} has been started afresh since this request was made.")

@@ -1,0 +1,120 @@
+"""Everything about a submission that can be refused or fetched before any state changes."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from warmfleet.controller.entities import Fleet
+from warmfleet.controller.jobs.definitions import Definition, Task
+from warmfleet.controller.jobs.items import extract_items, index_items
+from warmfleet.controller.jobs.results import results_as_items
+from warmfleet.controller.sources import resolve_source, resolve_sources
+from warmfleet.model.errors import InvalidInputError, SpecError
+from warmfleet.model.requests import Batch, BatchResults, NewJob, SubmitJobs
+from warmfleet.spec.models import Bucket, Infra, JobOutputs, Spec, Upload
+
+if TYPE_CHECKING:
+    from warmfleet.controller.core import Core
+
+
+@dataclass(eq=False)
+class Prepared:
+    """Shared by the jobs of a request that run the same thing."""
+
+    task: Task
+    definition: Definition
+    total_items: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+async def prepare(core: Core, request: SubmitJobs) -> list[Prepared]:
+    one_off = request.pool is None and request.pool_id is None and request.reservation is None
+    distinct: dict[str, Prepared] = {}
+    prepared = []
+    for new in request.jobs:
+        _check_job(new, request, one_off)
+        batch, total = (None, 0) if new.batch is None else await _resolve_batch(core, new.batch, new)
+        task = Task(spec=await resolve_sources(core, new.spec), function=new.function, batch=batch, reserve=new.reserve)
+        definition = core.definitions.define(task)
+        if definition.digest not in distinct:
+            warnings = (await core.backends.check(task.spec))[0] if one_off else task.spec.warnings
+            distinct[definition.digest] = Prepared(task, definition, total, warnings)
+        prepared.append(distinct[definition.digest])
+    return prepared
+
+
+def check_against_pool(prepared: Prepared, fleet: Fleet) -> tuple[str, ...]:
+    """Refuse what the pool's workers cannot give a job. Return warnings for what merely has no effect."""
+    spec, version = prepared.task.spec, fleet.wanted_version
+    limit, lifetime = prepared.definition.timeout, version.section.max_lifetime
+    if limit is not None and lifetime is not None and limit > lifetime:
+        raise SpecError(
+            f"timeout: the job's time limit of {limit:g} s exceeds the max_lifetime of the {fleet}, {lifetime:g} s. "
+            "Lower the one or raise the other."
+        )
+    for field in _machine_fields(spec, version.spec):
+        raise SpecError(f"{field}: a running worker cannot be given this. Put it in the spec of the {fleet} instead.")
+    ignored = {
+        name
+        for resources in spec.resources
+        for name, given in (
+            ("infra", resources.infra != _ANYWHERE),
+            ("use_spot", resources.use_spot),
+            ("ports", resources.ports),
+        )
+        if given
+    }.union(*(resources.hardware for resources in spec.resources))
+    notes = (f"resources.{name} has no effect on a job that runs on a pool." for name in sorted(ignored))
+    return (*prepared.warnings, *notes)
+
+
+_ANYWHERE = Infra()
+
+
+def _machine_fields(spec: Spec, pool: Spec) -> list[str]:
+    fields = [
+        name for name in ("volumes", "config") if getattr(spec, name) and getattr(spec, name) != getattr(pool, name)
+    ]
+    images = [resources.image_id for resources in pool.resources]
+    if any(resources.image_id not in (None, *images) for resources in spec.resources):
+        fields.append("resources.image_id")
+    return fields + [
+        f"file_mounts.{target}"
+        for target, source in spec.file_mounts.items()
+        if isinstance(source, Bucket) and pool.file_mounts.get(target) != source
+    ]
+
+
+def _check_job(new: NewJob, request: SubmitJobs, one_off: bool) -> None:
+    spec = new.spec
+    if spec.kind != "job":
+        raise SpecError(
+            f"{spec.kind}: this spec describes a {spec.kind}, not a job. Apply it instead of submitting it."
+        )
+    if new.work is not None and request.owner is None:
+        raise InvalidInputError("A job of a task needs an owner.")
+    if new.reserve and (spec.run or new.function or new.batch or request.reservation is not None):
+        raise InvalidInputError("A reservation runs nothing itself. Submit jobs that name it once it is held.")
+    if new.function is not None and spec.run:
+        raise SpecError("run: a job is a command or a function, not both. Remove one.")
+    if not (new.reserve or new.function or spec.run or spec.setup):
+        raise SpecError("run: the job has nothing to run. Add a command.")
+    if one_off and (new.reserve or new.batch):
+        raise InvalidInputError(f"A {'reservation' if new.reserve else 'batch'} needs a pool. Name one.")
+    if request.reservation is not None and spec.num_nodes > 1:
+        raise SpecError("num_nodes: a reservation holds one worker. Submit a job of several nodes to the pool itself.")
+
+
+async def _resolve_batch(core: Core, batch: Batch, new: NewJob) -> tuple[Batch, int]:
+    if isinstance(batch.items, BatchResults):
+        digest = await results_as_items(core, batch.items.job_id)
+    else:
+        upload = await resolve_source(core, "items", batch.items)
+        digest = upload.digest
+        if upload.path or isinstance(batch.items, JobOutputs):
+            digest = await asyncio.to_thread(extract_items, core.files, digest, upload.path)
+    path = core.files.path(digest)
+    index = await asyncio.to_thread(index_items, path, batch.chunk_size, in_variable=new.function is None)
+    return batch.model_copy(update={"items": Upload(digest=digest)}), index.total

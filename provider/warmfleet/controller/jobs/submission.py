@@ -1,0 +1,235 @@
+"""Accept jobs: all of a request or none, and never the same work twice."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import json
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from warmfleet.controller.entities import Fleet, Job
+from warmfleet.controller.jobs.checks import Prepared, check_against_pool, prepare
+from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError, StaleError
+from warmfleet.model.records import BatchRecord, JobRecord, Verdict
+from warmfleet.model.requests import NewJob, SubmitJobs
+from warmfleet.model.statuses import JobStatus
+from warmfleet.policy.demand import Demand
+from warmfleet.policy.identity import is_retry, judge_resubmission
+from warmfleet.spec.models import Upload
+from warmfleet.store import queries
+
+if TYPE_CHECKING:
+    from warmfleet.controller.core import Core
+
+# A first try that the network held up may arrive after its repeat, and does not know to search the database.
+_REMEMBERED_REQUESTS = 10_000
+
+
+class Submission:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._requests: OrderedDict[str, range] = OrderedDict()
+        # Held from looking a key up until its job exists.
+        self._keys = asyncio.Lock()
+
+    async def submit(self, request: SubmitJobs) -> list[JobRecord]:
+        prepared = await prepare(self._core, request)
+        keys = [_key(request, new) for new in request.jobs]
+        if not request.repeat and not any(keys):
+            ids = self._accept(request, prepared, keys, {}, [])
+        else:
+            async with self._keys:
+                state = self._core.state
+                earlier = await state.read(queries.unkeyed_ids_by_request, request.request_id) if request.repeat else []
+                last = await self._last_jobs([key for key in keys if key])
+                ids = self._accept(request, prepared, keys, last, earlier)
+        self._core.dispatcher.run()
+        return await self._core.state.find_jobs(ids)
+
+    async def _last_jobs(self, keys: list[str]) -> dict[str, JobRecord]:
+        core = self._core
+        if len(set(keys)) < len(keys):
+            raise InvalidInputError("Two jobs of one request have the same key. Give each its own.")
+        # Taken first: one that ends during the read may be in neither place afterwards.
+        live = {key: line[-1] for key in keys if (line := core.jobs.by_key.get(key))}
+        stored = await core.state.read(queries.last_jobs_by_key, keys) if keys else []
+        last: dict[str, JobRecord] = {job.key: job for job in stored if job.key}
+        return last | {key: job for key, job in live.items() if job.id == last[key].id}
+
+    def _accept(
+        self,
+        request: SubmitJobs,
+        prepared: list[Prepared],
+        keys: list[str | None],
+        last: dict[str, JobRecord],
+        earlier: list[int],
+    ) -> list[int]:
+        """Nothing here awaits, and nothing changes until every check has passed."""
+        core = self._core
+        core.journal.check()
+        core.owners.refuse_if_ended(request.owner)
+        made = self._requests.get(request.request_id)
+        repeated = iter(earlier or (made if made is not None and not any(keys) else ()))
+        ids: list[int | None] = []
+        for new, each, key in zip(request.jobs, prepared, keys, strict=True):
+            ids.append(next(repeated, None) if key is None else self._match(request, new, each, last.get(key)))
+        fresh = [index for index, job_id in enumerate(ids) if job_id is None]
+        fleet = self._find_pool(request) if fresh else None
+        warnings = {each: each.warnings for each in (prepared[index] for index in fresh)}
+        if fleet is not None:
+            warnings = {each: check_against_pool(each, fleet) for each in warnings}
+        if fresh and len(core.state.jobs) + len(fresh) > core.settings.max_queued_jobs:
+            raise LimitError(
+                f"The controller is at its limit of {core.settings.max_queued_jobs:,} unfinished jobs. "
+                "Submit when some have ended, use a batch, or raise the setting max_queued_jobs."
+            )
+
+        for each in warnings:
+            core.definitions.store(each.definition, each.task)
+        first = core.identity.last_job + 1
+        for index, (new, key) in enumerate(zip(request.jobs, keys, strict=True)):
+            previous = last.get(key) if key else None
+            if ids[index] is None:
+                job = self._create(request, new, prepared[index], key, fleet, previous, warnings[prepared[index]])
+                ids[index] = job.id
+            elif previous is not None:
+                self._attach(new, previous)
+        if fleet is not None:
+            core.owners.adopt(fleet, request.owner)
+            core.lifetimes.renew(fleet)
+        if fresh and not any(keys):
+            self._requests[request.request_id] = range(first, first + len(fresh))
+            if len(self._requests) > _REMEMBERED_REQUESTS:
+                self._requests.popitem(last=False)
+        return [job_id for job_id in ids if job_id is not None]
+
+    def _match(self, request: SubmitJobs, new: NewJob, prepared: Prepared, last: JobRecord | None) -> int | None:
+        """The id of the job that already stands for this one, if any."""
+        if last is None:
+            return None
+        same = last.digest == prepared.definition.digest and _same_place(request, last)
+        if new.work is None or request.owner is None:
+            if not same:
+                raise ConflictError(
+                    f"The key {new.key!r} belongs to job {last.id}, which has another spec or pool. Use a new key."
+                )
+            return last.id
+        verdict = judge_resubmission(last, request.owner, new.work, same)
+        if verdict == "stale":
+            raise StaleError(f"A later try of task {new.work.task_id!r} has taken over, with job {last.id}.")
+        return last.id if verdict == "attach" else None
+
+    def _find_pool(self, request: SubmitJobs) -> Fleet | None:
+        state, pool_id = self._core.state, request.pool_id
+        if request.reservation is not None:
+            holder = state.in_memory(request.reservation)
+            if holder is None or holder.kind != "reservation" or holder.verdict is not None:
+                cause = f": {holder.verdict.reason}" if holder and holder.verdict else "."
+                raise ConflictError(
+                    f"Reservation {request.reservation} no longer holds a worker{cause} Acquire one again."
+                )
+            pool_id = holder.pool_id
+        if pool_id is None and request.pool is None:
+            return None
+        fleet = state.fleets.get(pool_id) if pool_id is not None else state.fleets_by_name.get(request.pool or "")
+        if fleet is None:
+            pools = ", ".join(repr(each.name) for each in list(state.fleets.values())[:20] if each.kind == "pool")
+            gone = f"The pool {request.pool or pool_id!r} has been taken down."
+            raise NotFoundError(
+                gone if pool_id else f"There is no pool named {request.pool!r}. Pools: {pools or 'none'}."
+            )
+        if fleet.kind != "pool" or fleet.one_off_job is not None:
+            raise ConflictError(f"The {fleet} takes no jobs. Name a pool, or none for a worker of the job's own.")
+        if fleet.removing:
+            raise ConflictError(f"The {fleet} is being taken down, and takes no more jobs. {fleet.removing}")
+        return fleet
+
+    def _attach(self, new: NewJob, last: JobRecord) -> None:
+        if new.work is None or not isinstance(last, Job) or last.status.ended:
+            return
+        core = self._core
+        last.work, last.epoch = new.work, last.epoch + 1
+        last.deadline_at = new.deadline_seconds and core.clock.now() + new.deadline_seconds
+        core.jobs.watch_deadline(last)
+        core.state.save_job(last)
+
+    def _create(
+        self,
+        request: SubmitJobs,
+        new: NewJob,
+        prepared: Prepared,
+        key: str | None,
+        fleet: Fleet | None,
+        previous: JobRecord | None,
+        warnings: tuple[str, ...],
+    ) -> Job:
+        core, task, definition, now = self._core, prepared.task, prepared.definition, self._core.clock.now()
+        job = Job(
+            id=core.next_job_id(),
+            kind=task.kind,
+            digest=definition.digest,
+            pool_id=fleet.id if fleet else core.applying.new_id(),
+            pool=fleet.name if fleet else None,
+            submitted_at=now,
+            name=new.name or task.spec.name,
+            priority=task.spec.priority if new.priority is None else new.priority,
+            resources="" if definition.demand == _WHOLE_WORKER else str(definition.demand),
+            reservation=request.reservation,
+            key=key,
+            request_id=None if key else request.request_id,
+            owner=request.owner,
+            work=new.work,
+            rank=new.rank,
+            num_jobs=new.num_jobs,
+            deadline_at=new.deadline_seconds and now + new.deadline_seconds,
+            warnings=warnings,
+            definition=definition,
+            demand=definition.demand if fleet else Demand(nodes=task.spec.num_nodes),
+            lane=request.owner.key if request.owner else "",
+        )
+        if task.batch is not None and isinstance(task.batch.items, Upload):
+            job.batch = BatchRecord(
+                items=task.batch.items.digest, total=prepared.total_items, chunk_size=task.batch.chunk_size
+            )
+            job.root_id = (
+                previous.root_id if previous and _resumes(job, previous, task.batch.resume_on_clear) else job.id
+            )
+        if isinstance(previous, Job):
+            core.jobs.stop(previous, Verdict(JobStatus.CANCELLED, f"Job {job.id} replaces it."))
+        core.jobs.register(job)
+        core.state.save_job(job)
+        core.jobs.proceed(job)
+        return job
+
+
+_WHOLE_WORKER = Demand()
+
+
+def _key(request: SubmitJobs, new: NewJob) -> str | None:
+    if new.work is not None and request.owner is not None:
+        key = json.dumps([request.owner.key, new.work.task_id, new.work.map_index, new.key])
+    elif new.key is not None:
+        key = json.dumps(new.key)
+    else:
+        return None
+    # A fixed length suits an index.
+    return hashlib.sha256(key.encode()).hexdigest()[:40]
+
+
+def _same_place(request: SubmitJobs, last: JobRecord) -> bool:
+    if request.reservation is not None or last.reservation is not None:
+        return request.reservation == last.reservation
+    if request.pool_id is None:
+        return request.pool == last.pool
+    # A pool that was made again under its name is the same place to a job that has already ended.
+    return request.pool_id == last.pool_id or (
+        last.status.ended and last.pool is not None and request.pool == last.pool
+    )
+
+
+def _resumes(job: Job, previous: JobRecord, on_clear: bool) -> bool:
+    ours, theirs = job.batch, previous.batch
+    if ours is None or theirs is None or (ours.items, ours.chunk_size) != (theirs.items, theirs.chunk_size):
+        return False
+    return job.digest == previous.digest if is_retry(previous, job.owner, job.work) else on_clear
