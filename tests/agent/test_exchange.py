@@ -29,6 +29,13 @@ def test_lost_answers_neither_repeat_a_job_nor_lose_its_log(worker):
     assert {worker.line.log(key) for key in keys} == {"said\n"}
 
 
+def test_news_asks_for_an_answer_at_once(start_worker):
+    """The poll that it replaces may have been answered with a stop, which the controller would not hurry to repeat."""
+    line = start_worker(setup="sleep 0.1").line
+    assert next(report for report in line.reports if report.state.phase == "ready").wait == 0
+    line.until(lambda: line.reports[-1].wait > 0, "a long poll")
+
+
 def test_many_jobs_at_once_each_run_once(worker):
     keys = [worker.line.start(f"echo {number} >> ~/numbers; echo {number}") for number in range(100)]
     assert {worker.line.ending(key).outcome for key in keys} == {"succeeded"}
@@ -89,7 +96,7 @@ def test_it_stops_everything_and_exits_without_blaming_the_job(start_worker, pee
     assert agent.process.wait(60) == 0
     assert not job.is_running()
     assert key not in line.endings
-    if why == "signal":
+    if why != "lifetime":
         assert line.log(key).endswith("bye\n")
         assert line.state.phase == "not_ready"
 

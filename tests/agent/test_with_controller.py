@@ -46,6 +46,16 @@ def test_a_job_never_overlaps_its_copy_on_a_killed_agent(client, tmp_path):
     assert (job.status, job.attempts) == (JobStatus.SUCCEEDED, 2)
 
 
+def test_what_a_service_prints_as_it_stops_reaches_its_log(controller, client, declared):
+    name = unique_name("service")
+    script = "trap 'sleep 0.2; echo farewell; exit' TERM\npython3 -m http.server --bind 127.0.0.1 $PORT &\nwait"
+    client.apply_service(name, {"service": {"ports": declared}, "run": script})
+    path = f"/v1/fleets/{client.wait_ready(name, timeout=60).id}"
+    controller.request("POST", f"{path}/replicas/1/down").raise_for_status()
+    wait_until(lambda: "farewell" in controller.request("GET", f"{path}/logs?source=replica&replica=1").json()["text"])
+
+
+@pytest.mark.slow
 def test_outputs_past_the_upload_limit_fail_the_job_and_say_so(start_controller):
     with start_controller(max_upload_mb=1).client() as client:
         job = run(client, ready_pool(client), run='head -c 30000000 /dev/zero > "$WARMFLEET_OUTPUTS/big"')
@@ -53,6 +63,7 @@ def test_outputs_past_the_upload_limit_fail_the_job_and_say_so(start_controller)
     assert "max_upload_mb" in job.reason
 
 
+@pytest.mark.slow
 def test_a_second_service_on_the_same_declared_port_fails_with_that_reason(client, declared):
     spec = {"service": {"ports": declared}, "run": f"python3 -m http.server --bind 127.0.0.1 {declared}"}
     first, second = unique_name("first"), unique_name("second")

@@ -76,10 +76,6 @@ class Exchange:
     def knows(self, key: str) -> bool:
         return key in self.running or key in self._ended
 
-    @property
-    def delivered(self) -> bool:
-        return not (self._ended or self.spool.unsent)
-
     def speak(self, within: float) -> None:
         """Send what there is, soon."""
         if within <= 0:
@@ -116,6 +112,15 @@ class Exchange:
                 # A controller that will not hold a poll, as while it shuts down, must not be asked in a tight loop.
                 await self._sleep_unless_due(0.1)
 
+    async def say_last_words(self) -> None:
+        """Send what is left, once. A controller that is dismissing this replica still takes its logs."""
+        while self._due or self._ended or self.spool.unsent:
+            self._due = True
+            answer, cargo = await self._exchange()
+            if answer is None or answer.status not in (200, _GONE):
+                return
+            self._acknowledge(cargo)
+
     async def _exchange(self) -> tuple[Answer | None, _Cargo]:
         """No answer means that there is news, which the next exchange should carry instead."""
         cargo = _Cargo([], [])
@@ -123,9 +128,10 @@ class Exchange:
             connection = await self._idle_connection()
         except (OSError, asyncio.TimeoutError, UnicodeError) as error:
             return Answer(0, (str(error) or "timed out").encode()), cargo
-        answer = connection.post(_encode(self._report(cargo)).encode(), _ANSWER_SECONDS)
-        # The first answer after an outage comes at once too, and tells that it is over.
-        if cargo.logs or cargo.ended or not self.spool.connected:
+        # News replaces a poll whose answer may have been on its way, and a stop in it would not cut the next one short.
+        wait = 0 if self._due or not self.spool.connected else _WAIT_SECONDS
+        answer = connection.post(_encode(self._report(cargo, wait)).encode(), _ANSWER_SECONDS)
+        if not wait:
             return await answer, cargo
         answer.add_done_callback(self._wake)
         while not (answer.done() or self._due):
@@ -144,13 +150,13 @@ class Exchange:
         self.machine.setdefault("host", connection.local_host)
         return connection
 
-    def _report(self, cargo: _Cargo) -> Message:
+    def _report(self, cargo: _Cargo, wait: float) -> Message:
         self._number += 1
         report = {
             "number": self._number,
             "session": self._session,
             "boot": self._boot,
-            "wait": _WAIT_SECONDS if self.spool.connected else 0,
+            "wait": wait,
             "configured": self.configured,
             "machine": self.machine,
             "state": self.state,

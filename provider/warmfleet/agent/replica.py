@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import signal
-import time
 import traceback
 
 from . import machine, marks
@@ -51,14 +51,11 @@ class Replica:
         why = await self._ending
         note(f"stopping, as {why}")
         await self._stop_everything(why)
-        deadline = time.monotonic() + _LAST_WORDS_SECONDS
-        self._exchange.speak(0)
-        while self._exchange.spool.connected and not (self._exchange.delivered or talking.done()):
-            if time.monotonic() > deadline:
-                break
-            await asyncio.sleep(0.01)
-        if talking.done():
-            talking.result()
+        talking.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await talking
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._exchange.say_last_words(), _LAST_WORDS_SECONDS)
 
     def _end(self, why: str) -> None:
         if not self._ending.done():
