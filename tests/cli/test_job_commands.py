@@ -31,9 +31,11 @@ def test_launch_prints_the_log_and_exits_as_the_job_did(run, pool, spec_file, tm
     assert "warmfleet jobs queue" in run("jobs", "logs", 10**9, status=1).err
 
 
-def test_a_job_with_no_pool_shows_its_setup(run, spec_file):
-    output = run("jobs", "launch", spec_file({"setup": "echo installing", "run": "echo working"})).out
-    assert output.index("installing") < output.index("working")
+def test_a_job_with_no_pool_shows_its_setup_and_what_has_no_effect(run, spec_file):
+    spec = {"setup": "echo installing", "run": "echo working", "resources": {"disk_tier": "best"}}
+    outcome = run("jobs", "launch", spec_file(spec))
+    assert outcome.out.index("installing") < outcome.out.index("working")
+    assert outcome.err.count("disk_tier has no effect") == 1
 
 
 def test_num_jobs_gives_ranks_and_fails_if_any_does(run, pool):

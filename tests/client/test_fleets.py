@@ -58,7 +58,7 @@ def test_a_wait_shows_the_log_when_it_times_out_and_ends_when_its_version_is_sup
     first = client.apply_pool("slow", {**POOL, "setup": "echo still installing; sleep 600"})
     replica = wait_until(lambda: client.status("slow").replicas)[0]
     wait_until(lambda: "still installing" in client.fleet_logs("slow", replica.id))
-    with pytest.raises(errors.WaitTimeoutError, match=r"(?s)0 of 1 ready.*still installing"):
+    with pytest.raises(errors.WaitTimeoutError, match=r"(?s)REPLICA_INIT.*still installing"):
         client.wait_ready("slow", timeout=0.05)
     client.apply_pool("slow", POOL)
     with pytest.raises(errors.FleetFailedError, match=r"Version 1 .* superseded"):

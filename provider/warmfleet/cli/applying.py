@@ -83,9 +83,7 @@ def _resize(arguments: Namespace) -> None:
 def _see_through(client: Client, applied: Applied, arguments: Namespace, shown: tuple[str, ...] = ()) -> None:
     fleet = applied.fleet
     verb, title = VERBS[fleet.kind], f"{fleet.kind} {fleet.name!r}"
-    for warning in fleet.warnings:
-        if warning not in shown:
-            terminal.warn(warning)
+    specs.warn_of_others(fleet.warnings, shown)
     terminal.note(f"Applied version {applied.version} of {title}." if applied.changed else f"The {title} is unchanged.")
     next_steps = (
         f"To see it:       {command(verb, 'status', fleet.name)}\n"

@@ -29,10 +29,13 @@ def launch(arguments: Namespace) -> int | None:
         raise SpecError("The job has nothing to run. Add a `run` field to its spec.")
     with connect() as client:
         if arguments.num_jobs is None:
-            job = client.submit(spec, arguments.pool, arguments.priority, arguments.key, name=arguments.name)
-            return _see_one_through(client, job, arguments)
-        copies = [spec] * arguments.num_jobs
-        jobs = client.submit_many(copies, arguments.pool, arguments.priority, name=arguments.name, ranked=True)
+            jobs = [client.submit(spec, arguments.pool, arguments.priority, arguments.key, name=arguments.name)]
+        else:
+            copies = [spec] * arguments.num_jobs
+            jobs = client.submit_many(copies, arguments.pool, arguments.priority, name=arguments.name, ranked=True)
+        specs.warn_of_others(jobs[0].warnings, spec.warnings)
+        if arguments.num_jobs is None:
+            return _see_one_through(client, jobs[0], arguments)
         return _see_many_through(client, jobs, arguments)
 
 

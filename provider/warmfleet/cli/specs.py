@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterable
 from typing import Any
 
 from warmfleet.cli import terminal
@@ -22,6 +23,13 @@ def read(source: SpecInput, kind: SpecKind, arguments: Namespace, **overrides: A
     for warning in spec.warnings:
         terminal.warn(warning)
     return spec
+
+
+def warn_of_others(warnings: Iterable[str], shown: tuple[str, ...]) -> None:
+    """The controller repeats the spec's own warnings among those of its backend."""
+    for warning in warnings:
+        if warning not in shown:
+            terminal.warn(warning)
 
 
 def validate(arguments: Namespace) -> None:

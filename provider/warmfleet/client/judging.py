@@ -54,7 +54,11 @@ def describe_wait(subject: Fleet | Job) -> str:
         if subject.queue_position:
             state += f", number {subject.queue_position} in the queue"
     else:
-        state = f"The {_title(subject)} is {subject.status}, with {subject.ready_replicas} of {subject.target} ready"
+        state = f"The {_title(subject)} is {subject.status}"
+        if subject.removing:
+            return f"{state}, with {len(subject.replicas)} left to stop."
+        if not subject.reason:
+            state += f", with {subject.ready_replicas} of {subject.target} ready"
     return _explain(state, subject.reason, "")
 
 
