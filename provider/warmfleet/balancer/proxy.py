@@ -149,7 +149,8 @@ class Proxy:
             self.news.set()
         left = call.held_since + self._config.hold_seconds - now
         if left <= 0:
-            raise Refusal(503, f"No replica was ready within {self._config.hold_seconds:g} s. Try again shortly.")
+            waited = f" within {self._config.hold_seconds:g} s" if self._config.hold_seconds else ""
+            raise Refusal(503, f"No replica was ready{waited}. `warmfleet serve status` says why.")
         call.port.held += 1
         try:
             await asyncio.wait([self._changed], timeout=min(left, _RECONNECT_SECONDS) if call.unreachable else left)
