@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-HANG_UP = object()
+HANG_UP = b""
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Request:
 
 
 class Server:
-    """`answer(request)` gives a status and a body, or `HANG_UP`."""
+    """`answer(request)` gives a status and a body, or raw bytes to send before hanging up."""
 
     def __init__(self, answer, tls=None):
         self.answer = answer
@@ -66,7 +66,8 @@ class Server:
                 request = Request(self.command, self.path, headers, body, self.client_address[1])
                 server.requests.append(request)
                 answer = server.answer(request)
-                if answer is HANG_UP:
+                if isinstance(answer, bytes):
+                    self.wfile.write(answer)
                     self.close_connection = True
                     return
                 status, content = answer

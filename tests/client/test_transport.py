@@ -1,6 +1,7 @@
 """How both clients meet a network and a controller that misbehave."""
 
 import asyncio
+import io
 import os
 import socket
 import ssl
@@ -20,6 +21,7 @@ from warmfleet.home import Home
 from warmfleet.model import errors
 
 TOKEN = "marker-7f3a"
+JOB = job().model_dump_json().encode()
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -51,6 +53,34 @@ def test_outages_are_ridden_out(ask, serve):
     server = serve(in_turn(HANG_UP, (502, b"<html>"), refusal(429, "error"), refusal(503, "unavailable"), ok(job())))
     assert ask(server.url).id == 1
     assert len(server.requests) == 5
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [b"HTTP/1.0 200 OK\r\n\r\n" + JOB],
+        [
+            b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n%x\r\n%s\r\n0\r\n\r\n"
+            % (len(JOB) - 1, JOB[1:])
+        ],
+        [b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(JOB), JOB)],
+        [b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n{", (200, JOB)],
+        [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n", (200, JOB)],
+        [b"SSH-2.0-OpenSSH\r\n", (200, JOB)],
+    ],
+    ids=["until closed", "chunked", "interim", "cut short", "chunks cut short", "not HTTP"],
+)
+def test_every_framing_that_a_proxy_may_use_is_read_and_a_broken_answer_is_asked_for_again(ask, serve, answers):
+    server = serve(in_turn(*answers))
+    assert ask(server.url) == job()
+    assert len(server.requests) == len(answers)
+
+
+def test_a_download_that_is_cut_short_starts_afresh(serve):
+    content, sink = os.urandom(300_000), io.BytesIO()
+    server = serve(in_turn(b"HTTP/1.1 200 OK\r\nContent-Length: 300000\r\n\r\nhalf", (200, content)))
+    Client(server.url, TOKEN).download("0" * 64, sink)
+    assert sink.getvalue() == content
 
 
 def test_an_outage_that_lasts_names_the_controller_and_the_cause(ask, serve):
@@ -151,11 +181,14 @@ def test_a_bad_address_is_refused_without_being_quoted(url):
     assert TOKEN not in str(raised.value)
 
 
-def test_a_token_cannot_add_a_header(ask, serve):
+def test_neither_a_token_nor_a_handle_can_add_a_header(ask, serve):
     server = serve(in_turn(ok(job())))
     with pytest.raises(errors.AuthenticationError, match="characters") as raised:
         ask(server.url, token=f"{TOKEN}\r\nx-other: 1")
     assert TOKEN not in str(raised.value)
+    with pytest.raises(errors.InvalidInputError, match="not the id of a controller"):
+        ask(server.url, "status", fleet(controller_id="c1\r\nx-other: 1"))
+    assert not server.requests
 
 
 def test_a_repeated_submission_keeps_its_request_id_and_says_that_it_is_one(serve):

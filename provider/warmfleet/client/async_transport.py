@@ -37,7 +37,7 @@ class AsyncTransport:
         async with contextlib.nullcontext() if call.wait else self._room:
             was_known = self._target is not None
             try:
-                status, body = await self._exchange(call, locator, call.controller_id or controller_id, timeout)
+                status, body = await self._exchange(call, locator, call.expected_controller(controller_id), timeout)
             except Refused as refused:
                 self._target = None
                 refused.outdated &= was_known

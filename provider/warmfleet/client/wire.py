@@ -34,6 +34,13 @@ class Call(Generic[T]):
     upload: IO[bytes] | None = None
     download: IO[bytes] | None = None
 
+    def expected_controller(self, default: str | None) -> str | None:
+        """The value of a header, and it may come from a handle that a user has typed."""
+        expected = self.controller_id or default
+        if expected and not (expected.isascii() and expected.isprintable()):
+            raise errors.InvalidInputError(f"{expected!r:.80} is not the id of a controller. Use a handle unchanged.")
+        return expected
+
     def repeated(self) -> "Call[T]":
         return self.again() if self.again else self
 
