@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from warmfleet.airflow.batch_progress import BatchTrigger as BatchTrigger
     from warmfleet.airflow.blocks import gated_release as gated_release
     from warmfleet.airflow.blocks import running_service as running_service
     from warmfleet.airflow.blocks import warm_pool as warm_pool
     from warmfleet.airflow.hook import WarmfleetHook as WarmfleetHook
+    from warmfleet.airflow.operators.batch import PoolBatchOperator as PoolBatchOperator
     from warmfleet.airflow.operators.down import PoolDownOperator as PoolDownOperator
     from warmfleet.airflow.operators.down import ReplicaDownOperator as ReplicaDownOperator
     from warmfleet.airflow.operators.down import ServiceDownOperator as ServiceDownOperator
@@ -30,8 +32,10 @@ if TYPE_CHECKING:
 
 # Loaded on first use: every Airflow process imports this package, for the provider's description.
 _NAMES = {
+    "batch_progress": ("BatchTrigger",),
     "blocks": ("gated_release", "running_service", "warm_pool"),
     "hook": ("WarmfleetHook",),
+    "operators.batch": ("PoolBatchOperator",),
     "operators.down": ("PoolDownOperator", "ReplicaDownOperator", "ServiceDownOperator"),
     "operators.jobs": ("JobCancelOperator", "OneOffJobOperator", "PoolJobOperator"),
     "operators.releases": ("ServicePromoteOperator", "ServiceRollbackOperator", "ServiceUpdateOperator"),

@@ -1,13 +1,16 @@
 """From an Airflow connection to a client."""
 
+from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from warmfleet.airflow import config
+from warmfleet.airflow.batch_results import ResultsReference
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
+from warmfleet.model.views import ItemResult, ResultPage
 
 _TEST_SECONDS = 5
 
@@ -52,6 +55,16 @@ class WarmfleetHook(BaseHook):
     def client(self) -> Client:
         return self.get_conn()
 
+    def results(self, reference: object) -> Iterator[ItemResult]:
+        """Every item of a batch, in order, fetched a page at a time. `reference` is the batch's `results`."""
+        batch = ResultsReference.of(reference)
+        return self._client_of(batch).results(batch.batch_id)
+
+    def result_page(self, reference: object, offset: int = 0, limit: int | None = None) -> ResultPage:
+        """One page of them, whose `next` is the offset of the page after it, or None."""
+        batch = ResultsReference.of(reference)
+        return self._client_of(batch).result_page(batch.batch_id, offset, limit)
+
     def impatient_client(self, seconds: float) -> Client:
         """A new client that soon gives up, and never starts an embedded controller."""
         return Client(
@@ -82,6 +95,10 @@ class WarmfleetHook(BaseHook):
         except WarmfleetError as error:
             return False, str(error)
         return True, f"Reached controller {info.id}, version {info.version}."
+
+    def _client_of(self, batch: ResultsReference) -> Client:
+        hook = WarmfleetHook(batch.conn_id, **self._client_options) if batch.conn_id and not self.conn_id else self
+        return hook.client.pinned(batch.controller_id)
 
     def _options(self, connection: Connection | None) -> ClientOptions:
         if connection is None and self.conn_id:

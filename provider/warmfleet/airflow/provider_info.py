@@ -77,5 +77,7 @@ def get_provider_info() -> dict[str, Any]:
         "connection-types": [_CONNECTION_TYPE],
         "config": {"warmfleet": {"description": "Options of the Warmfleet provider.", "options": options}},
         "plugins": [{"name": "warmfleet", "plugin-class": "warmfleet.airflow.plugin.WarmfleetPlugin"}],
+        "task-decorators": [{"name": "warmfleet", "class-name": "warmfleet.airflow.decorators.task.warmfleet_task"}],
+        "extra-links": ["warmfleet.airflow.ui.links.JobLink", "warmfleet.airflow.ui.links.FleetLink"],
         "cli": ["warmfleet.airflow.command.commands"],
     }

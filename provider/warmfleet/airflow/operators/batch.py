@@ -1,0 +1,195 @@
+"""Fan many items out over a pool from one task."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, NoReturn
+
+from airflow.sdk import Context, XComArg
+from airflow.sdk.definitions._internal.mixins import ResolveMixin
+
+from warmfleet.airflow.batch_progress import BatchTrigger, last_line
+from warmfleet.airflow.batch_results import ResultsReference, batch_summary
+from warmfleet.airflow.decorators.remote_function import Loaders, RemoteFunction
+from warmfleet.airflow.job_log import readable
+from warmfleet.airflow.json_values import as_json
+from warmfleet.airflow.operators.base import as_seconds
+from warmfleet.airflow.operators.job_base import WorkerPoolOperator
+from warmfleet.airflow.waits import JobWait
+from warmfleet.client import Client
+from warmfleet.client.wire import build
+from warmfleet.model.errors import InvalidInputError, WarmfleetError
+from warmfleet.model.limits import MAX_BATCH_ITEMS
+from warmfleet.model.requests import Batch, BatchResults
+from warmfleet.model.views import Job
+from warmfleet.spec.models import JobOutputs, Upload
+
+_OUTPUTS = re.compile(r"job://([0-9]{1,15})(?:/(.*))?")
+_FAILURE_LINES = 40
+_FAILURE_CHARACTERS = 8000
+
+
+class PoolBatchOperator(WorkerPoolOperator):
+    """Run `run` or `function` once for each item. Returns `{succeeded, failed, results}`, and pushes each of them.
+
+    :param items: a list, whose strings are not templated; `job://ID/FILE` for a JSON Lines file among a job's outputs;
+        or the `.results` of another batch
+    :param function: called with the item, in place of a command that finds it in `$WARMFLEET_ITEM`
+    :param warm: for each parameter named, the function that loads its value once in each resident process
+    :param op_kwargs: more arguments for `function`
+    :param chunk_size: give each job a list of this many items
+    :param max_concurrency: the most jobs at once
+    :param item_retries: how often a failed job is started again
+    :param item_timeout: the limit for each such start, in seconds or as a timedelta
+    :param max_failures: how many items may fail for good before the batch stops and fails; None for any number
+    :param resume_on_clear: after a clear, too, run only what has not succeeded
+    """
+
+    template_fields: Sequence[str] = (
+        *("items", "op_kwargs", "chunk_size", "max_concurrency", "item_retries", "item_timeout", "max_failures"),
+        *WorkerPoolOperator.template_fields,
+    )
+    job_trigger_class = BatchTrigger
+    copies_log = False
+
+    def __init__(
+        self,
+        *,
+        items: Any,
+        function: Callable[..., Any] | None = None,
+        warm: Loaders | None = None,
+        op_kwargs: Any = None,
+        chunk_size: Any = None,
+        max_concurrency: Any = None,
+        item_retries: Any = 0,
+        item_timeout: float | timedelta | str | None = None,
+        max_failures: Any = 0,
+        resume_on_clear: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if function is not None and self.run is not None:
+            raise InvalidInputError("Give a batch either `run` or `function`, not both.")
+        if function is None and (warm or op_kwargs):
+            raise InvalidInputError("`warm` and `op_kwargs` need a `function`. Give a command its values in `envs`.")
+        if function is None and self.run is None and self.spec is None and self.spec_overrides is None:
+            raise InvalidInputError("The batch has nothing to run. Give it `run`, `function` or `spec`.")
+        if self.skip_on_exit_code:
+            raise InvalidInputError("A batch has no one exit code to skip on. See `max_failures`.")
+        self.items = list(items) if isinstance(items, Iterator) else items
+        self.function = function
+        self.warm = warm
+        self.op_kwargs = op_kwargs
+        self.chunk_size = chunk_size
+        self.max_concurrency = max_concurrency
+        self.item_retries = item_retries
+        self.item_timeout = item_timeout
+        self.max_failures = max_failures
+        self.resume_on_clear = resume_on_clear
+        self._remote = None if function is None else RemoteFunction(function, warm, takes_item=True)
+
+    @property
+    def results(self) -> XComArg:
+        """For `WarmfleetHook.results`, or another batch's `items`."""
+        return XComArg(self, key="results")
+
+    def render_template(self, content: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
+        """Items are data: `{{` in one is text, and compiling each as a template would take longer than running it."""
+        if content is self.items and isinstance(content, list | tuple):
+            return _resolved(content, context)
+        return super().render_template(content, context, *args, **kwargs)
+
+    def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
+        spec = self.load_spec("job", run=self.run, resources=self.job_resources)
+        call = self._remote and self._remote.call((), self.op_kwargs or {}, context, self.dag_folder)
+        batch = build(
+            Batch,
+            items=self._source_of_items(client),
+            chunk_size=self.chunk_size,
+            max_concurrency=self.max_concurrency,
+            item_retries=self.item_retries,
+            item_timeout=None if self.item_timeout is None else as_seconds(self.item_timeout),
+            max_failures=MAX_BATCH_ITEMS if self.max_failures is None else self.max_failures,
+            resume_on_clear=self.resume_on_clear,
+        )
+        return {"spec": spec, "function": call, "batch": batch}
+
+    def job_submitted(self, context: Context, job: Job) -> None:
+        super().job_submitted(context, job)
+        self._submitted = job
+
+    def start(self, context: Context) -> Any:
+        value = super().start(context)
+        return value if self.wait_for_completion else self.job_result(context, self._submitted)
+
+    def job_reached(self, context: Context, job: Job) -> Any:
+        self._report(job)
+        return super().job_reached(context, job)
+
+    def job_overdue(self, wait: JobWait, message: str) -> NoReturn:
+        try:
+            super().job_overdue(wait, message)
+        finally:
+            self._report(wait.job_id)
+
+    def job_result(self, context: Context, job: Job) -> dict[str, Any]:
+        summary = batch_summary(job, self.hook.conn_id)
+        for key, value in summary.items():
+            context["ti"].xcom_push(key=key, value=value)
+        return summary
+
+    def log_tail(self, job_id: int) -> str:
+        """Only its items have logs."""
+        return ""
+
+    def _source_of_items(self, client: Client) -> Upload | JobOutputs | BatchResults:
+        items = self.items
+        if isinstance(items, str) and (found := _OUTPUTS.fullmatch(items.strip())):
+            return JobOutputs(job_id=int(found[1]), path=found[2] or "")
+        if isinstance(items, Mapping) and ("results" in items or "batch_id" in items):
+            reference = ResultsReference.of(items)
+            client.pinned(reference.controller_id).job(reference.batch_id)  # on another controller, another job's id
+            return BatchResults(job_id=reference.batch_id)
+        if isinstance(items, str | bytes) or not isinstance(items, Sequence):
+            raise InvalidInputError(
+                f"`items` is {'None' if items is None else f'of type {type(items).__name__}'}. Give a list, "
+                f"job://ID/FILE for a JSON Lines file among a job's outputs, or another batch's `.results`.{_hint(items)}"
+            )
+        return client.upload_items(as_json(items, "items"))
+
+    def _report(self, batch: Job | int) -> None:
+        """The output of the first failed items, then the counts. Neither is worth failing the task for."""
+        try:
+            job = batch if isinstance(batch, Job) else self.hook.client.job(batch)
+            for job_id in job.batch.first_failed_jobs if job.batch else ():
+                self._show_failure(self.hook.client.job(job_id))
+            self.write(last_line(job))
+        except WarmfleetError as error:
+            self.log.warning("Could not read the output of the failed items: %s", error)
+
+    def _show_failure(self, job: Job) -> None:
+        text = self.hook.client.log_page(job, tail=_FAILURE_LINES).text
+        text = "\n".join(readable(line) for line in text.rstrip().split("\n"))[-_FAILURE_CHARACTERS:]
+        reason = (job.reason or job.status).partition("\n")[0]
+        output = f"Its output ends with:\n{text}" if text else "It printed nothing."
+        self.log.warning("%s", f"{_name_items(job)} (job {job.id}) failed: {reason}\n{output}")
+
+
+def _name_items(job: Job) -> str:
+    return "An item"
+
+
+def _resolved(value: Any, context: Context) -> Any:
+    if isinstance(value, list | tuple):
+        return [_resolved(each, context) for each in value]
+    if isinstance(value, dict):
+        return {key: _resolved(each, context) for key, each in value.items()}
+    return value.resolve(context) if isinstance(value, ResolveMixin) else value
+
+
+def _hint(items: object) -> str:
+    if items is None:
+        return " Did the task that supplies it return nothing, or leave no files?"
+    if isinstance(items, str):
+        return " A template gives a string unless the DAG has render_template_as_native_obj=True."
+    return " Sort a set, so that a retry finds the same order." if isinstance(items, set | frozenset) else ""
