@@ -29,9 +29,9 @@ from warmfleet.model.errors import SpecError
 from warmfleet.spec.models import Resources, Spec
 
 _ENDPOINT_SECONDS = 600
-_DOWN_SECONDS = 1800
-_FLUSH_SECONDS = 600
-_JOB_CHECK_SECONDS = 30
+_DOWN_SECONDS = 900
+_FLUSH_SECONDS = 300
+_JOB_CHECK_SECONDS = 90
 _LAST_OUTPUT_SECONDS = 5
 _LIVE_JOB = ("INIT", "PENDING", "SETTING_UP", "RUNNING")
 # One exception means both "full" and "impossible". Only the second comes from the optimizer, in these words.

@@ -91,10 +91,7 @@ def _resources(launch: Launch, options: Options) -> Object:
         return {**alternatives[0], "autostop": _AUTODOWN}
     # Left to itself SkyPilot takes the cheapest, which is right unless the spec or the controller has a preference.
     written = [choice.model_copy(update={"use_spot": launch.choices[0].use_spot}) for choice in spec.resources]
-    placed = spec.service is not None and spec.service.spot_placer is not None
-    ordered = (
-        spec.resources_ordered or placed or list(launch.choices) != [one for one in written if one in launch.choices]
-    )
+    ordered = spec.resources_ordered or list(launch.choices) != [one for one in written if one in launch.choices]
     return {"ordered" if ordered else "any_of": alternatives, "autostop": _AUTODOWN}
 
 
