@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.controller import Controller
+from tests.support.postgres import Postgres
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -17,6 +18,20 @@ def _private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("WARMFLEET_HOME", str(tmp_path / "warmfleet-home"))
     monkeypatch.delenv("WARMFLEET_URL", raising=False)
     monkeypatch.delenv("WARMFLEET_TOKEN", raising=False)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session", params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def new_database(request, tmp_path_factory):
+    """Makes an empty database and returns its URL. A test that uses it runs on both kinds."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_database
+    return lambda: f"sqlite:///{tmp_path_factory.mktemp('database')}/state.db"
 
 
 @pytest.fixture

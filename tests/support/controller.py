@@ -42,9 +42,15 @@ class Controller:
         self.process = None
 
     def start(self, *arguments):
+        self.launch(*arguments)
+        return self.wait_until_listening()
+
+    def launch(self, *arguments):
         with self.home.controller_log.open("ab") as log:
             command = [sys.executable, "-m", "warmfleet.controller", *arguments]
             self.process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def wait_until_listening(self):
         wait_until(self._listening, what="the controller to listen")
         return self
 

@@ -64,6 +64,7 @@ class Replica(ReplicaRecord):
     fleet: Fleet
     due: float  # when its agent should next be heard from
     heard: bool = False  # since this controller started, and not silent since
+    dialled_at: float | None = None
     exchange: int = -1
     reported: ReplicaState | None = None
     machine: tuple[float, float] | None = None  # CPUs and memory, as its agent sees them

@@ -19,7 +19,7 @@ class Feed:
         # Revisions rise across restarts without being stored.
         self.first = self.revision = self._complete_after = boot * _REVISIONS_PER_BOOT
         self._recent: deque[tuple[int, Topic, str | int]] = deque()
-        self._waiters: dict[Hashable, set[asyncio.Future[None]]] = {}
+        self._waiters: dict[Hashable, dict[asyncio.Future[None], None]] = {}
         self._loop = asyncio.get_running_loop()
 
     def publish(self, topic: Topic, subject: str | int, *, listed: bool = True) -> int:
@@ -55,14 +55,14 @@ class Feed:
     async def wait(self, key: Hashable, seconds: float) -> None:
         """Return at the next change of `key`, or after `seconds`."""
         future = self._loop.create_future()
-        waiters = self._waiters.setdefault(key, set())
-        waiters.add(future)
+        waiters = self._waiters.setdefault(key, {})
+        waiters[future] = None
         timer = self._loop.call_later(seconds + 0.002, _resolve, future)
         try:
             await future
         finally:
             timer.cancel()
-            waiters.discard(future)
+            del waiters[future]
             if not waiters and self._waiters.get(key) is waiters:
                 del self._waiters[key]
 

@@ -130,6 +130,7 @@ def job_view(core: Core, job: JobRecord, *, with_result: bool = True) -> Job:
             first_failed_jobs=batch.first_failed_jobs,
         ),
         parent_id=job.parent_id,
+        chunk=job.chunk,
         owner=job.owner,
         work=job.work,
         epoch=job.epoch,

@@ -143,6 +143,7 @@ class AttemptRecord:
     started_at: float
     nodes: list[NodeRecord]
     stopping: bool = False
+    overdue: bool = False  # it is being stopped for passing its time limit
     outcome: Outcome | None = None  # of the first node that did not succeed
     exit_code: int | None = None
     signal: str | None = None

@@ -179,6 +179,7 @@ class Job(Report):
     history: tuple[Attempt, ...] = ()
     batch: BatchProgress | None = None
     parent_id: int | None = None
+    chunk: int | None = None  # which of its batch's items, or chunks of items, it runs, from 0
     owner: Owner | None = None
     work: Work | None = None
     epoch: int = 0

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from warmfleet.policy.rollout import Mix
-from warmfleet.spec.models import Spec
+from warmfleet.spec.models import Accelerator, Resources, Spec
 
 PREEMPTION_MEMORY_SECONDS = 1800
 
@@ -47,3 +47,17 @@ def rank_locations(
         )
 
     return sorted((index for index, location in enumerate(locations) if location.closed_until <= now), key=badness)
+
+
+def narrow_choices(
+    alternatives: Sequence[Resources], choices: tuple[int, ...], infra: str | None, accelerator: Accelerator | None
+) -> tuple[int, ...]:
+    """Which of the `choices` a backend can have taken, given where it put the replica and what it gave it."""
+
+    def matches(resources: Resources) -> bool:
+        wanted = (resources.infra.cloud, resources.infra.region, resources.infra.zone)
+        places = zip(wanted, (infra or "").casefold().split("/"), strict=False)
+        same_place = all(not ours or not theirs or ours.casefold() == theirs for ours, theirs in places)
+        return same_place and str(accelerator or resources.accelerator).casefold() == str(resources.accelerator).casefold()
+
+    return tuple(index for index in choices if matches(alternatives[index])) or choices

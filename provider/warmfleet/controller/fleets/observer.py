@@ -57,6 +57,16 @@ class Observer:
                 if not replica.lost and not replica.stopping:
                     self._check_silence(replica, now)
 
+    def _patience(self) -> float:
+        return min(_SILENT_SECONDS, self._core.settings.agent_lost_seconds / 2)
+
+    def _start_deadline(self, replica: Replica) -> float:
+        """The agent limits the wait for a server's first answer. Nothing but this limits a `setup` that hangs."""
+        service = replica.spec.service
+        since = max(replica.dialled_at or 0, self._core.started_at)
+        probing = service.readiness_probe.initial_delay_seconds if service else 0
+        return since + self._core.settings.provision_timeout_seconds + probing
+
     def _check_silence(self, replica: Replica, now: float) -> None:
         core, settings = self._core, self._core.settings
         late = now - replica.due
@@ -69,10 +79,13 @@ class Observer:
                     f"({settings.provision_timeout_seconds:g}). Check that replicas can reach that address."
                 )
                 core.replicas.lose(replica, ReplicaStatus.FAILED_PROVISION, reason)
+        elif replica.status is ReplicaStatus.STARTING and now > self._start_deadline(replica):
+            reason = f"Its setup did not end within provision_timeout_seconds ({settings.provision_timeout_seconds:g})."
+            core.replicas.lose(replica, ReplicaStatus.FAILED, reason)
         elif late > settings.agent_lost_seconds:
             reason = f"Its agent was silent for longer than agent_lost_seconds ({settings.agent_lost_seconds:g})."
             core.replicas.lose(replica, ReplicaStatus.FAILED, reason)
-        elif late > min(_SILENT_SECONDS, settings.agent_lost_seconds / 2):
+        elif late > self._patience():
             ready = replica.status is ReplicaStatus.READY
             if replica.heard or ready:
                 replica.heard = False
@@ -105,13 +118,13 @@ class Observer:
         core, now = self._core, self._core.clock.now()
         known = [each for each in core.state.replicas.values() if each.backend == name]
         launched = [replica for replica in known if replica.launched]
-        silent = {each.name for each in launched if each.session and not each.heard and now > each.due + _TICK_SECONDS}
+        silent = {each.name for each in launched if not each.heard and now > each.due + self._patience()}
         handles = {replica.name: replica.handle for replica in known}
         seen = await asyncio.wait_for(backend.list(handles, silent), _LIST_SECONDS)
         for replica in launched:
             if not replica.stopping and not replica.lost:
                 self._compare(replica, seen.get(replica.name))
-        for stray in seen.keys() - handles.keys() - core.state.replicas.keys() - self._strays:
+        for stray in sorted(seen.keys() - handles.keys() - core.state.replicas.keys() - self._strays):
             self._strays.add(stray)
             core.spawn(self._sweep(backend, stray))
 

@@ -21,6 +21,7 @@ from warmfleet.model.errors import WarmfleetError
 from warmfleet.model.statuses import ReplicaStatus
 from warmfleet.policy.admission import may_launch, may_stop
 from warmfleet.policy.retries import back_off
+from warmfleet.policy.spot import narrow_choices
 from warmfleet.spec.redaction import mask, secret_values
 from warmfleet.store.logs import replica_log
 
@@ -167,6 +168,9 @@ class Provisioner:
     def _launched(self, replica: Replica, launched: Launched) -> None:
         core = self._core
         replica.launched = True
+        replica.due = max(replica.due, core.clock.now())
+        if len(replica.choices) > 1:
+            replica.choices = narrow_choices(replica.spec.resources, replica.choices, launched.infra, launched.accelerator)
         replica.handle = dict(launched.handle) or replica.handle
         replica.infra = launched.infra or replica.infra
         replica.granted_accelerator = launched.accelerator

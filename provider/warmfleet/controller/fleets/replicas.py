@@ -47,7 +47,7 @@ class Replicas:
         core = self._core
         replica.session, replica.host, replica.gpus = session, machine.host, machine.gpus
         replica.log_base = core.logs.size(replica_log(replica.fleet_id, replica.id))
-        replica.crowded_since = None
+        replica.crowded_since, replica.dialled_at = None, core.clock.now()
         core.state.save_replica(replica)
         if replica.ending is None:
             core.launcher.accepted(replica)

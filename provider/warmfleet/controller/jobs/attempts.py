@@ -153,7 +153,8 @@ class Attempts:
     def _overdue(self, job: Job) -> None:
         if job.kind == "reservation":
             self._core.jobs.stop(job, Verdict(JobStatus.FAILED, _over_limit(job), timed_out=True))
-        else:
+        elif not (attempt := job.history[-1]).stopping:
+            attempt.overdue = True
             self.stop(job)
 
     def _conclude(self, job: Job, attempt: AttemptRecord, replica: Replica) -> None:
@@ -168,8 +169,7 @@ class Attempts:
             core.dispatcher.attempt_ended()
             core.metrics.run_seconds.observe(now - attempt.started_at)
         core.logs.forget(job_log(job.id, len(job.history)))
-        limit = job.definition.timeout
-        if attempt.outcome == "stopped" and limit is not None and now >= attempt.started_at + limit:
+        if attempt.outcome in ("stopped", "lost") and attempt.overdue:
             attempt.outcome = "timed_out"
         if attempt.outcome == "timed_out":
             attempt.reason = _over_limit(job)

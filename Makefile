@@ -1,0 +1,59 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+PYTEST := $(BIN)/pytest
+PARALLEL ?= -n 2 --dist loadgroup
+EXTERNAL := kubernetes or skypilot
+
+.PHONY: help demo airflow test test-slow test-kubernetes test-skypilot simulate chaos bench lint constraints clean
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "Warmfleet needs Python 3.10 or newer: make PYTHON=python3.12 ...")'
+	@echo "Installing Airflow and Warmfleet into $(VENV). This takes a minute or two, once."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: $(READY) ## Index a folder of text on a pool, serve it and query it (INPUT=folder)
+	@$(BIN)/python scripts/demo.py $${INPUT:+"$$INPUT"}
+
+airflow: $(READY) ## Start Airflow with the example DAGs
+	@$(BIN)/python scripts/airflow_standalone.py
+
+test: $(READY) ## The tests that need only Python
+	$(PYTEST) $(PARALLEL) -m 'not (slow or $(EXTERNAL))'
+
+test-slow: $(READY) ## The long tests, and those that need PostgreSQL, Chromium or a model
+	$(PYTEST) $(PARALLEL) -m 'slow and not ($(EXTERNAL))'
+
+test-kubernetes: $(READY) ## Against a one-node cluster in a private network (as root, after .ci/kube-node install)
+	.ci/kube-node with $(PYTEST) -m kubernetes tests/backends tests/deploy
+
+test-skypilot: $(READY) ## Against a SkyPilot server on that cluster (as root, after .ci/sky-server install)
+	.ci/sky-server with $(PYTEST) -m skypilot tests/backends
+
+simulate: $(READY) ## Many seeds of the simulation (SEED=7 replays one)
+	SEED=$${SEED:-0-299} $(PYTEST) $(PARALLEL) tests/simulation -k seeds
+
+chaos: $(READY) ## 200 random kills during 10,000 jobs and steady traffic
+	CHAOS=full $(PYTEST) -s tests/chaos
+
+bench: $(READY) ## Speed and memory beside their baselines (ONLY=scheduler for one module)
+	$(BIN)/python -m benchmarks $(ONLY)
+
+lint: $(READY) ## ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: ## Pin the newest versions again, for every supported Python (needs uv)
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.10 --upgrade --quiet \
+		--no-annotate --custom-compile-command 'make constraints' --output-file constraints.txt
+
+clean: ## Remove the environment and the demo's state
+	rm -rf $(VENV) .state

@@ -1,0 +1,96 @@
+"""A replica with an agent that keeps to the protocol, and processes that outlive a killed agent."""
+
+import json
+
+from warmfleet.model.agent_protocol import AgentReport, Ending, ReplicaState
+from warmfleet.model.agent_protocol import Machine as Hardware
+from warmfleet.model.errors import GoneError
+
+CPUS = 4
+GPUS = ("a", "b")
+POLL_SECONDS = 5
+
+
+class Machine:
+    def __init__(self, world, launch):
+        self.world, self.time = world, world.time
+        self.name, self.fleet_name, self.resources = launch.name, launch.fleet_name, launch.choices[0]
+        self.agent_alive = True
+        self.cut_off_until = 0
+        self.state = ReplicaState(phase="starting")
+        self.plan = None
+        self.running = {}
+        self._ended = {}
+        self._number = 0
+        self._boot = None
+        self.time.later(self.time.random.uniform(0, 1), self._exchange)
+
+    def power_off(self):
+        self.agent_alive = False
+        for key in list(self.running):
+            self._exit(key, "stopped")
+
+    def _exchange(self):
+        if not self.agent_alive:
+            return
+        self._number += 1
+        report = AgentReport(
+            number=self._number,
+            session=self.name,
+            boot=self._boot,
+            wait=POLL_SECONDS,
+            configured=self.plan is not None,
+            machine=Hardware(pid=1, host=self.name, cpus=CPUS, memory_gib=16, gpus=GPUS),
+            state=self.state,
+            running=tuple(self.running),
+            ended=tuple(self._ended.values()),
+        )
+        if self.time.now >= self.cut_off_until:
+            self.world.call(lambda core: core.agents.exchange(self.name, report), lambda got: self._hear(report, got))
+        self.time.later(POLL_SECONDS + 1, self._retry, report.number)
+
+    def _retry(self, number):
+        if number == self._number:
+            self._exchange()
+
+    def _hear(self, report, orders):
+        if not self.agent_alive or report.number != self._number or self.time.now < self.cut_off_until:
+            return
+        if isinstance(orders, GoneError):
+            self.power_off()
+        elif isinstance(orders, Exception) or orders.superseded:
+            self.time.later(0.5, self._retry, report.number)
+        else:
+            self._obey(report, orders)
+            self._exchange()
+
+    def _obey(self, report, orders):
+        self._boot = orders.boot
+        for ending in report.ended:
+            del self._ended[ending.key]
+            self.world.referee.acknowledged(ending)
+        if orders.plan is not None and self.plan is None:
+            self.plan = orders.plan
+            self.time.later(self.time.random.uniform(0, 3), self._finish_setup)
+        for assignment in orders.start:
+            self.world.referee.started(self, assignment)
+            self.running[assignment.key] = assignment
+            script = json.loads(assignment.run)
+            outcome = "failed" if script["failures"] >= int(assignment.envs["WARMFLEET_ATTEMPT"]) else "succeeded"
+            self.time.later(script["seconds"], self._exit, assignment.key, outcome)
+        for key in sorted(orders.stop):
+            self.time.later(self.time.random.uniform(0, 2), self._exit, key, "stopped")
+
+    def _finish_setup(self):
+        if self.plan.setup == "broken":
+            self.state = ReplicaState(phase="failed", failure="setup", reason="setup exited with code 1.")
+        else:
+            self.state = ReplicaState(phase="ready", port=80 if self.plan.service else None)
+        self._exchange()
+
+    def _exit(self, key, outcome):
+        if (assignment := self.running.pop(key, None)) is not None:
+            self.world.referee.exited(assignment)
+            exit_code = {"succeeded": 0, "failed": 1, "stopped": 143}[outcome]
+            self._ended[key] = Ending(key=key, outcome=outcome, exit_code=exit_code, result=json.dumps(key))
+            self._exchange()

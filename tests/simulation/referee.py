@@ -1,0 +1,78 @@
+"""The promises, checked against what really happens on the machines."""
+
+import json
+from collections import defaultdict
+
+from tests.simulation.machine import CPUS
+from warmfleet.model.statuses import JobStatus, ReplicaStatus
+
+
+class Referee:
+    def __init__(self, world):
+        self.world = world
+        self.trace = []
+        self.starts = set()
+        self.results = {}  # job id to the result whose receipt an agent has seen
+        self.jobs_of = defaultdict(set)  # submission to the jobs that have run for it
+        self._running = defaultdict(set)  # piece of work to its running nodes
+        self._serving = {}
+
+    def started(self, machine, assignment):
+        key, script = assignment.key, json.loads(assignment.run)
+        self.trace.append((round(self.world.time.now, 6), key))
+        assert key not in self.starts, f"two places: node {key} was started twice"
+        self.starts.add(key)
+        others = self._running[_work(assignment)]
+        attempt = key.rpartition(".")[0]
+        assert all(other.startswith(f"{attempt}.") for other in others), f"two places: {key} beside {others}"
+        others.add(key)
+        if "WARMFLEET_ITEM" not in assignment.envs and not script["task"]:
+            jobs = self.jobs_of[script["name"]]
+            jobs.add(assignment.envs["WARMFLEET_JOB_ID"])
+            assert len(jobs) == 1, f"doubled: one submission made the jobs {jobs}"
+        together = [*machine.running.values(), assignment]
+        assert sum(json.loads(each.run)["cpus"] for each in together) <= CPUS, f"overbooked: {key} on {machine.name}"
+        devices = [device for each in together for device in each.gpus or ()]
+        assert len(devices) == len(set(devices)), f"overbooked: the devices {devices}"
+
+    def exited(self, assignment):
+        self._running[_work(assignment)].remove(assignment.key)
+
+    def acknowledged(self, ending):
+        job_id, _, rank = ending.key.split(".")
+        if ending.outcome == "succeeded" and rank == "0":
+            self.results[int(job_id)] = ending.result
+
+    def stop_requested(self, name):
+        replica = self.world.core.state.replicas.get(name) if self.world.core else None
+        balancer = replica and self.world.balancers.alive.get(replica.fleet_id)
+        if balancer and not replica.lost and name in self.world.cloud.machines:
+            drained = not balancer.in_flight[replica.id]
+            assert drained or self.world.time.now + self.world.EPOCH >= replica.drain_until, f"dropped: {name} is in use"
+
+    def after_step(self):
+        """An update may retire a serving replica only while enough others serve."""
+        core = self.world.core
+        if core is None:
+            self._serving = {}
+            return
+        for fleet in core.state.fleets.values():
+            if fleet.kind == "service" and not fleet.removing and not fleet.failed:
+                serving = {each for each in fleet.replicas.values() if each.exposed and each.status is ReplicaStatus.READY}
+                left = self._serving.get(fleet.id, set()) - serving
+                retired = [each for each in left if each.status is ReplicaStatus.SHUTTING_DOWN]
+                # One that was lost in this same step may have counted when the decision was made.
+                kept = len(serving) + len(left) - len(retired)
+                assert not retired or kept >= fleet.target, f"capacity: {kept} of {fleet.target} are left"
+                self._serving[fleet.id] = serving
+
+    def check_job(self, job):
+        assert job.status.ended, f"stuck: job {job.id} is {job.status}: {job.reason}"
+        if job.id in self.results and len(job.history[0].nodes if job.history else ()) <= 1:
+            kept = (job.status, job.result)
+            assert kept == (JobStatus.SUCCEEDED, self.results[job.id]), f"lost: the result of job {job.id}: {kept}"
+
+
+def _work(assignment):
+    script = json.loads(assignment.run)
+    return script["task"] or script["name"], assignment.envs.get("WARMFLEET_ITEM")
