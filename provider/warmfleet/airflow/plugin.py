@@ -3,8 +3,11 @@
 from airflow.sdk.plugins_manager import AirflowPlugin
 
 from warmfleet.airflow import listener
+from warmfleet.airflow.ui import registration
 
 
 class WarmfleetPlugin(AirflowPlugin):
     name = "warmfleet"
     listeners = [listener]  # noqa: RUF012
+    fastapi_apps = registration.fastapi_apps()
+    external_views = registration.external_views()

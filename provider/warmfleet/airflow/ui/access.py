@@ -1,0 +1,88 @@
+"""What one user may see and do, as Airflow's auth manager decides it.
+
+What a DAG run owns follows the permissions on its DAG, and what is shared follows those on the connection. A run of
+another Airflow on the same controller needs both, since a DAG of the same name here is not the same DAG.
+"""
+
+import functools
+from typing import Annotated, Any, Literal
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import ConnectionDetails, DagAccessEntity, DagDetails
+from airflow.api_fastapi.core_api.security import GetUserDep
+from airflow.models import Connection, DagModel
+from airflow.utils.session import create_session
+from fastapi import Depends
+from sqlalchemy import select
+
+from warmfleet.airflow.reaper import _deployment as deployment_name
+from warmfleet.model.identity import Owner
+
+Right = Literal["read", "read_logs", "read_results", "edit"]
+
+_ENTITIES = {"read_logs": DagAccessEntity.TASK_LOGS, "read_results": DagAccessEntity.XCOM}
+_MOST_DAG_IDS = 20_000  # in one search
+
+
+class Access:
+    """It lasts for one request, and asks the auth manager each question once."""
+
+    def __init__(self, user: GetUserDep) -> None:
+        self.user = user
+        self._manager: Any = get_auth_manager()
+        self.on_dag = functools.cache(self._on_dag)
+        self.on_connection = functools.cache(self._on_connection)
+
+    @functools.cached_property
+    def deployment(self) -> str:
+        return deployment_name()
+
+    def is_local(self, owner: Owner | None) -> bool:
+        return owner is not None and owner.deployment == self.deployment
+
+    def allows(self, right: Right, conn_id: str, owner: Owner | None) -> bool:
+        if owner is not None and not self.on_dag(right, owner.dag_id):
+            return False
+        return self.is_local(owner) or self.on_connection(right, conn_id)
+
+    def job_filters(self, conn_id: str, dag_id: str | None) -> dict[str, Any]:
+        """Narrow a search, so that its pages come back full. `allows` still judges every job in them."""
+        if dag_id is not None:
+            dag_ids = [dag_id] if self.on_dag("read", dag_id) else []
+            return {"dag_ids": dag_ids, "unowned": False, "deployment": self.deployment}
+        shared = self.on_connection("read", conn_id)
+        return {"dag_ids": self._readable_dags, "unowned": shared, "deployment": None if shared else self.deployment}
+
+    def describe_owner(self, conn_id: str, owner: Owner | None) -> dict[str, Any] | None:
+        if owner is None or not self.allows("read", conn_id, owner):
+            return None
+        return {**owner.model_dump(), "local": self.is_local(owner)}
+
+    @functools.cached_property
+    def _readable_dags(self) -> list[str] | None:
+        """None for no filter, which also finds the jobs of DAGs that have been deleted."""
+        readable = self._manager.get_authorized_dag_ids(user=self.user)
+        with create_session(scoped=False) as session:
+            unrestricted = readable and readable.issuperset(session.scalars(select(DagModel.dag_id)))
+        return None if unrestricted or len(readable) > _MOST_DAG_IDS else sorted(readable)
+
+    def _on_dag(self, right: Right, dag_id: str) -> bool:
+        if right != "read" and not self.on_dag("read", dag_id):
+            return False
+        details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+        return bool(
+            self._manager.is_authorized_dag(
+                method=_method(right), access_entity=_ENTITIES.get(right), details=details, user=self.user
+            )
+        )
+
+    def _on_connection(self, right: Right, conn_id: str) -> bool:
+        details = ConnectionDetails(conn_id=conn_id, team_name=Connection.get_team_name(conn_id))
+        return bool(self._manager.is_authorized_connection(method=_method(right), details=details, user=self.user))
+
+
+def _method(right: Right) -> str:
+    return "PUT" if right == "edit" else "GET"
+
+
+AccessDep = Annotated[Access, Depends(Access)]

@@ -1,0 +1,96 @@
+"""The routes that change something. Each checks the right to edit, acts on what it checked, and is audited."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from warmfleet.airflow.ui.audit import record_action
+from warmfleet.airflow.ui.connections import Connection, ConnectionDep, ConnectionsDep, ask_each
+from warmfleet.airflow.ui.job_routes import describe_job
+from warmfleet.airflow.ui.lookup import FLEET_ID_PATTERN, FleetId, Number, find_fleet, fleet_for, job_for, require
+from warmfleet.model.errors import ConflictError, UnavailableError
+from warmfleet.model.requests import Promote, Resize, Rollback
+from warmfleet.model.views import Applied, Fleet, Removal
+
+router = APIRouter()
+
+
+@router.post("/jobs/{job_id}/cancel")
+def cancel(connection: ConnectionDep, job_id: Number) -> dict[str, Any]:
+    with connection.client() as client:
+        job = job_for(connection, client, job_id, "edit")
+        job = client.cancel(job, f"It was cancelled by {connection.access.user.get_name()}.")
+    record_action(connection, "cancel_job", job.owner, job_id=job.id)
+    return describe_job(connection, job)
+
+
+@router.post("/fleets/{fleet_id}/resize")
+def resize(connection: ConnectionDep, fleet_id: FleetId, size: Resize) -> dict[str, Any]:
+    with connection.client() as client:
+        fleet = fleet_for(connection, client, fleet_id, "edit")
+        return _done(connection, "resize", client.resize(fleet, size.min_replicas, size.max_replicas), **dict(size))
+
+
+@router.post("/fleets/{fleet_id}/promote")
+def promote(connection: ConnectionDep, fleet_id: FleetId, request: Promote | None = None) -> dict[str, Any]:
+    with connection.client() as client:
+        fleet = fleet_for(connection, client, fleet_id, "edit")
+        return _done(connection, "promote", client.promote(fleet, request.version if request else None))
+
+
+@router.post("/fleets/{fleet_id}/rollback")
+def roll_back(connection: ConnectionDep, fleet_id: FleetId, request: Rollback | None = None) -> dict[str, Any]:
+    request = request or Rollback()
+    with connection.client() as client:
+        fleet = fleet_for(connection, client, fleet_id, "edit")
+        applied = client.rollback(fleet, request.version, to_version=request.to_version)
+    return _done(connection, "roll_back", applied, request=request.model_dump(exclude_none=True))
+
+
+@router.post("/fleets/{fleet_id}/replicas/{replica_id}/down", status_code=204)
+def remove_replica(connection: ConnectionDep, fleet_id: FleetId, replica_id: Number, purge: bool = False) -> None:
+    with connection.client() as client:
+        fleet = client.replica_down(fleet_for(connection, client, fleet_id, "edit"), replica_id, purge=purge)
+    record_action(connection, "remove_replica", fleet.owner, fleet=fleet.name, replica=replica_id, purge=purge)
+
+
+@router.delete("/fleets/{name:path}")
+def take_down(
+    connections: ConnectionsDep,
+    name: str,
+    fleet_id: Annotated[str | None, Query(alias="id", pattern=FLEET_ID_PATTERN)] = None,
+    cancel_jobs: bool = False,
+    purge: bool = False,
+) -> Removal:
+    """With `id`, which wins over the name, a later fleet of the same name is left alone."""
+    connection, fleet = _only_fleet(connections, name, fleet_id)
+    with connection.client() as client:
+        (removal,) = client.down(fleet, cancel_jobs, purge, wait=False)
+    record_action(connection, "take_down", fleet.owner, fleet=fleet.name, cancel_jobs=cancel_jobs, purge=purge)
+    return removal
+
+
+def _only_fleet(connections: list[Connection], name: str, fleet_id: str | None) -> tuple[Connection, Fleet]:
+    answers = ask_each(connections, lambda _, client: find_fleet(client, fleet_id) if fleet_id else client.find(name))
+    found = [(connection, fleet) for connection, fleet in answers.found if fleet is not None]
+    editable = {
+        fleet.controller_id: (connection, fleet)
+        for connection, fleet in reversed(found)
+        if connection.access.allows("edit", connection.conn_id, fleet.owner)
+    }
+    if len(editable) > 1:
+        listed = ", ".join(sorted(connection.conn_id for connection, _ in editable.values()))
+        raise ConflictError(f"Several controllers have a fleet named {name!r}. Add ?conn= with one of: {listed}.")
+    if editable:
+        return next(iter(editable.values()))
+    connection, fleet = found[0] if found else (connections[0], None)
+    if fleet is None and answers.unreachable and connection.access.on_connection("edit", connection.conn_id):
+        raise UnavailableError(answers.unreachable[0]["message"])
+    return connection, require(connection, fleet, "edit", f"There is no service or pool named {name!r}")
+
+
+def _done(connection: Connection, action: str, applied: Applied, **details: object) -> dict[str, Any]:
+    fleet = applied.fleet
+    if applied.changed:
+        record_action(connection, action, fleet.owner, fleet=fleet.name, version=applied.version, **details)
+    return {"version": applied.version, "changed": applied.changed}

@@ -1,0 +1,123 @@
+"""Reaching the controllers for a page view: never for long, and never by starting one."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Depends
+
+from warmfleet.airflow.controllers import known_conn_ids
+from warmfleet.airflow.hook import WarmfleetHook
+from warmfleet.airflow.ui.access import Access, AccessDep
+from warmfleet.client import Client, NotRunningError
+from warmfleet.model.errors import (
+    ApiVersionError,
+    AuthenticationError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+    WarmfleetError,
+)
+
+T = TypeVar("T")
+
+DEFAULT = WarmfleetHook.default_conn_name
+_REQUEST_SECONDS = 5
+_MOST_AT_ONCE = 16
+
+
+class NoControllerError(UnavailableError):
+    """Nothing is set up or running here, which is no fault."""
+
+
+@dataclass(frozen=True)
+class Connection:
+    conn_id: str
+    access: Access
+
+    @property
+    def hook(self) -> WarmfleetHook:
+        return WarmfleetHook(
+            None if self.conn_id == DEFAULT else self.conn_id,
+            retry_seconds=0,
+            request_timeout=_REQUEST_SECONDS,
+            start_embedded=False,
+        )
+
+    @contextlib.contextmanager
+    def client(self) -> Iterator[Client]:
+        try:
+            hook = self.hook
+            hook.options()
+        except InvalidInputError as error:
+            raise self._unavailable(error) from None
+        try:
+            client = hook.client
+        except InvalidInputError as error:
+            raise self._unavailable(error) if hook.options().get("url") else self._absent() from None
+        try:
+            with client:
+                yield client
+        except NotRunningError:
+            raise self._absent() from None
+        except (UnavailableError, AuthenticationError, ApiVersionError) as error:
+            # Passed on as it is, the controller's 401 would tell the browser that its own login had expired.
+            raise self._unavailable(error) from None
+        except NotFoundError as error:
+            raise NotFoundError(str(error).partition(" Asked the ")[0]) from None
+
+    def _absent(self) -> NoControllerError:
+        return NoControllerError(f"No controller is running for the connection {self.conn_id!r}.")
+
+    def _unavailable(self, error: WarmfleetError) -> UnavailableError:
+        """The cause names the controller's address, which is part of the connection."""
+        if self.access.on_connection("read", self.conn_id):
+            return UnavailableError(str(error))
+        return UnavailableError("The controller does not answer. Someone who may read its connection can see why.")
+
+
+def connections(access: AccessDep, conn: str | None = None) -> list[Connection]:
+    """All of them, or the one asked for. Any other connection's password must not be sent out as a token."""
+    known = [conn_id or DEFAULT for conn_id in known_conn_ids()]
+    if conn and conn not in known:
+        raise NotFoundError(
+            f"There is no Warmfleet connection {conn!r}. If a secrets backend holds it, "
+            "name it in `[warmfleet] connections`."
+        )
+    return [Connection(conn_id, access) for conn_id in ([conn] if conn else known)]
+
+
+def one_connection(access: AccessDep, conn: str | None = None) -> Connection:
+    return connections(access, conn or DEFAULT)[0]
+
+
+ConnectionsDep = Annotated[list[Connection], Depends(connections)]
+ConnectionDep = Annotated[Connection, Depends(one_connection)]
+
+
+@dataclass
+class Answers(Generic[T]):
+    found: list[tuple[Connection, T]]
+    unreachable: list[dict[str, str]]
+
+
+def ask_each(among: list[Connection], question: Callable[[Connection, Client], T]) -> Answers[T]:
+    """Ask all at once. One that fails is reported, and hides nothing of the others."""
+
+    def ask(connection: Connection) -> T:
+        with connection.client() as client:
+            return question(connection, client)
+
+    with ThreadPoolExecutor(_MOST_AT_ONCE, "warmfleet-page") as threads:
+        asked = [(connection, threads.submit(ask, connection)) for connection in among]
+    answers: Answers[T] = Answers([], [])
+    for connection, future in asked:
+        try:
+            answers.found.append((connection, future.result()))
+        except NoControllerError:
+            continue
+        except WarmfleetError as error:
+            answers.unreachable.append({"conn_id": connection.conn_id, "message": str(error)})
+    return answers

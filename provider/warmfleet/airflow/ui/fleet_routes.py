@@ -1,0 +1,99 @@
+"""The routes under `/warmfleet/api/fleets` that read."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from warmfleet.airflow.ui.connections import Connection, ConnectionDep, ConnectionsDep, ask_each
+from warmfleet.airflow.ui.logs import LogWindowDep
+from warmfleet.airflow.ui.lookup import FleetId, fleet_for
+from warmfleet.airflow.ui.scope import ScopeDep
+from warmfleet.airflow.ui.summaries import WORST_FIRST, differences, judge
+from warmfleet.client.fleets import LogSource
+from warmfleet.model.views import Event, Fleet, LogPage, Sample
+
+router = APIRouter(prefix="/fleets")
+
+_NOT_IN_A_LISTING = {"replicas", "past_replicas", "versions", "text", "log_tail", "warnings"}
+_EVENTS = 500
+_VERSIONS = 50
+
+
+def describe_fleet(connection: Connection, fleet: Fleet, *, whole: bool) -> dict[str, Any]:
+    access, conn_id = connection.access, connection.conn_id
+    health, reason = judge(fleet)
+    shown = fleet.model_dump(mode="json", exclude=None if whole else _NOT_IN_A_LISTING)
+    if whole:
+        for version, described in zip(fleet.versions, shown["versions"], strict=True):
+            described["owner"] = access.describe_owner(conn_id, version.owner)
+        if not access.allows("read_logs", conn_id, fleet.owner):
+            for described in (shown, *shown["versions"]):
+                described["log_tail"] = ""
+    return shown | {
+        "conn_id": conn_id,
+        "health": health,
+        "reason": reason,
+        "owner": access.describe_owner(conn_id, fleet.owner),
+        "may_edit": access.allows("edit", conn_id, fleet.owner),
+    }
+
+
+@router.get("")
+def listing(connections: ConnectionsDep, scope: ScopeDep) -> dict[str, Any]:
+    answers = ask_each(connections, lambda _, client: client.fleets())
+    # Several connections may reach one controller. A fleet shows once, under one that lets the user act, if any does.
+    fleets: dict[tuple[str, str], dict[str, Any]] = {}
+    for connection, found in answers.found:
+        for fleet in scope.narrow(found, connection.access):
+            if connection.access.allows("read", connection.conn_id, fleet.owner):
+                described = describe_fleet(connection, fleet, whole=False)
+                if fleets.setdefault((fleet.controller_id, fleet.id), described)["may_edit"] < described["may_edit"]:
+                    fleets[fleet.controller_id, fleet.id] = described
+    return {
+        "fleets": sorted(fleets.values(), key=lambda fleet: (WORST_FIRST.index(fleet["health"]), fleet["name"])),
+        "unreachable": answers.unreachable,
+        "shared_hidden": any(not each.access.on_connection("read", each.conn_id) for each, _ in answers.found),
+    }
+
+
+@router.get("/{fleet_id}")
+def show(connection: ConnectionDep, fleet_id: FleetId) -> dict[str, Any]:
+    with connection.client() as client:
+        return describe_fleet(connection, fleet_for(connection, client, fleet_id, "read"), whole=True)
+
+
+@router.get("/{fleet_id}/samples")
+def samples(connection: ConnectionDep, fleet_id: FleetId, after: float = 0) -> list[Sample]:
+    with connection.client() as client:
+        return [each for each in client.samples(fleet_for(connection, client, fleet_id, "read")) if each.at > after]
+
+
+@router.get("/{fleet_id}/events")
+def events(connection: ConnectionDep, fleet_id: FleetId) -> list[Event]:
+    with connection.client() as client:
+        return client.events(fleet_for(connection, client, fleet_id, "read_logs"), _EVENTS)
+
+
+@router.get("/{fleet_id}/versions")
+def versions(connection: ConnectionDep, fleet_id: FleetId) -> list[dict[str, Any]]:
+    """Newest first."""
+    with connection.client() as client:
+        found = client.versions(fleet_for(connection, client, fleet_id, "read"))[-_VERSIONS:]
+    return [
+        version.model_dump(mode="json", exclude={"spec", "log_tail"})
+        | {"owner": connection.access.describe_owner(connection.conn_id, version.owner), "difference": difference}
+        for version, difference in zip(found, differences(found), strict=True)
+    ][::-1]
+
+
+@router.get("/{fleet_id}/logs")
+def logs(
+    connection: ConnectionDep,
+    fleet_id: FleetId,
+    window: LogWindowDep,
+    source: LogSource = "controller",
+    replica: Annotated[int | None, Query(ge=0, le=2**53)] = None,
+) -> LogPage:
+    with connection.client() as client:
+        fleet = fleet_for(connection, client, fleet_id, "read_logs")
+        return window.read(lambda **query: client.fleet_log_page(fleet, replica, source=source, **query))

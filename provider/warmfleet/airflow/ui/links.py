@@ -1,0 +1,48 @@
+"""The buttons on a task instance that lead to its job or fleet."""
+
+import logging
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context
+from airflow.sdk.bases.xcom import BaseXCom
+
+from warmfleet.airflow.ui.addresses import framed_path
+
+logger = logging.getLogger(__name__)
+
+
+class PageLink(BaseOperatorLink):
+    """Airflow reads a link from its own XCom table, whatever the XCom backend, and stores it when the worker exits."""
+
+    section: ClassVar[str]
+
+    def get_link(self, operator: BaseOperator, *, ti_key: Any) -> str:
+        # A task that has resumed is a new object, which knows the link only from the table.
+        return getattr(operator, "_page_link", None) or BaseXCom.get_value(ti_key=ti_key, key=self.xcom_key) or ""
+
+    def show(self, context: Context, conn_id: str | None, subject_id: int | str) -> None:
+        """Store the link now, so that it is there while the task runs."""
+        link = framed_path(f"/{self.section}/{subject_id}", conn_id)
+        try:
+            instance: Any = context["ti"]
+            instance.task._page_link = link
+            BaseXCom.set(
+                self.xcom_key,
+                link,
+                dag_id=instance.dag_id,
+                task_id=instance.task_id,
+                run_id=instance.run_id,
+                map_index=instance.map_index,
+            )
+        except Exception:
+            logger.debug("The link is not worth failing the task for, and comes when the worker exits", exc_info=True)
+
+
+class JobLink(PageLink):
+    name = "Warmfleet job"
+    section = "jobs"
+
+
+class FleetLink(PageLink):
+    name = "Warmfleet fleet"
+    section = "fleets"

@@ -1,0 +1,52 @@
+"""Find one fleet or job, and refuse it to a user without the right."""
+
+import contextlib
+from typing import Annotated, TypeVar
+
+from fastapi import Path
+
+from warmfleet.airflow.ui.access import Right
+from warmfleet.airflow.ui.connections import Connection
+from warmfleet.client import Client, FleetHandle
+from warmfleet.model.errors import ForbiddenError, NotFoundError
+from warmfleet.model.views import Fleet, Job
+
+Subject = TypeVar("Subject", Fleet, Job)
+
+FLEET_ID_PATTERN = r"^[\w-]{1,100}$"
+FleetId = Annotated[str, Path(pattern=FLEET_ID_PATTERN)]
+Number = Annotated[int, Path(ge=0, le=2**53)]
+
+_REFUSALS: dict[Right, str] = {
+    "edit": "You may not change this. It takes the permission to edit its DAG or, if it is shared, its connection.",
+    "read_logs": "You may not read the task logs of this DAG.",
+    "read_results": "You may not read the XComs of this DAG.",
+}
+
+
+def find_fleet(client: Client, fleet_id: str) -> Fleet | None:
+    # Only the id of a handle is sent.
+    return client.find(FleetHandle(controller_id="", id=fleet_id, name=fleet_id, kind="pool"))
+
+
+def fleet_for(connection: Connection, client: Client, fleet_id: str, right: Right) -> Fleet:
+    return require(connection, find_fleet(client, fleet_id), right, "This fleet has been taken down")
+
+
+def job_for(connection: Connection, client: Client, job_id: int, right: Right) -> Job:
+    job = None
+    with contextlib.suppress(NotFoundError):
+        job = client.job(job_id)
+    return require(connection, job, right, f"Job {job_id} does not exist or is no longer kept")
+
+
+def require(connection: Connection, subject: Subject | None, right: Right, missing: str) -> Subject:
+    """A reader cannot tell what is hidden from what does not exist, and neither can a viewer who tries to act."""
+    access, conn_id = connection.access, connection.conn_id
+    if subject is not None and access.allows(right, conn_id, subject.owner):
+        return subject
+    if right == "edit":
+        forbidden = subject is not None or not access.on_connection("edit", conn_id)
+    else:
+        forbidden = subject is not None and access.allows("read", conn_id, subject.owner)
+    raise ForbiddenError(_REFUSALS[right]) if forbidden else NotFoundError(f"{missing}, or you may not see it.")

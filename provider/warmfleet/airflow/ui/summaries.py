@@ -1,0 +1,74 @@
+"""What the page says about a fleet beyond the controller's own words. No I/O."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import yaml
+
+from warmfleet.model.statuses import FleetStatus, ReplicaStatus, VersionStatus
+from warmfleet.model.views import Fleet, VersionDetail
+
+Health = Literal["failed", "degraded", "changing", "fine"]
+WORST_FIRST: tuple[Health, ...] = ("failed", "degraded", "changing", "fine")
+
+_FAILED = (FleetStatus.FAILED, FleetStatus.FAILED_CLEANUP, FleetStatus.CONTROLLER_FAILED)
+_ON_COURSE = {ReplicaStatus.PENDING, ReplicaStatus.PROVISIONING, ReplicaStatus.STARTING, ReplicaStatus.SHUTTING_DOWN}
+_NOT_OF_THE_VERSION = ("warnings", "filled_in")
+
+
+def judge(fleet: Fleet) -> tuple[Health, str | None]:
+    """How the fleet is doing, and why."""
+    if fleet.status in _FAILED:
+        return "failed", fleet.reason
+    if fleet.removing:
+        return "changing", fleet.reason
+    noun = "Worker" if fleet.kind == "pool" else "Replica"
+    for replica in fleet.replicas:
+        if replica.status is not ReplicaStatus.READY and replica.status not in _ON_COURSE:
+            return "degraded", fleet.reason or f"{noun} {replica.id} is {replica.status}. {replica.reason or ''}".strip()
+    if fleet.queued_jobs and not fleet.max_replicas:
+        return "degraded", "Jobs are waiting, but the pool has a maximum of 0 workers. Resize it."
+    if not fleet.ready:
+        stalled = fleet.status is FleetStatus.NO_REPLICA or _keeps_failing(fleet)
+        return "degraded" if stalled else "changing", fleet.reason
+    if fleet.status is FleetStatus.READY and fleet.reason:
+        return "degraded", fleet.reason
+    if candidate := next((each for each in fleet.versions if each.status is VersionStatus.CANDIDATE), None):
+        return "changing", f"Version {candidate.number} is ready, and waits to be promoted."
+    return "fine", fleet.reason
+
+
+def _keeps_failing(fleet: Fleet) -> bool:
+    last = max(fleet.past_replicas, key=lambda replica: replica.id, default=None)
+    return last is not None and last.version == fleet.version and last.status not in _ON_COURSE
+
+
+def differences(versions: Sequence[VersionDetail]) -> list[list[str] | None]:
+    """For each version, the lines of a unified diff from the one before; None for the first.
+
+    It compares the specs as they were read, for the same YAML gives a new version when a variable or a file changes.
+    """
+    texts = [_as_lines(version.spec) for version in versions]
+    return [
+        list(difflib.unified_diff(texts[index - 1], text, lineterm="", n=2))[2:] if index else None
+        for index, text in enumerate(texts)
+    ]
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a script as a block, so that it is compared line by line."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def _as_lines(spec: dict[str, Any]) -> list[str]:
+    shown = {name: value for name, value in _without_unset(spec).items() if name not in _NOT_OF_THE_VERSION}
+    return yaml.dump(shown, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000).splitlines()
+
+
+def _without_unset(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_unset(item) for name, item in value.items() if item not in (None, [], {})}
+    return [_without_unset(item) for item in value] if isinstance(value, list) else value
