@@ -79,7 +79,7 @@ async def _measure(client: Client, jobs: list[Job]) -> list[Measure]:
         task.cancel()
     await asyncio.gather(*waiting.values(), return_exceptions=True)
 
-    spread = f"the slowest of {CHANGES} cancels in a row, each timed from its request; median {statistics.median(delays):.0f} ms"
+    spread = f"the slowest of {CHANGES} cancels, timed from the request; median {statistics.median(delays):.0f} ms"
     return [
         Measure(f"requests to the controller from {TRIGGERS:,} waiting triggers", rate, "a second", at_most=5),
         Measure("a trigger hears of a change", max(delays), "ms", spread, at_most=250),

@@ -58,4 +58,6 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-ThreadingHTTPServer((os.environ["HOST"], int(os.environ["WARMFLEET_PORT"])), Handler).serve_forever()
+# The replica's own address: loopback on one machine, the pod's or VM's elsewhere.
+address = os.environ["WARMFLEET_NODE_IPS"], int(os.environ["WARMFLEET_PORT"])
+ThreadingHTTPServer(address, Handler).serve_forever()

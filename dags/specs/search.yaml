@@ -1,8 +1,5 @@
 workdir: ../search
 
-envs:
-  HOST: 127.0.0.1 # 0.0.0.0 on a cluster, where the balancer is on another machine
-
 run: python3 serve_index.py
 
 service:

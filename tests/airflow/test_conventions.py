@@ -20,7 +20,9 @@ def runs(airflow, start, tmp_path_factory):
         (corpus / f"note {number}.txt").write_text(text)
     (corpus / "image.bin").write_bytes(b"\0otters")
     airflow.api("POST", "/variables", json={"key": "plain_name", "value": FROM_VARIABLE})
-    airflow.api("POST", "/connections", json={"connection_id": "hub", "conn_type": "generic", "login": FROM_CONNECTION})
+    airflow.api(
+        "POST", "/connections", json={"connection_id": "hub", "conn_type": "generic", "password": FROM_CONNECTION}
+    )
     airflow.add_connection("elsewhere", airflow.controller.url, airflow.controller.token)
     yield {
         "search_index": airflow.run("search_index", input=str(corpus), query="Otters"),

@@ -82,6 +82,11 @@ def test_a_mistake_shows_when_the_dag_is_parsed(name, arguments, message):
         getattr(provider, name)(task_id="t", **arguments)
 
 
+def test_a_mapped_job_refuses_resources_too():
+    with DAG("d"), pytest.raises(TypeError, match="job_resources"):
+        provider.PoolJobOperator.partial(task_id="t", worker_pool="p", resources={"accelerators": "L4"})
+
+
 def test_deferring_is_the_default_unless_configured_otherwise(monkeypatch):
     assert provider.JobSensor(task_id="t", job_id=1).deferrable
     monkeypatch.setenv("AIRFLOW__WARMFLEET__DEFERRABLE", "False")

@@ -47,12 +47,12 @@ def test_every_way_of_waiting_gives_the_same_xcoms(run, client, wait_for, deferr
 
     fleet, pushed = client.status("api"), run.xcoms["up"]
     assert fleet.ready or wait_for != "ready"
-    assert fleet.registered or wait_for is None
+    assert fleet.endpoint.startswith("http://")
     assert not run.triggers or (deferrable and wait_for)
-    values = {"version": 1, "endpoint": client.wait_registered("api", 60).endpoint}
+    values = {"version": 1, "endpoint": fleet.endpoint}
     values["preview_endpoint"] = values["endpoint"]
     handle = {"controller_id": fleet.controller_id, "id": fleet.id, "name": "api", "kind": "service"}
-    assert pushed == {**values, "return_value": {**handle, **values, "conn_id": None, "owned": False}}
+    assert pushed == {**values, "return_value": {**handle, **values, "conn_id": None, "owned": False, "gated": False}}
 
 
 @both_ways

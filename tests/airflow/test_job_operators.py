@@ -31,6 +31,15 @@ def job(pool, run, task_id="job", **arguments):
     return PoolJobOperator(task_id=task_id, worker_pool=pool, run=run, **arguments)
 
 
+@pytest.fixture
+def log(monkeypatch):
+    """What operators and triggers write."""
+    records = []
+    monkeypatch.setattr(PoolJobOperator, "write", staticmethod(records.append))
+    monkeypatch.setattr(JobTrigger, "_write", staticmethod(records.append))
+    return records
+
+
 class Died(BaseException):
     pass
 
@@ -40,7 +49,7 @@ def die():
 
 
 @both_ways
-def test_a_job_gives_its_result_outputs_and_log(run, pool, client, deferrable, caplog):
+def test_a_job_gives_its_result_outputs_and_log(run, pool, client, deferrable, log):
     script = 'echo one; sleep 0.7; printf two; echo "[$N]" > $WARMFLEET_RESULT; touch $WARMFLEET_OUTPUTS/file'
     spec = {"setup": "echo preparing"}
 
@@ -50,7 +59,7 @@ def test_a_job_gives_its_result_outputs_and_log(run, pool, client, deferrable, c
     assert run.xcoms["job"] == {"job_id": job_id, "outputs": f"job://{job_id}", "return_value": [7]}
     assert bool(run.triggers) == deferrable
     output = ["::group::Setup", "preparing", "::endgroup::", "one", "two"]
-    assert [line for line in caplog.messages if line in output] == output
+    assert [line for line in log if line in output] == output
 
 
 def test_a_job_that_ends_within_a_moment_never_defers(run, pool, monkeypatch):
@@ -161,19 +170,19 @@ def test_a_trigger_follows_a_token_that_was_rotated(run, pool, controller, monke
 
 
 @both_ways
-def test_past_the_size_limit_the_log_says_where_the_rest_is(run, pool, monkeypatch, caplog, deferrable):
+def test_past_the_size_limit_the_log_says_where_the_rest_is(run, pool, monkeypatch, log, deferrable):
     monkeypatch.setenv("AIRFLOW__WARMFLEET__MAX_TASK_LOG_MB", "0.1")
     run(job(pool, "seq 200000; sleep 0.5", deferrable=deferrable))
 
-    log = "\n".join(caplog.messages)
-    assert log.count(f"warmfleet jobs logs {run.xcoms['job']['job_id']}") == 1
-    assert 100_000 < len(log) < 200_000
+    text = "\n".join(log)
+    assert text.count(f"warmfleet jobs logs {run.xcoms['job']['job_id']}") == 1
+    assert 100_000 < len(text) < 200_000
 
 
-def test_each_attempt_of_a_job_reaches_the_log(run, pool, caplog):
+def test_each_attempt_of_a_job_reaches_the_log(run, pool, log):
     resources = {"job_recovery": {"max_restarts_on_errors": 1}}
     run(job(pool, 'echo "try $WARMFLEET_ATTEMPT"; [ $WARMFLEET_ATTEMPT = 2 ]', job_resources=resources))
-    assert [line for line in caplog.messages if line.startswith("try ")] == ["try 1", "try 2"]
+    assert [line for line in log if line.startswith("try ")] == ["try 1", "try 2"]
 
 
 def test_a_spec_is_found_beside_the_dag_file_and_values_stay_values(run, pool, tmp_path):
@@ -229,5 +238,5 @@ def test_a_reserved_worker_serves_only_its_tasks_until_it_is_released(run, pool,
 def test_a_reservation_ends_with_its_time_limit(run, pool, client):
     handle = run(WorkerAcquireOperator(task_id="get", worker_pool=pool, hold_for=timedelta(seconds=3)))
     assert client.wait(handle["reservation"], timeout=60).status.ended
-    with pytest.raises(AirflowFailException, match="reserv"):
+    with pytest.raises(AirflowFailException, match="no longer holds a worker"):
         run(job(handle, "true"))

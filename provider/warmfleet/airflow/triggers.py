@@ -15,7 +15,7 @@ from warmfleet.airflow.job_log import PAGE_BYTES, JobLog
 from warmfleet.airflow.log_bookmark import Bookmark
 from warmfleet.airflow.progress import KEEPALIVE_SECONDS, Progress
 from warmfleet.airflow.waits import FleetWait, JobWait, Wait
-from warmfleet.client import FleetHandle, describe_wait
+from warmfleet.client import FleetHandle
 from warmfleet.model.errors import AuthenticationError, StaleError, WaitTimeoutError, WarmfleetError
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class JobTrigger(WarmfleetTrigger[JobWait]):
                             log.close()
                         return {}
                     if wait.seconds_left == 0:
-                        raise WaitTimeoutError(f"Not {wait.goal} within the time limit. {describe_wait(job)}")
+                        raise WaitTimeoutError(wait.overdue(job))
                     limits = [limit for limit in (wait.seconds_left, bookmark.due_in) if limit is not None]
                     await changes.wait(min(limits, default=None))
 

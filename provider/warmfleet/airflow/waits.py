@@ -4,6 +4,7 @@ import time
 from typing import Any, Literal
 
 from warmfleet.airflow.job_log import LogPosition
+from warmfleet.client import describe_wait
 from warmfleet.model.base import FleetKind, Report
 from warmfleet.model.errors import WaitTimeoutError
 from warmfleet.model.identity import Work
@@ -42,6 +43,10 @@ class JobWait(Wait):
     work: Work | None = None  # set if the job is this task's own, and so ends with it
     epoch: int | None = None
     log: LogPosition | None = None  # None: the job's log is not copied
+
+    def overdue(self, job: Job) -> str:
+        limit = "execution_timeout has passed, which cancels its job" if self.work else "time limit has passed"
+        return f"The task's {limit}. {describe_wait(job)}"
 
     def reached(self, job: Job) -> bool:
         return job.status.ended or (self.goal == "running" and job.status is JobStatus.RUNNING)

@@ -35,7 +35,7 @@ with DAG("secrets"):
         job_resources={"cpus": 0.01},
         conn_id="warmfleet_default",
         envs=PLACE,
-        secrets={"FROM_VARIABLE": "{{ var.value.plain_name }}", "FROM_CONNECTION": "{{ conn.hub.login }}"},
+        secrets={"FROM_VARIABLE": "{{ var.value.plain_name }}", "FROM_CONNECTION": "{{ conn.hub.password }}"},
     ).expand(run=[f'{NOTE_START}; echo "got $FROM_VARIABLE"; {AWAIT_GO}; echo $FROM_CONNECTION | rev > "$FOLDER/seen"'])
 
 with (

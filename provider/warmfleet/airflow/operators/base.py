@@ -25,6 +25,7 @@ from warmfleet.model.views import Job
 _BACKSTOP_SECONDS = 60
 _FIRST_POLL_SECONDS = 0.5
 _LOG_POLL_SECONDS = 2.0
+_BATCH_POLL_SECONDS = 1.0
 _TAIL_LINES = 10
 _TAIL_CHARACTERS = 4000
 
@@ -41,15 +42,16 @@ class WarmfleetOperator(BaseOperator):
     job_trigger_class: ClassVar[type[JobTrigger]] = JobTrigger
 
     def __init__(self, *, conn_id: str | None = None, deferrable: bool | None = None, **kwargs: Any) -> None:
-        if kwargs.get("resources"):
-            raise TypeError(
-                "`resources` is Airflow's own argument, and Warmfleet never sees it. "
-                "Use `job_resources` for a job, or `resources` in the spec."
-            )
+        _refuse_resources(kwargs)
         super().__init__(**kwargs)
         self.conn_id = conn_id
         self.deferrable = config.flag("deferrable") if deferrable is None else deferrable
         self._hook: WarmfleetHook | None = None
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        _refuse_resources(kwargs)
+        return super().partial(**kwargs)
 
     def start(self, context: Context) -> Any:
         raise NotImplementedError
@@ -106,7 +108,7 @@ class WarmfleetOperator(BaseOperator):
         job = self._follow_job(job, wait, log, self._time_on_worker(wait))
         if not wait.reached(job):
             if not self._can_defer(wait):
-                self.job_overdue(wait, f"Not {wait.goal} within the time limit. {describe_wait(job)}")
+                self.job_overdue(wait, wait.overdue(job))
             self._defer(self.job_trigger_class, wait.model_copy(update={"log": log and log.position}), "resume_job")
         return self.job_reached(context, job)
 
@@ -186,6 +188,9 @@ class WarmfleetOperator(BaseOperator):
             if keepalive.passed:
                 client.keepalive(jobs=[job])
                 keepalive = Deadline(KEEPALIVE_SECONDS)
+            if job.batch:  # it changes with every item
+                job = client.poll_job(job, wait=limit.poll(_BATCH_POLL_SECONDS))
+                continue
             quiet = KEEPALIVE_SECONDS
             if log and not log.capped:
                 page = client.log_page(
@@ -204,6 +209,14 @@ class WarmfleetOperator(BaseOperator):
 
 def as_seconds(limit: float | timedelta) -> float:
     return limit.total_seconds() if isinstance(limit, timedelta) else config.parse_number(limit, "A time limit")
+
+
+def _refuse_resources(arguments: dict[str, Any]) -> None:
+    if arguments.get("resources"):
+        raise TypeError(
+            "`resources` is Airflow's own argument, and Warmfleet never sees it. "
+            "Use `job_resources` for a job, or `resources` in the spec."
+        )
 
 
 def _raise_error(event: dict[str, Any]) -> None:

@@ -17,6 +17,7 @@ from airflow.sdk.exceptions import (
 from warmfleet.airflow.identity import owner_of, work_of
 from warmfleet.airflow.job_log import LogPosition
 from warmfleet.airflow.operators.specs import SpecOperator
+from warmfleet.airflow.ui.links import JobLink
 from warmfleet.airflow.waits import JobWait
 from warmfleet.client import Client
 from warmfleet.model.base import MAX_NAME_LENGTH
@@ -45,6 +46,7 @@ class JobOperator(SpecOperator):
     template_fields: Sequence[str] = ("run", "job_resources", "priority", "job_name", *SpecOperator.template_fields)
     goal: ClassVar[Literal["running", "ended"]] = "ended"
     copies_log: ClassVar[bool] = True
+    operator_extra_links = (JobLink(),)
 
     def __init__(
         self,
@@ -116,6 +118,9 @@ class JobOperator(SpecOperator):
         if self._killed:
             self.on_kill()
         self.write(f"This task's job is {job.id}" + (f", on the pool {job.pool!r}." if job.pool else "."))
+        JobLink().show(context, self.hook.conn_id, job.id)
+        for warning in set(job.warnings).difference(getattr(arguments.get("spec"), "warnings", ())):
+            self.log.warning("%s", warning)
         self.job_submitted(context, job)
         if not self.wait_for_completion:
             context["ti"].xcom_push(key="outputs", value=None)
@@ -131,7 +136,9 @@ class JobOperator(SpecOperator):
         if job.status is JobStatus.FAILED and not job.timed_out and job.exit_code in (self.skip_on_exit_code or ()):
             raise AirflowSkipException(f"Job {job.id} exited with code {job.exit_code}, which skips the task.")
         failure = self.job_failure(job)
-        raise AirflowFailException(str(failure)) if job.status is JobStatus.FAILED_PRECHECKS else failure
+        # A cloud may have capacity at the next try, but a pool's workers will not have grown.
+        hopeless = job.status is JobStatus.FAILED_PRECHECKS or (job.status is JobStatus.FAILED_NO_RESOURCE and job.pool)
+        raise AirflowFailException(str(failure)) if hopeless else failure
 
     def job_overdue(self, wait: JobWait, message: str) -> NoReturn:
         self._cancel(wait, "its Airflow task ran out of time")

@@ -10,6 +10,7 @@ from airflow.sdk import Context, XComArg
 from warmfleet.airflow.identity import owner_of, work_of
 from warmfleet.airflow.operators.base import as_seconds
 from warmfleet.airflow.operators.specs import SpecOperator
+from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.base import MAX_NAME_LENGTH, FleetKind
@@ -20,17 +21,19 @@ from warmfleet.spec import Spec
 
 WaitFor = Literal["ready", "registered"] | None
 _SUFFIX_LENGTH = 10
+_ENDPOINT_SECONDS = 120
 
 
 class ApplyOperator(SpecOperator):
     """Returns the fleet's handle, and pushes `version`, and for a service `endpoint` and `preview_endpoint`.
 
-    :param wait_for: `"ready"`, `"registered"`, or None to return as soon as the name is held
+    :param wait_for: `"ready"`, `"registered"`, or None, which never defers
     :param timeout: the longest wait, in seconds or as a timedelta
     """
 
     kind: ClassVar[FleetKind]
     template_fields: Sequence[str] = ("name", *SpecOperator.template_fields)
+    operator_extra_links = (FleetLink(),)
 
     def __init__(
         self,
@@ -73,9 +76,12 @@ class ApplyOperator(SpecOperator):
         )
         for warning in set(applied.fleet.warnings) - set(spec.warnings):
             self.log.warning("%s", warning)
+        FleetLink().show(context, self.hook.conn_id, applied.fleet.id)
         handle = handle_json(applied, self.hook.conn_id)
         if self.wait_for is None:
-            return publish(context, handle, FleetHandle.of(applied))
+            # The endpoint is part of the task's value, and follows the name within moments.
+            fleet = self.hook.client.wait_registered(applied, _ENDPOINT_SECONDS) if self.kind == "service" else applied
+            return publish(context, handle, FleetHandle.of(fleet))
         wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal=self.wait_for, fleets=(handle,))
         return self.wait_for_fleet(context, wait)
 
@@ -159,14 +165,17 @@ def require_choice(argument: str, value: object, choices: tuple[object, ...]) ->
 
 def handle_json(applied: Applied, conn_id: str | None) -> dict[str, Any]:
     """A handle as an XCom. With its connection in it, the tasks that take it need no `conn_id`."""
-    return {**FleetHandle.of(applied).to_json(), "conn_id": conn_id, "owned": applied.fleet.owner is not None}
+    fleet = applied.fleet
+    gated = any(each.number == applied.version and each.gated and each.status.pending for each in fleet.versions)
+    return {**FleetHandle.of(applied).to_json(), "conn_id": conn_id, "owned": fleet.owner is not None, "gated": gated}
 
 
 def publish(context: Context, handle: Any, fleet: FleetHandle | None) -> dict[str, Any]:
     values = {"version": handle["version"]}
     if fleet is not None and fleet.kind == "service":
-        gated = fleet.version == handle["version"] and fleet.preview_endpoint
-        values |= {"endpoint": fleet.endpoint, "preview_endpoint": gated or fleet.endpoint}
+        # Never the live endpoint for a gated version, or its tests would pass on the old one.
+        preview = fleet.preview_endpoint if handle.get("gated") else fleet.endpoint
+        values |= {"endpoint": fleet.endpoint, "preview_endpoint": preview}
     for key, value in values.items():
         context["ti"].xcom_push(key=key, value=value)
     return {**handle, **values}
