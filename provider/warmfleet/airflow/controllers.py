@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable
 
-from airflow.models import Connection
+from airflow.models import Connection, Variable
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from warmfleet.airflow import config
 from warmfleet.airflow.hook import WarmfleetHook
+from warmfleet.airflow.identity import DEPLOYMENT_VARIABLE, UNNAMED_DEPLOYMENT
 
 _PREFIX = "AIRFLOW_CONN_"
 
@@ -22,3 +23,12 @@ def known_conn_ids(also: Iterable[str] = ()) -> list[str | None]:
             found.add(name.removeprefix(_PREFIX).lower())
     found |= {conn_id.strip() for conn_id in config.text("connections").split(",")}
     return [None, *sorted(found.union(also) - {"", WarmfleetHook.default_conn_name})]
+
+
+def deployment_name() -> str:
+    """What this Airflow is called in the owners of fleets and jobs."""
+    if name := config.text("deployment"):
+        return name
+    with create_session(scoped=False) as session:
+        variable = session.scalar(select(Variable).where(Variable.key == DEPLOYMENT_VARIABLE))
+        return (variable and variable.val) or UNNAMED_DEPLOYMENT

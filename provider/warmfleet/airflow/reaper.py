@@ -26,7 +26,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from warmfleet.airflow import config
-from warmfleet.airflow.controllers import known_conn_ids
+from warmfleet.airflow.controllers import deployment_name, known_conn_ids
 from warmfleet.airflow.hook import WarmfleetHook
 from warmfleet.airflow.identity import DEPLOYMENT_VARIABLE, UNNAMED_DEPLOYMENT, generation_of
 from warmfleet.client import Client, NotRunningError
@@ -102,7 +102,7 @@ class Reaper:
     def _tell_controllers(self, actions: Sequence[Callable[[Client, str], object]]) -> None:
         if not actions:
             return
-        deployment = _deployment()
+        deployment = deployment_name()
         for conn_id in known_conn_ids(also=self._conn_ids):
             try:
                 with WarmfleetHook(conn_id).impatient_client(_REQUEST_SECONDS) as client:
@@ -171,17 +171,9 @@ def _cancel_jobs_of(key: Any, client: Client, deployment: str) -> None:
                 client.cancel(job, "its Airflow task was stopped", work=job.work)
 
 
-def _deployment() -> str:
-    if name := config.text("deployment"):
-        return name
-    with create_session(scoped=False) as session:
-        variable = session.scalar(select(Variable).where(Variable.key == DEPLOYMENT_VARIABLE))
-        return (variable and variable.val) or UNNAMED_DEPLOYMENT
-
-
 def _name_deployment() -> None:
     """With one name for all, an Airflow's sweep would take the runs of another on its controller for deleted ones."""
-    if _deployment() == UNNAMED_DEPLOYMENT:
+    if deployment_name() == UNNAMED_DEPLOYMENT:
         description = "Tells this Airflow from others that use the same Warmfleet controller. Never copy it to one."
         with contextlib.suppress(IntegrityError), create_session(scoped=False) as session:
             name = secrets.token_hex(6)

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Literal
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout
 
+from warmfleet.airflow.batch_results import batch_summary
 from warmfleet.airflow.failures import JobFailedError, without_useless_retries
 from warmfleet.airflow.job_log import LogPosition
 from warmfleet.airflow.operators.base import WarmfleetOperator
 from warmfleet.airflow.operators.up import ServiceEndpoints, publish
+from warmfleet.airflow.ui.links import FleetLink, JobLink
 from warmfleet.airflow.waits import FleetWait, JobWait
 from warmfleet.client import FleetHandle, describe_wait, is_ready, is_registered
 from warmfleet.model.base import FleetKind
@@ -59,6 +61,7 @@ class FleetSensor(WarmfleetSensor):
     goal: ClassVar[Literal["registered", "ready"]] = "ready"
     kind: ClassVar[FleetKind | None] = None
     template_fields: Sequence[str] = ("name", *WarmfleetOperator.template_fields)
+    operator_extra_links = (FleetLink(),)
 
     def __init__(self, *, name: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -75,6 +78,8 @@ class FleetSensor(WarmfleetSensor):
         may_be_missing = by_name and self.goal == "registered"
         fleet = client.find(self.name) if may_be_missing else client.status(self.name, kind=self.kind)
         target = self.name if fleet is None or not by_name else FleetHandle.of(fleet).to_json()
+        if fleet is not None:
+            FleetLink().show(context, self.hook.conn_id, fleet.id)
         if self.reschedule:
             if fleet is None:
                 return _NOT_YET
@@ -89,6 +94,8 @@ class FleetSensor(WarmfleetSensor):
     def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
         target = wait.fleets[0]
         handle = FleetHandle.of(fleet or {}).to_json() if isinstance(target, str) else target
+        if isinstance(target, str):
+            FleetLink().show(context, wait.conn_id, handle["id"])
         return publish(context, {**handle, "conn_id": wait.conn_id}, fleet)
 
 
@@ -117,6 +124,7 @@ class JobSensor(WarmfleetSensor):
     """
 
     template_fields: Sequence[str] = ("job_id", *WarmfleetOperator.template_fields)
+    operator_extra_links = (JobLink(),)
 
     def __init__(self, *, job_id: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -125,6 +133,7 @@ class JobSensor(WarmfleetSensor):
     def start(self, context: Context) -> Any:
         client = self.connect()
         job = client.job(self.job_id)
+        JobLink().show(context, self.hook.conn_id, job.id)
         if self.reschedule and not job.status.ended:
             self.write(describe_wait(job))
             client.keepalive(jobs=[job])
@@ -143,4 +152,4 @@ class JobSensor(WarmfleetSensor):
         context["ti"].xcom_push(key="outputs", value=job.outputs)
         if job.status is not JobStatus.SUCCEEDED:
             raise JobFailedError(str(self.job_failure(job)))
-        return job.result
+        return batch_summary(job, self.hook.conn_id) if job.batch else job.result

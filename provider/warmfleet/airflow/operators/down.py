@@ -8,6 +8,7 @@ from airflow.sdk import Context
 
 from warmfleet.airflow.identity import owner_of
 from warmfleet.airflow.operators.base import WarmfleetOperator
+from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
 from warmfleet.client import FleetHandle
 from warmfleet.model.base import FleetKind
@@ -25,6 +26,7 @@ class DownOperator(WarmfleetOperator):
 
     kind: ClassVar[FleetKind]
     template_fields: Sequence[str] = ("name", "pattern", *WarmfleetOperator.template_fields)
+    operator_extra_links = (FleetLink(),)
     cancel_jobs = False
 
     def __init__(
@@ -74,6 +76,8 @@ class DownOperator(WarmfleetOperator):
         if not going:
             self.write(f"There is no such {self.kind}, so nothing to take down.")
             return None
+        if len(going) == 1:
+            FleetLink().show(context, self.hook.conn_id, going[0]["id"])
         wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal="gone", fleets=tuple(going))
         return self.wait_for_fleet(context, wait)
 
@@ -105,6 +109,7 @@ class ReplicaDownOperator(WarmfleetOperator):
     """
 
     template_fields: Sequence[str] = ("name", "replica_id", *WarmfleetOperator.template_fields)
+    operator_extra_links = (FleetLink(),)
 
     def __init__(self, *, name: Any, replica_id: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -115,4 +120,5 @@ class ReplicaDownOperator(WarmfleetOperator):
         if not str(self.replica_id).isdecimal():
             raise InvalidInputError(f"`replica_id` is {self.replica_id!r}. It must be a whole number.")
         fleet = self.connect(self.name).replica_down(self.name, int(self.replica_id))
+        FleetLink().show(context, self.hook.conn_id, fleet.id)
         self.write(f"Replica {self.replica_id} of the {fleet.kind} {fleet.name!r} is being replaced.")

@@ -8,6 +8,7 @@ from airflow.sdk import Context
 
 from warmfleet.airflow.operators.base import WarmfleetOperator
 from warmfleet.airflow.operators.up import ApplyOperator, ServiceEndpoints, handle_json, publish, require_choice
+from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.base import UpdateMode
@@ -68,6 +69,7 @@ class ServicePromoteOperator(WarmfleetOperator, ServiceEndpoints):
     """
 
     template_fields: Sequence[str] = ("update", *WarmfleetOperator.template_fields)
+    operator_extra_links = (FleetLink(),)
 
     def __init__(self, *, update: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -77,6 +79,7 @@ class ServicePromoteOperator(WarmfleetOperator, ServiceEndpoints):
         if not self.update:
             raise InvalidInputError("`update` is empty. Pass the `.handle` of a ServiceUpdateOperator that has run.")
         applied = self.connect(self.update).promote(self.update)
+        FleetLink().show(context, self.hook.conn_id, applied.fleet.id)
         self.write(f"Version {applied.version} of the service {applied.fleet.name!r} takes all traffic.")
         return publish(context, handle_json(applied, self.hook.conn_id), FleetHandle.of(applied.fleet))
 
@@ -90,6 +93,7 @@ class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
     """
 
     template_fields: Sequence[str] = ("update", "to_version", *WarmfleetOperator.template_fields)
+    operator_extra_links = (FleetLink(),)
 
     def __init__(
         self, *, update: Any, to_version: Any = None, timeout: float | timedelta | None = None, **kwargs: Any
@@ -107,10 +111,13 @@ class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
         if self.to_version is not None:
             deadline = self.deadline(self.timeout)
             handle = handle_json(client.rollback(self.update, to_version=self.to_version), self.hook.conn_id)
+            FleetLink().show(context, self.hook.conn_id, handle["id"])
             wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal="ready", fleets=(handle,))
             return self.wait_for_fleet(context, wait)
         try:
-            discarded = client.rollback(self.update).changed
+            applied = client.rollback(self.update)
+            FleetLink().show(context, self.hook.conn_id, applied.fleet.id)
+            discarded = applied.changed
         except NotFoundError:
             if isinstance(self.update, str):
                 raise

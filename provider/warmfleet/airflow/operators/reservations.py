@@ -9,6 +9,7 @@ from airflow.sdk import Context, XComArg
 from warmfleet.airflow.operators.base import WarmfleetOperator, as_seconds
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
 from warmfleet.airflow.references import ScopedArg
+from warmfleet.airflow.ui.links import JobLink
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.errors import InvalidInputError
 from warmfleet.model.statuses import JobStatus
@@ -56,6 +57,7 @@ class WorkerReleaseOperator(WarmfleetOperator):
     """
 
     template_fields: Sequence[str] = ("worker", *WarmfleetOperator.template_fields)
+    operator_extra_links = (JobLink(),)
 
     def __init__(self, *, worker: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -68,4 +70,5 @@ class WorkerReleaseOperator(WarmfleetOperator):
         if not isinstance(self.worker, Mapping) or "reservation" not in self.worker:
             raise InvalidInputError("`worker` must be the `.handle` of a WorkerAcquireOperator.")
         self.connect(self.worker).cancel(self.worker["reservation"], f"released by task {self.task_id!r}")
+        JobLink().show(context, self.hook.conn_id, self.worker["reservation"])
         self.write(f"Freed worker {self.worker['replica_id']} of the pool {self.worker['name']!r}.")

@@ -15,7 +15,7 @@ from airflow.utils.session import create_session
 from fastapi import Depends
 from sqlalchemy import select
 
-from warmfleet.airflow.reaper import _deployment as deployment_name
+from warmfleet.airflow.controllers import deployment_name
 from warmfleet.model.identity import Owner
 
 Right = Literal["read", "read_logs", "read_results", "edit"]

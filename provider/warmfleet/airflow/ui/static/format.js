@@ -1,0 +1,54 @@
+// Numbers and times as text. Times are seconds since the epoch, shown in the time zone chosen in Airflow.
+
+import { timeZone } from "./host.js";
+
+const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+
+export const now = () => Date.now() / 1000;
+
+/** At most two units, as in "3h 12m". */
+export function duration(seconds) {
+  if (seconds < 0.9995) return `${Number((Math.max(seconds, 0) * 1000).toPrecision(seconds < 0.01 ? 2 : 3))}ms`;
+  if (seconds < 10) return `${Number(seconds.toFixed(1))}s`;
+  const index = UNITS.findIndex(([, size]) => seconds >= size);
+  const [[unit, size], [smallUnit, smallSize] = []] = UNITS.slice(index);
+  const rest = Math.floor((seconds % size) / smallSize);
+  return `${Math.floor(seconds / size)}${unit}${rest ? ` ${rest}${smallUnit}` : ""}`;
+}
+
+export const age = (since) => duration(Math.max(1, Math.round(now() - since)));
+
+const formats = new Map();
+
+/** As in "2025-01-31 14:05:09", which is how Swedish writes it. */
+export function dateTime(at) {
+  const zone = timeZone();
+  if (!formats.has(zone)) {
+    const options = { dateStyle: "short", timeStyle: "medium" };
+    try {
+      formats.set(zone, new Intl.DateTimeFormat("sv-SE", { ...options, timeZone: zone }));
+    } catch {
+      formats.set(zone, new Intl.DateTimeFormat("sv-SE", options));
+    }
+  }
+  return formats.get(zone).format(at * 1000);
+}
+
+export const clock = (at) => dateTime(at).slice(-8);
+
+export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 2 : 0 });
+
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export function words(status) {
+  const text = status.toLowerCase().replaceAll("_", " ");
+  return text[0].toUpperCase() + text.slice(1);
+}
+
+const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)/g;
+
+/** As a terminal would leave it: no escape sequences, and only the last state of a progress bar. */
+export function plainLog(text) {
+  const lastState = (line) => line.split("\r").findLast(Boolean) ?? "";
+  return text.replace(ESCAPES, "").split("\n").map(lastState).join("\n");
+}

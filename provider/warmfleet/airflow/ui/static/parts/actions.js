@@ -1,0 +1,113 @@
+// The buttons that change something. Each is shown only to a user who may use it, and asks first.
+
+import { pageAddress } from "../addresses.js";
+import { send } from "../api.js";
+import { h } from "../dom.js";
+import { count } from "../format.js";
+import { go } from "../host.js";
+import { checkbox, confirmAction, numberField } from "./dialog.js";
+
+const PURGE = "Forget what cannot be confirmed as stopped. It may go on running.";
+
+export const replicaNoun = (fleet) => (fleet.kind === "pool" ? "worker" : "replica");
+
+function button(subject, text, question, label) {
+  const props = { key: text, class: question.danger && "risky", "aria-label": label };
+  return subject.may_edit && h("button", { ...props, onclick: () => confirmAction({ verb: text, ...question }) }, text);
+}
+
+function post(fleet, verb, body, query) {
+  return send("POST", `fleets/${fleet.id}/${verb}`, { conn: fleet.conn_id, ...query }, body);
+}
+
+export function cancelButton(job) {
+  if (job.ended_at || job.status === "CANCELLING") return null;
+  const question = {
+    title: `Cancel job ${job.id}?`,
+    text: `It is stopped, with all of its processes.${job.work ? " The task that waits for it fails." : ""}`,
+    verb: "Cancel job",
+    danger: true,
+    act: () => send("POST", `jobs/${job.id}/cancel`, { conn: job.conn_id }),
+  };
+  return button(job, "Cancel", question, `Cancel job ${job.id}`);
+}
+
+export function resizeButton(fleet) {
+  if (fleet.removing || fleet.one_off_job) return null;
+  const ranged = fleet.kind === "pool" || fleet.min_replicas < fleet.max_replicas;
+  return button(fleet, "Resize", {
+    title: `Resize ${fleet.name}?`,
+    text: `The ${replicaNoun(fleet)}s that stay are not restarted. The size holds until a spec is next applied.`,
+    fields: ranged
+      ? [numberField("low", "Minimum", fleet.min_replicas), numberField("high", "Maximum", fleet.max_replicas)]
+      : [numberField("low", "Replicas", fleet.min_replicas)],
+    act: ({ low, high = low }) => post(fleet, "resize", { min_replicas: Number(low), max_replicas: Number(high) }),
+  });
+}
+
+export function takeDownButton(fleet) {
+  const jobs = fleet.queued_jobs + fleet.running_jobs;
+  const loss = fleet.kind === "service" ? "Its endpoint closes, and its" : "Its";
+  async function act(chosen) {
+    // A browser or a proxy may rewrite other names in a path, and the id decides anyway.
+    const name = /^\w[\w.-]*$/.test(fleet.name) ? fleet.name : "-";
+    const options = { cancel_jobs: Boolean(chosen.cancel_jobs), purge: Boolean(chosen.purge) };
+    await send("DELETE", `fleets/${name}`, { conn: fleet.conn_id, id: fleet.id, ...options });
+    go(pageAddress("/"));
+  }
+  return button(fleet, "Take down", {
+    title: `Take down ${fleet.name}?`,
+    text: `${loss} ${replicaNoun(fleet)}s are stopped. This cannot be undone.`,
+    fields: [
+      fleet.kind === "pool" && checkbox("cancel_jobs", `Cancel its unfinished jobs (${count(jobs, "job")} now)`),
+      fleet.removing && checkbox("purge", PURGE),
+    ],
+    danger: true,
+    act,
+  });
+}
+
+export function removeReplicaButton(fleet, replica) {
+  if (replica.gone) return null;
+  const name = `${replicaNoun(fleet)} ${replica.id}`;
+  const question = {
+    title: `Remove ${name}?`,
+    text: "It finishes what it is doing, stops, and is replaced.",
+    fields: [replica.status === "FAILED_CLEANUP" && checkbox("purge", PURGE)],
+    danger: true,
+    act: ({ purge }) => post(fleet, `replicas/${replica.id}/down`, undefined, { purge: Boolean(purge) }),
+  };
+  return button(fleet, "Remove", question, `Remove ${name}`);
+}
+
+export function promoteButton(fleet, { number, status }) {
+  if (status !== "CANDIDATE") return null;
+  return button(fleet, "Promote", {
+    title: `Promote version ${number}?`,
+    text: `It takes all the traffic of ${fleet.name}.`,
+    act: () => post(fleet, "promote", { version: number }),
+  });
+}
+
+export function discardButton(fleet, { number }) {
+  return button(fleet, "Roll back", {
+    title: `Roll back version ${number}?`,
+    text: `It is discarded${fleet.live_version ? `, and version ${fleet.live_version} stays` : ""}.`,
+    danger: true,
+    async act() {
+      const { changed } = await post(fleet, "rollback", { version: number });
+      if (!changed) throw new Error(`Version ${number} is no longer pending. Choose an earlier one under Versions.`);
+    },
+  });
+}
+
+export function restoreButton(fleet, { number, status }) {
+  if (status !== "RETIRED" || fleet.removing) return null;
+  const question = {
+    title: `Roll back to version ${number}?`,
+    text: "Its spec is applied again, as a new version.",
+    verb: "Roll back",
+    act: () => post(fleet, "rollback", { to_version: number }),
+  };
+  return button(fleet, "Roll back to this", question, `Roll back to version ${number}`);
+}

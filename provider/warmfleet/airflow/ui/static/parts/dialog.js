@@ -1,0 +1,49 @@
+// Asks before an action. Airflow's frame silences `confirm()`.
+
+import { h, render } from "../dom.js";
+import { refreshNow } from "../live.js";
+import { notice } from "./basics.js";
+
+/** `act` gets the form's values. If it fails the dialog stays open, with the reason. */
+export function confirmAction({ title, text, verb, fields = [], danger = false, act }) {
+  const dialog = document.body.appendChild(document.createElement("dialog"));
+  dialog.setAttribute("aria-labelledby", "dialog-title");
+  dialog.onclose = () => dialog.remove();
+  let working = false;
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (working) return;
+    working = true;
+    draw();
+    let failure;
+    try {
+      await act(Object.fromEntries(new FormData(event.target)));
+      dialog.close();
+    } catch (error) {
+      failure = error;
+    }
+    working = false;
+    draw(failure);
+    refreshNow();
+  }
+
+  function draw(failure) {
+    const buttons = h(
+      "footer",
+      h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
+      h("button", { class: danger ? "danger" : "primary", "aria-disabled": working && "true" }, verb),
+    );
+    const problem = failure && notice("bad", null, failure.message);
+    render(dialog, h("form", { onsubmit }, h("h2", { id: "dialog-title" }, title), h("p", text), fields, problem, buttons));
+  }
+
+  draw();
+  dialog.showModal();
+}
+
+export const checkbox = (name, text) => h("label.check", h("input", { type: "checkbox", name }), text);
+
+export function numberField(name, text, value) {
+  return h("label.field", h("span", text), h("input", { type: "number", name, value, min: 0, required: true }));
+}

@@ -1,0 +1,88 @@
+// The tables of fleets and of jobs, which several views show.
+
+import { amended, DEFAULT_CONNECTION, fleetAddress, jobAddress } from "../addresses.js";
+import { h } from "../dom.js";
+import { age, dateTime, duration, now, number, plainLog } from "../format.js";
+import { cancelButton } from "./actions.js";
+import { badge, link, meter, muted, ownerLink, table, taskLink } from "./basics.js";
+
+export const HEALTH_TONES = { failed: "bad", degraded: "warn", changing: "busy", fine: "idle" };
+
+const hasOtherConnections = (rows) => rows.some((row) => row.conn_id !== DEFAULT_CONNECTION);
+
+export function readiness({ ready_replicas: ready, target }) {
+  const bar = meter(`${ready} of ${target} ready`, Math.max(ready, target), [["good", ready]]);
+  return h("span.readiness", bar, `${ready} / ${target}`);
+}
+
+export function versionText({ version, live_version: live }) {
+  return live && live !== version ? `v${live} → v${version}` : `v${version}`;
+}
+
+export const timeLeft = ({ expires_at }) => expires_at && duration(Math.max(1, Math.round(expires_at - now())));
+export const endpoint = (url) => url && h("code.endpoint", url);
+export const jobName = (job) => [`#${job.id}`, job.name && ` ${job.name}`];
+export const waited = (job) => duration((job.started_at ?? job.ended_at ?? now()) - job.submitted_at);
+export const ran = (job) => job.started_at && duration((job.ended_at ?? now()) - job.started_at);
+
+export function reasonNote(tone, reason) {
+  return reason && h(".reason", { class: tone }, plainLog(reason));
+}
+
+export function fleetTable(fleets, { owners = true } = {}) {
+  const load = (fleet) => `${number(fleet.running_jobs)} running, ${number(fleet.queued_jobs)} queued`;
+  const columns = [
+    ["Name", (fleet) => link(fleetAddress(fleet.conn_id, fleet.id), h("b", fleet.name)), "name"],
+    ["Kind", (fleet) => (fleet.kind === "pool" ? "Pool" : "Service")],
+    ["Status", (fleet) => badge(fleet.status)],
+    ["Ready", readiness],
+    ["Version", versionText],
+    ["Endpoint or jobs", (fleet) => (fleet.kind === "pool" ? load(fleet) : endpoint(fleet.endpoint))],
+    owners && ["Dag run", (fleet) => ownerLink(fleet.owner) ?? muted("Shared"), "clipped"],
+    hasOtherConnections(fleets) && ["Connection", (fleet) => fleet.conn_id],
+    ["Age", (fleet) => age(fleet.created_at)],
+    ["Time left", timeLeft],
+  ];
+  const note = (fleet) => reasonNote(HEALTH_TONES[fleet.health], fleet.reason);
+  return table("Fleets", columns, fleets, { key: (fleet) => `${fleet.conn_id} ${fleet.id}`, note });
+}
+
+export function batchProgress({ total, succeeded, failed, running }) {
+  const text = `${number(succeeded)} of ${number(total)} done${failed ? `, ${number(failed)} failed` : ""}`;
+  return h("span.readiness", meter(text, total, [["good", succeeded], ["bad", failed], ["busy", running]]), text);
+}
+
+export function poolLink(job) {
+  if (!job.pool) return job.ended_at ? muted("Own worker") : link(fleetAddress(job.conn_id, job.pool_id), "Own worker");
+  return link(fleetAddress(job.conn_id, job.pool_id), job.pool);
+}
+
+export const JOB_COLUMN = ["Job", (job) => link(jobAddress(job.conn_id, job.id), jobName(job)), "name"];
+export const TASK_COLUMN = ["Task", taskLink, "clipped"];
+export const CANCEL_COLUMN = ["Actions", (job) => cancelButton(job) || "", "actions"];
+export const jobKey = (job) => `${job.conn_id} ${job.id}`;
+
+export function jobTable(jobs, { pools = true } = {}) {
+  const columns = [
+    JOB_COLUMN,
+    ["Status", (job) => badge(job.status)],
+    pools && ["Pool", poolLink, "clipped"],
+    jobs.some((job) => job.owner) && TASK_COLUMN,
+    pools && hasOtherConnections(jobs) && ["Connection", (job) => job.conn_id],
+    ["Submitted", (job) => dateTime(job.submitted_at)],
+    ["Waited", waited],
+    ["Ran", ran],
+    CANCEL_COLUMN,
+  ];
+  function note(job) {
+    const reason = reasonNote(job.status.includes("FAILED") ? "bad" : "idle", job.reason);
+    return job.batch ? [batchProgress(job.batch), reason] : reason;
+  }
+  return table("Jobs", columns, jobs, { key: jobKey, note });
+}
+
+export function pager(query, next) {
+  if (!query.before && !next) return null;
+  const newest = query.before && link(amended({ before: null }), "‹ Newest");
+  return h("nav.pager", { "aria-label": "Pages" }, h("span", newest), h("span", next && link(amended({ before: next }), "Older ›")));
+}

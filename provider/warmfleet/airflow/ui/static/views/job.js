@@ -1,0 +1,106 @@
+// One job: how it stands, its attempts, its result, and its log or, for a batch, its items.
+
+import { DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../addresses.js";
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { dateTime, duration, now, plainLog } from "../format.js";
+import { cancelButton } from "../parts/actions.js";
+import { badge, chooser, code, crumbs, facts, link, muted, notice, section, table, taskLink } from "../parts/basics.js";
+import { liveLog } from "../parts/log.js";
+import { batchProgress, jobName, poolLink, ran, reasonNote, waited } from "../parts/tables.js";
+import { jobList, readJobs } from "./jobs.js";
+
+const LONGEST_RESULT = 100_000;
+const KINDS = { command: "Command", function: "Python function", batch: "Batch", reservation: "Reserved worker" };
+
+/** `inTab`: as part of its task's tab. */
+export function jobView(query, id, inTab = false) {
+  const { conn, rank } = query;
+  let log = null;
+
+  async function read(signal) {
+    const job = await get(`jobs/${id}`, { conn }, signal);
+    if (job.kind === "batch") return { job, items: await readJobs(query, { conn: job.conn_id, batch: id }, signal) };
+    if (job.kind === "reservation") return { job };
+    const attempt = Number(query.attempt) || Math.max(1, job.attempts);
+    if (log?.attempt !== attempt) log = { attempt, ...liveLog(`jobs/${id}/logs`, { conn, attempt, rank }) };
+    await log.read(signal);
+    return { job };
+  }
+
+  function draw({ job, items }) {
+    const batch = job.parent_id && link(jobAddress(conn, job.parent_id), `Batch #${job.parent_id}`);
+    const troubled = job.attempts > 1 || job.status === "RECOVERING";
+    return [
+      !inTab && crumbs(link(pageAddress("/jobs"), "Jobs"), batch, `#${job.id}`),
+      header(job, inTab),
+      job.reason && notice(job.status.includes("FAILED") ? "bad" : "idle", null, plainLog(job.reason)),
+      job.warnings.map((warning) => notice("warn", null, warning)),
+      troubled && section("Attempts", attempts(job)),
+      result(job),
+      items && section("Items", jobList(query, items, "No item has been queued yet.", { pools: false })),
+      log && section("Log", logChoices(job, query), log.draw()),
+    ];
+  }
+
+  return { feed: { conn: conn ?? DEFAULT_CONNECTION, job: id, wait: 5 }, read, draw };
+}
+
+function workerLink(job, worker) {
+  return link(fleetAddress(job.conn_id, job.pool_id, { tab: "logs", log: worker }), `Worker ${worker}`);
+}
+
+function header(job, inTab) {
+  const name = inTab ? link(jobAddress(job.conn_id, job.id), jobName(job)) : jobName(job);
+  return h(
+    "header.card",
+    h(".title", h("h1", name), badge(job.status), h(".buttons", cancelButton(job))),
+    facts([
+      ["Kind", KINDS[job.kind]],
+      ["Task", !inTab && taskLink(job)],
+      ["Pool", poolLink(job)],
+      ["Worker", job.replica_id && workerLink(job, job.replica_id)],
+      ["Place in queue", job.queue_position],
+      ["Priority", job.priority || null],
+      ["Resources", job.resources],
+      ["Items", job.batch && batchProgress(job.batch)],
+      ["Attempts", job.attempts || null],
+      ["Submitted", dateTime(job.submitted_at)],
+      ["Waited", waited(job)],
+      ["Ran", ran(job)],
+      ["Ended", job.ended_at && dateTime(job.ended_at)],
+      ["Exit code", job.exit_code != null && `${job.exit_code}${job.signal ? ` (${job.signal})` : ""}`],
+      ["Outputs", job.outputs && h("code", job.outputs)],
+    ]),
+  );
+}
+
+function attempts(job) {
+  const columns = [
+    ["Attempt", (attempt) => attempt.number],
+    ["Worker", (attempt) => attempt.replica_ids.map((worker) => [workerLink(job, worker), " "])],
+    ["Started", (attempt) => dateTime(attempt.started_at)],
+    ["Ran", (attempt) => duration((attempt.ended_at ?? now()) - attempt.started_at)],
+    ["Exit code", (attempt) => attempt.exit_code],
+  ];
+  const note = (attempt) => reasonNote("bad", attempt.reason);
+  return table("Attempts", columns, job.history, { key: (attempt) => attempt.number, note });
+}
+
+function result(job) {
+  if (job.result_hidden && job.ended_at) return section("Result", h("p", muted("You may not read this Dag's XComs.")));
+  if (job.result == null) return null;
+  const text = JSON.stringify(job.result, null, 2);
+  const cut = text.length > LONGEST_RESULT && h("p.muted", "This is only the start of the result.");
+  return section("Result", code("Result", text.slice(0, LONGEST_RESULT)), cut);
+}
+
+function logChoices(job, query) {
+  const numbers = [["", "Latest"], ...job.history.map(({ number }) => [number, number])];
+  const ranks = job.history[0]?.replica_ids.map((_, rank) => [rank, rank]) ?? [];
+  const choices = [
+    job.attempts > 1 && chooser("Attempt", "attempt", query.attempt, numbers),
+    ranks.length > 1 && chooser("Node", "rank", query.rank ?? 0, ranks),
+  ];
+  return choices.some(Boolean) && h(".filters", choices);
+}

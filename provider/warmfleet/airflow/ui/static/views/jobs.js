@@ -1,0 +1,69 @@
+// All jobs, filtered and paged by the server. The filters live in the address.
+
+import { amended, pageAddress } from "../addresses.js";
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { go } from "../host.js";
+import { chooser, link, placeholder, topTabs, unreachable } from "../parts/basics.js";
+import { jobTable, pager } from "../parts/tables.js";
+
+const STATES = {
+  "": ["All", {}],
+  unfinished: ["Unfinished", { active: true }],
+  waiting: ["Waiting", { status: ["PENDING", "RECOVERING"] }],
+  running: ["Running", { status: ["STARTING", "RUNNING", "CANCELLING"] }],
+  succeeded: ["Succeeded", { status: "SUCCEEDED" }],
+  failed: ["Failed", { status: ["FAILED", "FAILED_SETUP", "FAILED_PRECHECKS", "FAILED_NO_RESOURCE"] }],
+  cancelled: ["Cancelled", { status: "CANCELLED" }],
+};
+const TEXT_FILTERS = { name: "Name", pool: "Pool", dag_id: "Dag", run_id: "Run", task_id: "Task" };
+
+const stateFilter = (state) => (Object.hasOwn(STATES, state ?? "") ? STATES[state ?? ""][1] : {});
+export const readJobs = (query, filters, signal) =>
+  get("jobs", { before: query.before, ...stateFilter(query.state), ...filters }, signal);
+
+function stateChooser(query) {
+  const options = Object.entries(STATES).map(([value, [text]]) => [value, text]);
+  return chooser("Status", "state", query.state, options, { before: null });
+}
+
+/** The jobs of a pool, a batch or a run. */
+export function jobList(query, { jobs, next }, nothing, options) {
+  const filtered = query.state || query.before;
+  return [
+    (filtered || next) && h(".filters", stateChooser(query)),
+    jobs.length ? jobTable(jobs, options) : h("p.muted", filtered ? "No job matches." : nothing),
+    pager(query, next),
+  ];
+}
+
+export function jobsView(query) {
+  const filters = Object.fromEntries(Object.keys(TEXT_FILTERS).map((name) => [name, query[name]]));
+  const filtered = query.state || query.before || Object.values(filters).some(Boolean);
+
+  function draw({ jobs, next, unreachable: failures }) {
+    const nothing = filtered
+      ? placeholder("No job matches", h("p", "A filter must match exactly. ", link(pageAddress("/jobs"), "Clear the filters")))
+      : placeholder("No jobs yet", h("p", "The jobs of the Dags that you may read appear here as they are submitted."));
+    return [
+      h("h1.unseen", "Jobs"),
+      topTabs("Jobs"),
+      unreachable(failures),
+      filterForm(query),
+      jobs.length ? jobTable(jobs) : !failures.length && !next && nothing,
+      pager(query, next),
+    ];
+  }
+
+  return { feed: { wait: 10 }, read: (signal) => readJobs(query, filters, signal), draw };
+}
+
+function filterForm(query) {
+  function onsubmit(event) {
+    event.preventDefault();
+    go(amended({ ...Object.fromEntries(new FormData(event.target)), before: null }));
+  }
+  const field = ([name, label]) => h("label.field", h("span", label), h("input", { name, value: query[name] ?? "" }));
+  const fields = Object.entries(TEXT_FILTERS).map(field);
+  return h("form.filters", { role: "search", onsubmit }, stateChooser(query), fields, h("button", "Filter"));
+}
