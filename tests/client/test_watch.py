@@ -8,8 +8,10 @@ from tests.client.samples import job as sample_job
 from tests.client.samples import ok
 from tests.client.servers import HANG_UP, forward
 from tests.client.specs import POOL, SLEEPING_POOL, ready_pool, until_exists
+from tests.support.waiting import wait_until
 from warmfleet import AsyncClient
 from warmfleet.model import errors
+from warmfleet.model.requests import Batch
 
 
 async def until(condition):
@@ -72,6 +74,21 @@ def test_a_log_is_heard_as_it_is_written_and_across_attempts(controller, client,
     assert ended.status == "SUCCEEDED"
     assert text == client.logs(job)
     assert text.endswith("try 2\n" + "".join(f"{number}\n" for number in range(1, 50001)))
+
+
+def test_an_item_of_a_batch_can_be_waited_for_although_the_feed_leaves_it_out(controller, client, tmp_path):
+    spec = {"run": f"echo begun; {until_exists(tmp_path / 'go')}; echo done"}
+    batch = client.submit(spec, pool=client.apply_pool("items", POOL), batch=Batch(items=client.upload_items([1])))
+    (item,) = wait_until(lambda: client.jobs(batch=batch.id).jobs)
+    wait_until(lambda: client.logs(item))
+
+    async def scenario():
+        async with AsyncClient(controller.url, controller.token) as own:
+            asyncio.get_running_loop().call_later(0.3, (tmp_path / "go").touch)
+            waiting = asyncio.create_task(own.wait(item.id))
+            return "".join([page.text async for page in own.follow_logs(item.id)]), (await waiting).status
+
+    assert asyncio.run(scenario()) == ("begun\ndone\n", "SUCCEEDED")
 
 
 def test_a_fleet_is_waited_for_from_before_it_exists_until_it_is_gone(controller, client):

@@ -20,6 +20,7 @@ from warmfleet.model.views import ControllerInfo, Fleet, Job, JobList, LogPage, 
 
 # Small enough that handling a page does not hold up the loop.
 _LOG_PAGE_BYTES = 64 * 1024
+_ITEM_POLL_SECONDS = 1
 
 
 class AsyncClient(AsyncBase):
@@ -134,7 +135,7 @@ class AsyncClient(AsyncBase):
                 if deadline.passed:
                     log_tail = await self._tail(calls.job_log_tail(current))
                     raise timed_out(current, "ended", timeout, log_tail)
-                await subscription.wait(deadline.remaining)
+                await subscription.wait(_patience(current, deadline))
 
     async def watch_job(self, job: JobRef, work: Work | None = None) -> Job:
         return await self._send(calls.watch_job(job, work))
@@ -181,7 +182,8 @@ class AsyncClient(AsyncBase):
                 if step is Next.STOP or deadline.passed or (step is not Next.READ and not follow):
                     return
                 if step is not Next.READ:
-                    await subscription.wait(deadline.remaining)
+                    job = job if isinstance(job, Job) else await self.job(job)
+                    await subscription.wait(_patience(job, deadline))
 
     async def result_page(self, batch: JobRef, offset: int = 0, limit: int | None = None) -> ResultPage:
         return await self._send(calls.result_page(batch, offset, limit))
@@ -228,3 +230,8 @@ class AsyncClient(AsyncBase):
         with contextlib.suppress(WarmfleetError):
             return (await self._send(call, Deadline(0))).text
         return ""
+
+
+def _patience(job: Job, deadline: Deadline) -> float | None:
+    """How long to rely on the change feed, which leaves out the items of a batch."""
+    return deadline.remaining if job.parent_id is None else deadline.poll(_ITEM_POLL_SECONDS)
