@@ -4,6 +4,7 @@ import tempfile
 
 import pytest
 
+from tests.airflow.manual import write_documented_dags
 from tests.airflow.scenario import Scenario
 from tests.support.airflow import PATIENCE, Airflow
 from tests.support.controller import unique_name
@@ -15,7 +16,9 @@ os.environ["AIRFLOW_HOME"] = _home.name
 
 @pytest.fixture(scope="session")
 def airflow(tmp_path_factory):
-    with Airflow(tmp_path_factory.mktemp("airflow")).running() as airflow:
+    folder = tmp_path_factory.mktemp("airflow")
+    write_documented_dags(folder / "dags")
+    with Airflow(folder).running() as airflow:
         yield airflow
 
 

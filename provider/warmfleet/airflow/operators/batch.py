@@ -62,7 +62,7 @@ class PoolBatchOperator(WorkerPoolOperator):
         chunk_size: Any = None,
         max_concurrency: Any = None,
         item_retries: Any = 0,
-        item_timeout: float | timedelta | str | None = None,
+        item_timeout: float | timedelta | None = None,
         max_failures: Any = 0,
         resume_on_clear: bool = False,
         **kwargs: Any,
@@ -153,7 +153,7 @@ class PoolBatchOperator(WorkerPoolOperator):
         if isinstance(items, str | bytes) or not isinstance(items, Sequence):
             raise InvalidInputError(
                 f"`items` is {'None' if items is None else f'of type {type(items).__name__}'}. Give a list, "
-                f"job://ID/FILE for a JSON Lines file among a job's outputs, or another batch's `.results`.{_hint(items)}"
+                f"job://ID/FILE for a JSON Lines file that a job has left, or another batch's `.results`.{_hint(items)}"
             )
         return client.upload_items(as_json(items, "items"))
 
@@ -172,11 +172,9 @@ class PoolBatchOperator(WorkerPoolOperator):
         text = "\n".join(readable(line) for line in text.rstrip().split("\n"))[-_FAILURE_CHARACTERS:]
         reason = (job.reason or job.status).partition("\n")[0]
         output = f"Its output ends with:\n{text}" if text else "It printed nothing."
-        self.log.warning("%s", f"{_name_items(job)} (job {job.id}) failed: {reason}\n{output}")
-
-
-def _name_items(job: Job) -> str:
-    return "An item"
+        chunk = job.chunk or 0
+        items = f"Item {chunk}" if self.chunk_size is None else f"The chunk from item {chunk * int(self.chunk_size)}"
+        self.write(f"{items} (job {job.id}) failed: {reason}\n{output}")
 
 
 def _resolved(value: Any, context: Context) -> Any:

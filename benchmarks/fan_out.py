@@ -1,0 +1,85 @@
+"""Ways to fan work out, one after another under one real scheduler, with Airflow's default timing options."""
+
+import statistics
+import tempfile
+from datetime import datetime
+from pathlib import Path
+
+from benchmarks.measure import Measure
+from tests.support.airflow import Airflow, Run
+
+TASKS, ITEMS, CALLS = 50, 10_000, 1000
+ROUNDS = 3
+POOL = 'worker_pool="bench"'
+IMPORTS = "from warmfleet.airflow import PoolBatchOperator, PoolJobOperator"
+FUNCTIONS = "def load():\n    return 1\n\ndef nothing(item, value):\n    pass\n"
+ONE_BY_ONE = f"{POOL}, items=range({CALLS}), max_concurrency=1"
+# A file each, since a task parses its DAG's file: the baseline must not pay for our imports.
+DAGS = {
+    "mapped_bash": (
+        "from airflow.providers.standard.operators.bash import BashOperator",
+        f'BashOperator.partial(task_id="t").expand(bash_command=["true"] * {TASKS})',
+    ),
+    "mapped_jobs": (
+        "from warmfleet.airflow import PoolJobOperator",
+        f'PoolJobOperator.partial(task_id="t", {POOL}).expand(run=["true"] * {TASKS})',
+    ),
+    "batch": (IMPORTS, f'PoolBatchOperator(task_id="t", {POOL}, items=range({ITEMS}), run="true")'),
+    "shell_jobs": (IMPORTS, f'PoolBatchOperator(task_id="t", {ONE_BY_ONE}, run="true")'),
+    "warm_calls": (
+        f"{IMPORTS}\n{FUNCTIONS}",
+        f'PoolBatchOperator(task_id="t", {ONE_BY_ONE}, function=nothing, warm={{"value": load}})',
+    ),
+}
+DEFAULT_TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 5}
+
+
+def run() -> list[Measure]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "dags").mkdir()
+        for dag_id, (head, task) in DAGS.items():
+            text = f"from airflow.sdk import DAG\n{head}\nwith DAG({dag_id!r}):\n    {task}\n"
+            (folder / "dags" / f"{dag_id}.py").write_text(text)
+        with Airflow(folder, dags=(), options=DEFAULT_TIMING).running() as airflow:
+            airflow.client.wait_ready(airflow.client.apply_pool("bench", {"pool": {"workers": 2}}), timeout=120)
+            rounds = [{dag_id: _seconds(airflow.run(dag_id).wait()) for dag_id in DAGS} for _ in range(ROUNDS)]
+    bash, jobs, batch, shell, warm = (statistics.median(each[dag_id] for each in rounds) for dag_id in DAGS)
+    mapped_rate, basis = TASKS / min(bash, jobs), f"medians of {ROUNDS}"
+    return [
+        Measure(
+            f"{TASKS} mapped PoolJobOperator tasks against as many BashOperator tasks",
+            jobs / bash,
+            "times as long",
+            f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; {basis}",
+            at_most=1.3,
+        ),
+        Measure(
+            f"a batch of {ITEMS:,} shell commands against the faster mapped tasks",
+            ITEMS / batch / mapped_rate,
+            "times the items a second",
+            f"{ITEMS / batch:.0f} against {mapped_rate:.1f} a second, for the whole DAG run with no chunks; {basis}",
+            at_least=30,
+        ),
+        Measure(
+            "a warm call against a shell job",
+            warm / shell,
+            "times as long",
+            f"{warm / CALLS * 1000:.2f} ms against {shell / CALLS * 1000:.2f} ms, over {CALLS:,} in a row; {basis}",
+            at_most=1,
+        ),
+    ]
+
+
+def run_seconds(run: Run) -> float:
+    details = run.airflow.api("GET", run.path)
+    start, end = (datetime.fromisoformat(details[key].replace("Z", "+00:00")) for key in ("start_date", "end_date"))
+    return (end - start).total_seconds()
+
+
+def _seconds(run: Run) -> float:
+    """One by one, it is the controller's own times that count: Airflow's share of a run is as large as the work."""
+    if run.dag_id not in ("shell_jobs", "warm_calls"):
+        return run_seconds(run)
+    (job,) = run.jobs()
+    return job["ended_at"] - job["started_at"]

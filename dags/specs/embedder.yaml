@@ -1,0 +1,6 @@
+workdir: ../embedding
+
+setup: bash install.sh
+
+pool:
+  workers: 2

@@ -1,0 +1,36 @@
+from datetime import timedelta
+
+from airflow.sdk import DAG, task
+from scenario_parts import AWAIT_GO, PLACE, SMALL
+
+from warmfleet.airflow import PoolBatchOperator
+
+NOTE_ITEM = 'echo $WARMFLEET_ITEM >> "$FOLDER/$TASK"'
+# Item 2 fails the first two times that it starts.
+STUMBLE = '[ $WARMFLEET_ITEM != 2 ] || [ $(grep -c 2 "$FOLDER/$TASK") -gt 2 ] || { echo stumbled; exit 1; }'
+
+with DAG("batch_resumes"):
+    PoolBatchOperator(
+        task_id="batch",
+        items=[1, 2, 3],
+        run=f"{NOTE_ITEM}; {STUMBLE}",
+        envs=PLACE,
+        max_concurrency=1,
+        resume_on_clear=True,
+        retries=1,
+        retry_delay=timedelta(0),
+        **SMALL,
+    )
+
+with DAG("batch_stopped"):
+    script = f"{NOTE_ITEM}; {AWAIT_GO}"
+    PoolBatchOperator(task_id="batch", items=range(1000), run=script, envs=PLACE, max_concurrency=2, **SMALL)
+
+with DAG("function_raises"):
+
+    @task.warmfleet(**SMALL)
+    def divide(by):
+        print("dividing")
+        return 1 / by
+
+    divide(0)

@@ -1,0 +1,73 @@
+"""A batch through crashes. Airflow adds nothing here, so these use the client alone."""
+
+import os
+import signal
+from collections import Counter
+
+from tests.support.waiting import wait_until
+from warmfleet.airflow.decorators.remote_function import RemoteFunction
+from warmfleet.model.requests import Batch
+
+ITEMS, HELD = 200, 100
+
+
+def load():
+    import os
+
+    return os.getpid()
+
+
+def note(item, process, folder, held):
+    import os
+    import time
+
+    with open(f"{folder}/starts", "a") as starts:
+        print(item, file=starts)
+    while item >= held and not os.path.exists(f"{folder}/go"):
+        time.sleep(0.02)
+    return [item, process]
+
+
+def starts(folder):
+    return Counter(map(int, (folder / "starts").read_text().split()))
+
+
+def start_and_hold(client, folder):
+    """A batch whose two workers are both in the middle of an item."""
+    (folder / "starts").touch()
+    client.wait_ready(client.apply_pool("batch", {"pool": {"workers": 2}}), timeout=120)
+    arguments = {"folder": str(folder), "held": HELD}
+    call = RemoteFunction(note, {"process": load}, takes_item=True).call((), arguments, {}, None)
+    job = client.submit(None, "batch", function=call, batch=Batch(items=client.upload_items(range(ITEMS))))
+    wait_until(lambda: len(starts(folder)) == HELD + 2, 120)
+    return job
+
+
+def finish(client, job):
+    ended = client.wait(job, timeout=120)
+    assert (ended.status, ended.batch.succeeded, ended.batch.failed) == ("SUCCEEDED", ITEMS, 0), ended.reason
+    items, processes = zip(*(item.result for item in client.results(job)), strict=True)
+    assert items == tuple(range(ITEMS))
+    return set(processes)
+
+
+def test_a_crash_of_the_controller_repeats_no_item_and_no_loader(start_controller, tmp_path):
+    controller = start_controller()
+    with controller.client() as client:
+        job = start_and_hold(client, tmp_path)
+        controller.kill()
+        (tmp_path / "go").touch()
+        controller.start()
+
+        assert len(finish(client, job)) == 2
+    assert set(starts(tmp_path).values()) == {1}
+
+
+def test_a_lost_worker_repeats_only_its_item_and_uses_no_retry(client, tmp_path):
+    job = start_and_hold(client, tmp_path)
+    os.kill(client.status("batch").replicas[0].pid, signal.SIGKILL)
+    wait_until(lambda: 2 in starts(tmp_path).values(), 120)
+    (tmp_path / "go").touch()
+
+    finish(client, job)
+    assert starts(tmp_path).total() == ITEMS + 1

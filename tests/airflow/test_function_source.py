@@ -1,0 +1,234 @@
+"""What travels to the worker, and the mistakes that show as soon as the DAG file is read."""
+
+import functools
+import json
+import os
+from datetime import date
+from pathlib import Path
+
+import pytest
+from airflow.sdk import DAG, task
+from airflow.serialization.serialized_objects import DagSerialization
+from hypothesis import given
+from hypothesis import strategies as st
+
+from warmfleet.airflow import PoolBatchOperator
+from warmfleet.airflow.decorators.source import source_of
+from warmfleet.airflow.json_values import as_json
+from warmfleet.model.errors import InvalidInputError
+
+LIMIT = 3
+hex = "a builtin's name, taken"  # noqa: A001
+
+
+def loader():
+    return 1
+
+
+def in_the_body():
+    return LIMIT, os.sep
+
+
+def in_a_default(limit=LIMIT):
+    return limit
+
+
+def in_a_comprehension():
+    return [lambda: [LIMIT for _ in "a"] for _ in "b"]
+
+
+def in_a_class():
+    class Inner:
+        own = 1
+        other = own + LIMIT
+
+    return Inner
+
+
+def assigned():
+    global LIMIT
+    LIMIT = 4
+
+
+def shadowed():
+    return hex
+
+
+def of_the_file():
+    return __file__
+
+
+def closures():
+    count = 0
+
+    def reads():
+        return count, loader
+
+    def writes():
+        nonlocal count
+        count += 1
+
+    return reads, writes
+
+
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (in_the_body, "'LIMIT', 'os'"),
+        (in_a_default, "'LIMIT'"),
+        (in_a_comprehension, "'LIMIT'"),
+        (in_a_class, "'LIMIT'"),
+        (assigned, "'LIMIT'"),
+        (shadowed, "'hex'"),
+        (of_the_file, "'__file__'"),
+        (closures()[0], "'count', 'loader'"),
+        (closures()[1], "'count'"),
+    ],
+)
+def test_every_outer_variable_is_named(function, names):
+    with pytest.raises(InvalidInputError, match=f"'{function.__name__}' uses {names} from outside"):
+        task.warmfleet(worker_pool="p")(function)
+
+
+def test_the_source_stands_alone_with_its_own_lines_and_strings():
+    def unchanged(function):
+        return function
+
+    @unchanged
+    def nested(
+        depth: Path,  # annotations are never evaluated
+    ) -> date:
+        import os
+        import sys
+
+        class Local:
+            text: Path = """first
+  second
+        third"""
+
+        return nested(depth - 1) if depth else (Local.text, os.sep, bool(__name__), sys._getframe().f_lineno)
+
+    sent, scope = source_of(nested, folder=Path(__file__).parent), {}
+    exec("from __future__ import annotations" + "\n" * (sent.first_line - 1) + sent.source, scope)
+
+    assert scope["nested"](2) == nested(2)
+    assert sent.filename == "test_function_source.py"
+
+
+def takes_one(model):
+    return model
+
+
+def takes_many(model, *others):
+    return model, others
+
+
+def sourceless():
+    scope = {}
+    exec("def typed(): pass", scope)
+    return scope["typed"]
+
+
+@pytest.mark.parametrize(
+    ("function", "warm", "message"),
+    [
+        (lambda: 1, None, "is a lambda"),
+        (functools.partial(takes_one, 1), None, "of type partial"),
+        (functools.cache(takes_one), None, "'takes_one' is wrapped by a decorator"),
+        (sourceless(), None, "'typed' has no source file"),
+        (takes_one, {"model": loader()}, "For 'model', the warm loader is of type int.*do not call it"),
+        (takes_one, {"model": in_the_body}, "warm loader 'in_the_body' uses 'LIMIT'"),
+        (takes_one, {"model": takes_one}, "called with no arguments"),
+        (takes_one, {"modle": loader}, "'modle', but 'takes_one' has no such parameter"),
+        (takes_one, [loader], "maps parameters to their loaders"),
+        (takes_many, {"model": loader}, "passed by name"),
+    ],
+)
+def test_a_function_that_cannot_travel_is_refused(function, warm, message):
+    with pytest.raises(InvalidInputError, match=message):
+        task.warmfleet(worker_pool="p", warm=warm)(function)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "nothing to run"),
+        ({"run": "true", "function": takes_one}, "not both"),
+        ({"run": "true", "warm": {"model": loader}}, "need a `function`"),
+        ({"run": "true", "skip_on_exit_code": 3}, "max_failures"),
+        ({"function": loader}, "must take the item"),
+        ({"function": takes_one, "warm": {"model": loader}}, "must take the item"),
+    ],
+)
+def test_a_batch_that_cannot_run_is_refused(arguments, message):
+    with pytest.raises(InvalidInputError, match=message):
+        PoolBatchOperator(task_id="t", worker_pool="p", items=[], **arguments)
+
+
+def test_a_call_that_lacks_an_argument_is_refused():
+    def embed(texts, model):
+        return texts, model
+
+    with DAG("d"), pytest.raises(TypeError, match="'texts'"):
+        task.warmfleet(worker_pool="p", warm={"model": loader})(embed)()
+
+
+def test_functions_and_batches_survive_serialization_plain_and_mapped():
+    def stored():
+        def load():
+            return 1
+
+        def embed(text, model):
+            """Shown in the UI."""
+
+        with DAG("d") as dag:
+            decorated = task.warmfleet(worker_pool="p", warm={"model": load})(embed)
+            decorated("a")
+            decorated.expand(text=["a"])
+            shared = {"worker_pool": "p", "function": embed, "warm": {"model": load}}
+            PoolBatchOperator(task_id="batch", items=(word for word in "ab"), **shared)
+            PoolBatchOperator.partial(task_id="batches", **shared).expand(items=[["a"]])
+        return json.dumps(DagSerialization.to_dict(dag), sort_keys=True)
+
+    assert stored() == stored(), "every parse would make a new version of the DAG"
+    assert " at 0x" not in stored()
+    dag = DagSerialization.from_dict(json.loads(stored()))
+    assert dag.get_task("embed").doc_md == "Shown in the UI."
+    assert dag.get_task("embed__1").operator_name == "@task.warmfleet"
+    assert dag.get_task("batch").items == ["a", "b"]
+
+
+def circular():
+    loop = []
+    loop.append(loop)
+    return loop
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ({"a": [0, date(2030, 1, 1)]}, "x['a'][1] is of type date"),
+        ([b"hunter2"], "x[0] is of type bytes"),
+        ({1, 2}, "x is of type set"),
+        ({"a": {1: 2}}, "x['a'] has a key of type int"),
+        ([float("nan")], "x[0] is nan"),
+        (["\udc80"], "x[0] is not valid Unicode"),
+        (circular(), "x contains itself"),
+    ],
+)
+def test_the_part_that_is_not_json_is_named(value, message):
+    with pytest.raises(InvalidInputError) as refusal:
+        as_json(value, "x")
+    assert str(refusal.value).startswith(message)
+    assert "hunter2" not in str(refusal.value)
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+        lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text(), inner),
+        max_leaves=10,
+    )
+)
+def test_json_passes_unchanged(value):
+    assert as_json(value, "x") == json.loads(json.dumps(value))

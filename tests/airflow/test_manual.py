@@ -1,0 +1,67 @@
+"""docs/authoring.md: its code runs under a real scheduler, and it leaves nothing out."""
+
+import inspect
+import re
+
+import pytest
+from airflow.sdk import BaseOperator
+
+import warmfleet.airflow as provider
+from tests.airflow.manual import EXAMPLES, MANUAL
+
+pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
+
+TUTORIAL, REFERENCE = ("first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
+
+
+@pytest.fixture(scope="module")
+def tutorial(airflow):
+    return {dag_id: airflow.run(dag_id) for dag_id in TUTORIAL}
+
+
+def test_every_example_is_run():
+    assert MANUAL.count("```") == 2 * len(EXAMPLES)
+    assert {name.removesuffix(".py") for name in EXAMPLES if name.endswith(".py")} == {*TUTORIAL, *REFERENCE}
+
+
+@pytest.mark.parametrize("name", [name for name in provider.__all__ if not name.endswith("Trigger")])
+def test_every_name_and_argument_is_described(name):
+    exported = getattr(provider, name)
+    ours = [each for each in getattr(exported, "__mro__", ()) if each.__module__.startswith("warmfleet")]
+    operators = [each for each in ours if issubclass(each, BaseOperator) and "__init__" in vars(each)]
+    arguments = {word for each in operators for word in inspect.signature(each.__init__).parameters}
+    prose = re.sub(r"```.*?```", "", MANUAL, flags=re.DOTALL)
+    described = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", prose))))
+
+    assert {name, *arguments} - {"self", "kwargs"} <= described
+
+
+def test_a_command_on_a_pool(tutorial):
+    assert tutorial["first_job"].wait().xcom("count") == 7
+
+
+def test_a_function_with_warm_state(tutorial):
+    run = tutorial["warm_function"].wait()
+
+    assert run.xcom("keywords", map_index=0) == ["name", "rose"]
+    assert run.xcom("summarize", "words") == ["name", "room", "rose", "view", "with"]
+    assert run.xcom("summarize")["run"] == run.run_id
+    assert not run.fleets()
+
+
+def test_many_items_in_one_task(tutorial):
+    run = tutorial["many_items"].wait()
+
+    assert run.xcom("square") == {"succeeded": 100, "failed": 0, "results": run.xcom("square", "results")}
+    assert "100 of 100 items succeeded" in run.log("divisors")
+    assert run.xcom("most") == 45  # 3600 = 2**4 * 3**2 * 5**2
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_reference(airflow):
+    pool, release = [run.wait() for run in [airflow.run(dag_id) for dag_id in REFERENCE]]
+
+    assert (pool.xcom("read"), pool.xcom("await_report")) == (42, True)
+    assert pool.xcom("stop_monitor") == [pool.xcom("monitor", "job_id")]
+    assert (release.xcom("preview"), release.xcom("live")) == ("hi", "hello")
+    assert (airflow.client.find("builders"), airflow.client.find("greeter")) == (None, None)
