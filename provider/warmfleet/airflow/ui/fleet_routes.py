@@ -5,37 +5,42 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from warmfleet.airflow.ui.connections import Connection, ConnectionDep, ConnectionsDep, ask_each
+from warmfleet.airflow.ui.job_routes import describe_job
 from warmfleet.airflow.ui.logs import LogWindowDep
 from warmfleet.airflow.ui.lookup import FleetId, fleet_for
 from warmfleet.airflow.ui.scope import ScopeDep
 from warmfleet.airflow.ui.summaries import WORST_FIRST, differences, judge
 from warmfleet.client.fleets import LogSource
-from warmfleet.model.views import Event, Fleet, LogPage, Sample
+from warmfleet.model.views import Event, Fleet, LogPage, Sample, Version
 
 router = APIRouter(prefix="/fleets")
 
 _NOT_IN_A_LISTING = {"replicas", "past_replicas", "versions", "text", "log_tail", "warnings"}
 _EVENTS = 500
 _VERSIONS = 50
+_LINE_CHARACTERS = 300
 
 
 def describe_fleet(connection: Connection, fleet: Fleet, *, whole: bool) -> dict[str, Any]:
     access, conn_id = connection.access, connection.conn_id
     health, reason = judge(fleet)
     shown = fleet.model_dump(mode="json", exclude=None if whole else _NOT_IN_A_LISTING)
+    log_tail = fleet.log_tail if fleet.log_tail and access.allows("read_logs", conn_id, fleet.owner) else ""
     if whole:
-        for version, described in zip(fleet.versions, shown["versions"], strict=True):
-            described["owner"] = access.describe_owner(conn_id, version.owner)
-        if not access.allows("read_logs", conn_id, fleet.owner):
-            for described in (shown, *shown["versions"]):
-                described["log_tail"] = ""
+        shown |= {"log_tail": log_tail, "versions": [_describe_version(connection, each) for each in fleet.versions]}
     return shown | {
         "conn_id": conn_id,
         "health": health,
         "reason": reason,
+        "last_log_line": log_tail.rstrip().rpartition("\n")[2][-_LINE_CHARACTERS:],
         "owner": access.describe_owner(conn_id, fleet.owner),
         "may_edit": access.allows("edit", conn_id, fleet.owner),
     }
+
+
+def _describe_version(connection: Connection, version: Version) -> dict[str, Any]:
+    owner = connection.access.describe_owner(connection.conn_id, version.owner)
+    return version.model_dump(mode="json", exclude={"spec", "log_tail"}) | {"owner": owner}
 
 
 @router.get("")
@@ -62,6 +67,19 @@ def show(connection: ConnectionDep, fleet_id: FleetId) -> dict[str, Any]:
         return describe_fleet(connection, fleet_for(connection, client, fleet_id, "read"), whole=True)
 
 
+@router.get("/{fleet_id}/queue")
+def queue(
+    connection: ConnectionDep, fleet_id: FleetId, limit: Annotated[int, Query(ge=1, le=500)] = 50
+) -> list[dict[str, Any]]:
+    """The waiting jobs of a pool, from the next to start."""
+    access, conn_id = connection.access, connection.conn_id
+    with connection.client() as client:
+        pool = fleet_for(connection, client, fleet_id, "read")
+        found = client.jobs(pool, status=["PENDING", "RECOVERING"], limit=1000, **access.job_filters(conn_id, None))
+    jobs = sorted(found.jobs, key=lambda job: job.queue_position or 0)[:limit]
+    return [describe_job(connection, job) for job in jobs if access.allows("read", conn_id, job.owner)]
+
+
 @router.get("/{fleet_id}/samples")
 def samples(connection: ConnectionDep, fleet_id: FleetId, after: float = 0) -> list[Sample]:
     with connection.client() as client:
@@ -80,8 +98,7 @@ def versions(connection: ConnectionDep, fleet_id: FleetId) -> list[dict[str, Any
     with connection.client() as client:
         found = client.versions(fleet_for(connection, client, fleet_id, "read"))[-_VERSIONS:]
     return [
-        version.model_dump(mode="json", exclude={"spec", "log_tail"})
-        | {"owner": connection.access.describe_owner(connection.conn_id, version.owner), "difference": difference}
+        _describe_version(connection, version) | {"difference": difference}
         for version, difference in zip(found, differences(found), strict=True)
     ][::-1]
 

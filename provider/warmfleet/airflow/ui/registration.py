@@ -29,11 +29,7 @@ def fastapi_apps() -> list[dict[str, Any]]:
 
 
 def external_views() -> list[dict[str, Any]]:
-    common = {
-        "name": "Warmfleet",
-        "icon": page_path("/static/latest/icon.svg"),
-        "icon_dark_mode": page_path("/static/latest/icon-dark.svg"),
-    }
+    common = {"name": "Warmfleet", "icon": page_path("/static/latest/icon.svg")}
     places = [
         ("nav", NAVIGATION_ROUTE, "/"),
         ("dag_run", "warmfleet-run", _RUN),

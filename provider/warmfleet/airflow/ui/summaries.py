@@ -26,7 +26,8 @@ def judge(fleet: Fleet) -> tuple[Health, str | None]:
     noun = "Worker" if fleet.kind == "pool" else "Replica"
     for replica in fleet.replicas:
         if replica.status is not ReplicaStatus.READY and replica.status not in _ON_COURSE:
-            return "degraded", fleet.reason or f"{noun} {replica.id} is {replica.status}. {replica.reason or ''}".strip()
+            own_reason = f"{noun} {replica.id} is {replica.status}. {replica.reason or ''}".strip()
+            return "degraded", fleet.reason or own_reason
     if fleet.queued_jobs and not fleet.max_replicas:
         return "degraded", "Jobs are waiting, but the pool has a maximum of 0 workers. Resize it."
     if not fleet.ready:

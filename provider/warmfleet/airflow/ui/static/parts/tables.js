@@ -10,7 +10,10 @@ export const HEALTH_TONES = { failed: "bad", degraded: "warn", changing: "busy",
 
 const hasOtherConnections = (rows) => rows.some((row) => row.conn_id !== DEFAULT_CONNECTION);
 
-export function readiness({ ready_replicas: ready, target }) {
+export function readiness(fleet) {
+  const ready = fleet.ready_replicas;
+  // A failed fleet has stopped trying, so its own target is zero.
+  const target = fleet.status === "FAILED" ? fleet.min_replicas : fleet.target;
   const bar = meter(`${ready} of ${target} ready`, Math.max(ready, target), [["good", ready]]);
   return h("span.readiness", bar, `${ready} / ${target}`);
 }
@@ -25,8 +28,8 @@ export const jobName = (job) => [`#${job.id}`, job.name && ` ${job.name}`];
 export const waited = (job) => duration((job.started_at ?? job.ended_at ?? now()) - job.submitted_at);
 export const ran = (job) => job.started_at && duration((job.ended_at ?? now()) - job.started_at);
 
-export function reasonNote(tone, reason) {
-  return reason && h(".reason", { class: tone }, plainLog(reason));
+export function reasonNote(tone, reason, logLine) {
+  return reason && h(".reason", { class: tone }, plainLog(reason), logLine && h("code", plainLog(logLine)));
 }
 
 export function fleetTable(fleets, { owners = true } = {}) {
@@ -43,7 +46,7 @@ export function fleetTable(fleets, { owners = true } = {}) {
     ["Age", (fleet) => age(fleet.created_at)],
     ["Time left", timeLeft],
   ];
-  const note = (fleet) => reasonNote(HEALTH_TONES[fleet.health], fleet.reason);
+  const note = (fleet) => reasonNote(HEALTH_TONES[fleet.health], fleet.reason, fleet.last_log_line);
   return table("Fleets", columns, fleets, { key: (fleet) => `${fleet.conn_id} ${fleet.id}`, note });
 }
 

@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
-import { code, placeholder, section, topTabs, unreachable } from "../parts/basics.js";
+import { code, placeholder, topTabs, unreachable } from "../parts/basics.js";
 import { fleetTable } from "../parts/tables.js";
 
 const EXAMPLE = `with warm_pool("etl", spec={"pool": {"workers": 2}}) as workers:
@@ -16,14 +16,11 @@ export function overviewView() {
 
 function draw({ fleets, unreachable: failures, shared_hidden }) {
   const problems = fleets.filter(({ health }) => health === "failed" || health === "degraded");
-  const others = fleets.filter((fleet) => !problems.includes(fleet));
   return [
     h("h1.unseen", "Warmfleet"),
     topTabs("Fleets"),
     unreachable(failures),
-    fleets.length > 0 && totals(fleets, problems),
-    problems.length > 0 && section("Needs attention", fleetTable(problems)),
-    others.length > 0 && section(problems.length ? "Other fleets" : "Fleets", fleetTable(others)),
+    fleets.length > 0 && [totals(fleets, problems), fleetTable(fleets)],
     !fleets.length && !failures.length && nothingYet(),
     shared_hidden && h("p.muted.footnote", HIDDEN),
   ];

@@ -27,7 +27,7 @@ export function poolTab({ conn_id, id }, query) {
     const jobs = (filters) => get("jobs", { conn: conn_id, pool_id: id, ...filters }, signal);
     return Promise.all([
       readSamples(signal),
-      jobs({ queue_order: true, limit: SHOWN_QUEUE }),
+      get(`fleets/${id}/queue`, { conn: conn_id, limit: SHOWN_QUEUE }, signal),
       jobs({ status: ["STARTING", "RUNNING", "CANCELLING"], with_items: true, limit: TIMELINE_JOBS }),
       jobs({ active: false, with_items: true, limit: TIMELINE_JOBS }),
     ]);
@@ -41,7 +41,7 @@ export function poolTab({ conn_id, id }, query) {
     return [
       h(".charts", queueChart(samples), workerChart(samples)),
       section("Workers", workers.length ? replicaTable("Workers", fleet, workers, query, columns) : h("p.muted", "None now.")),
-      section("Queue", queueTable(fleet, queue.jobs)),
+      section("Queue", queueTable(fleet, queue)),
       section("Timeline", timeline([...jobs.values()], Boolean(ended.next))),
     ];
   }
