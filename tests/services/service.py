@@ -138,6 +138,11 @@ class Traffic:
         assert not self._failures, self._failures[:5]
 
 
+def gate_for_each_replica(folder):
+    """A `run` whose replica N passes its probe while `folder/gate-N` exists."""
+    return f"GATE={folder}/gate-$WARMFLEET_REPLICA_ID exec python3 server.py"
+
+
 def ids(fleet):
     return {replica.id for replica in fleet.replicas}
 

@@ -14,6 +14,7 @@ def policy(minimum, maximum, **fields):
 def test_with_a_minimum_of_zero_it_stays_then_sleeps_then_wakes(service):
     before = service.up()
     with service.traffic() as traffic:
+        traffic.wait_more()
         service.up(replica_policy=policy(0, 1, target_qps_per_replica=10))
         # At least twice the downscale delay.
         traffic.wait_more(200)
@@ -69,6 +70,7 @@ def test_an_idle_service_sleeps_and_the_next_request_wakes_it(service):
     assert service.get()["tag"] == "v1"
 
 
+@pytest.mark.slow
 def test_a_service_at_zero_is_updated_and_wakes_as_the_new_version(service):
     at_zero = {"replica_policy": policy(0, 1, target_qps_per_replica=10)}
     assert service.up(**at_zero).replicas == ()

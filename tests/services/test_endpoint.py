@@ -96,6 +96,7 @@ def test_a_taken_port_is_named(service):
             service.up(load_balancer={"port": port})
 
 
+@pytest.mark.slow
 def test_a_controller_with_tls_is_trusted_through_its_ca(own_service, tmp_path):
     pair = write_pair(tmp_path, "controller", *self_signed())
     service = own_service(tls_cert_file=pair["certfile"], tls_key_file=pair["keyfile"], ca_file=pair["certfile"])
@@ -103,6 +104,7 @@ def test_a_controller_with_tls_is_trusted_through_its_ca(own_service, tmp_path):
     assert service.get()["tag"] == "v1"
 
 
+@pytest.mark.slow
 def test_traffic_shows_in_the_samples(service):
     service.up()
     with service.traffic():

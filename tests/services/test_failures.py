@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.services.service import free_port, ids, is_running
+from tests.services.service import free_port, gate_for_each_replica, ids, is_running
 from tests.support.waiting import wait_until
 from warmfleet.model.errors import FleetFailedError, WarmfleetError
 
@@ -20,7 +20,7 @@ def test_a_replica_that_ignores_sigterm_is_killed_and_down_can_be_called_twice(s
     assert service.apply().version == 1
 
 
-@pytest.mark.parametrize("victim", ["server", "agent"])
+@pytest.mark.parametrize("victim", ["server", pytest.param("agent", marks=pytest.mark.slow)])
 def test_killing_one_of_two_replicas_fails_no_get(service, victim):
     before = service.up(replicas=2)
     with service.traffic("GET", threads=4) as traffic:
@@ -76,8 +76,7 @@ def test_a_replica_that_fails_its_probe_gets_no_traffic_until_it_passes_again(se
     gates = [tmp_path / f"gate-{number}" for number in (1, 2)]
     for gate in gates:
         gate.touch()
-    run = f"GATE={tmp_path}/gate-$WARMFLEET_REPLICA_ID exec python3 server.py"
-    service.up(replicas=2, run=run, probe={"endpoint_probe_interval_seconds": 0.1})
+    service.up(replicas=2, run=gate_for_each_replica(tmp_path), probe={"endpoint_probe_interval_seconds": 0.1})
     gates[0].unlink()
     wait_until(lambda: {service.get()["replica"] for _ in range(10)} == {2}, what="replica 1 to be left out")
     gates[0].touch()
@@ -110,6 +109,7 @@ def test_it_serves_while_the_controller_is_down_and_is_adopted_after(own_service
     service.wait_log("Lost the controller", source="balancer")
 
 
+@pytest.mark.slow
 def test_a_balancer_that_died_with_the_controller_comes_back_on_its_port(own_service):
     service = own_service()
     service.up()
@@ -146,6 +146,7 @@ def test_a_second_replica_on_a_fixed_port_fails_with_that_reason(service):
         service.up(replicas=2, envs={"FIXED_PORT": port})
 
 
+@pytest.mark.slow
 def test_an_unknown_replica_cannot_be_taken_down(service):
     service.up()
     with pytest.raises(WarmfleetError, match="99"):

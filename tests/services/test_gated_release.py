@@ -56,6 +56,7 @@ def test_going_back_from_a_live_version_makes_a_new_one(service):
     assert (answer["tag"], answer["content"]) == ("v1", "first")
 
 
+@pytest.mark.slow
 def test_a_new_service_can_start_gated(own_service):
     service = own_service(hold_seconds=0.2)
     fleet = service.up(**GATED)
@@ -65,6 +66,7 @@ def test_a_new_service_can_start_gated(own_service):
     assert service.get()["tag"] == "v1"
 
 
+@pytest.mark.slow
 def test_a_gated_change_of_count_alone_still_has_a_preview(service):
     service.up()
     fleet = service.up(replicas=2, **GATED)

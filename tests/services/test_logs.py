@@ -29,3 +29,12 @@ def test_the_controller_and_the_balancer_each_have_a_log(service):
     assert len(service.log(source="balancer", tail=1).splitlines()) == 1
     with pytest.raises(NotFoundError, match=r"99.*1, 2"):
         service.log(99)
+
+
+@pytest.mark.slow
+def test_a_chatty_replicas_log_is_bounded_and_keeps_its_end(own_service):
+    service = own_service(max_log_mb=1)
+    service.up(run="seq 1000000; exec python3 server.py")
+    assert service.wait_log("listening", 1, tail=2) == "1000000\nlistening\n"
+    assert service.client.fleet_log_page(service.name, 1, offset=0).offset > 0
+    assert sum(path.stat().st_size for path in service.controller.home.logs.rglob("*") if path.is_file()) < 2_500_000

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.services.service import ids, is_running, version_status
+from tests.services.service import gate_for_each_replica, ids, is_running, version_status
 from tests.support.waiting import wait_until
 from warmfleet.model.errors import FleetFailedError
 
@@ -29,19 +29,23 @@ def test_the_same_spec_changes_nothing_and_an_edited_file_is_served(service):
     assert service.get()["content"] == "second"
 
 
-def test_a_rolling_update_keeps_its_ready_capacity_within_its_surge(service):
+def test_a_rolling_update_keeps_its_ready_capacity_within_its_surge(service, tmp_path):
     fields = {"replicas": 2, "update": {"max_surge": 1}}
     service.up(**fields)
-    seen = []
-    with service.traffic():
-        service.client.wait_ready(service.apply("v2", **fields), 90, on_change=seen.append)
+    with service.traffic() as traffic:
+        service.apply("v2", run=gate_for_each_replica(tmp_path), **fields)
+        for newcomer, active_versions in ((3, (1,)), (4, (1, 2))):
+            service.wait(lambda fleet, newcomer=newcomer: newcomer in ids(fleet), "the next replica")
+            traffic.wait_more()
+            fleet = service.status()
+            assert sorted(replica.status == "READY" for replica in fleet.replicas) == [False, True, True]
+            assert fleet.active_versions == active_versions
+            (tmp_path / f"gate-{newcomer}").touch()
         fleet = service.settle(2, version=2)
-    assert min(sum(replica.status == "READY" for replica in each.replicas) for each in seen) >= 2
-    assert max(len(each.replicas) for each in seen) == 3
-    assert (1, 2) in {each.active_versions for each in seen}
     assert (fleet.active_versions, fleet.endpoint, service.get()["tag"]) == ((2,), service.endpoint, "v2")
 
 
+@pytest.mark.slow
 def test_max_unavailable_lets_an_old_replica_go_first(service, tmp_path):
     fields = {"replicas": 2, "update": {"max_surge": 0, "max_unavailable": 1}}
     service.up(**fields)
@@ -56,8 +60,7 @@ def test_max_unavailable_lets_an_old_replica_go_first(service, tmp_path):
 def test_blue_green_moves_all_traffic_at_once(service, tmp_path):
     service.up(replicas=2)
     with service.traffic(threads=1) as traffic:
-        run = f"GATE={tmp_path}/gate-$WARMFLEET_REPLICA_ID exec python3 server.py"
-        applied = service.apply("v2", mode="blue_green", replicas=2, run=run)
+        applied = service.apply("v2", mode="blue_green", replicas=2, run=gate_for_each_replica(tmp_path))
         fleet = service.wait(lambda fleet: len(fleet.replicas) == 4, "the new replicas")
         first, second = (replica.id for replica in fleet.replicas if replica.version == 2)
         (tmp_path / f"gate-{first}").touch()
@@ -72,7 +75,7 @@ def test_blue_green_moves_all_traffic_at_once(service, tmp_path):
     assert tags == sorted(tags)
 
 
-@pytest.mark.parametrize("mode", ["rolling", "blue_green"])
+@pytest.mark.parametrize("mode", ["rolling", pytest.param("blue_green", marks=pytest.mark.slow)])
 def test_a_version_that_exits_at_start_is_rolled_back_with_its_log(service, mode):
     before = service.up()
     with service.traffic() as traffic:
@@ -143,6 +146,7 @@ def test_twenty_updates_fail_no_request(service, mode):
     assert service.get()["tag"] == "v20"
 
 
+@pytest.mark.slow
 def test_an_update_that_fails_halfway_brings_the_old_version_back_whole(service, tmp_path):
     service.up(replicas=2)
     only_the_first_starts = f"mkdir {tmp_path}/first || {{ sleep 1; exit 3; }}; exec python3 server.py"

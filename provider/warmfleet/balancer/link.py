@@ -36,9 +36,15 @@ class Link:
         self._obeying = asyncio.Lock()
         self._applied: str | None = None
         self._reported_requests = 0
-        self._active_at = 0.0
+        self._traffic_at = self._logged_at = 0.0
+        self._resting = False  # in a long poll
         self._lost = False
         self._expiry: asyncio.TimerHandle | None = None
+        journal.on_write = self._end_rest
+
+    def _end_rest(self) -> None:
+        if self._resting:
+            self._proxy.news.set()
 
     async def run(self) -> None:
         headers = {
@@ -78,15 +84,18 @@ class Link:
         main, preview = self._proxy.main, self._proxy.preview
         requests = main.meter.requests + preview.meter.requests
         now = time.monotonic()
-        if requests != self._reported_requests or main.meter.open or preview.meter.open or self._journal.lines:
-            self._active_at = now
-        self._proxy.idle = now - self._active_at >= _BUSY_WAIT_SECONDS
+        if requests != self._reported_requests or main.meter.open or preview.meter.open:
+            self._traffic_at = now
+        if self._journal.lines:
+            self._logged_at = now
+        self._proxy.idle = now - self._traffic_at >= _BUSY_WAIT_SECONDS
+        self._resting = self._proxy.idle and now - self._logged_at >= _BUSY_WAIT_SECONDS
         self._reported_requests = requests
         self._number += 1
         return BalancerReport(
             number=self._number,
             session=self._session,
-            wait=_IDLE_WAIT_SECONDS if self._proxy.idle else _BUSY_WAIT_SECONDS,
+            wait=_IDLE_WAIT_SECONDS if self._resting else _BUSY_WAIT_SECONDS,
             applied=self._applied,
             problem=self._listeners.problem,
             requests=main.meter.requests,

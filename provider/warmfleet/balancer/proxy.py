@@ -49,9 +49,8 @@ class Proxy:
         self.main, self.preview = Port(), Port()
         self.roster = Roster()
         self.news = asyncio.Event()  # set when the controller should hear from us at once
-        self.idle = False  # then the next request, or line of the log, is news
+        self.idle = False  # then the next request is news
         self._journal = journal
-        journal.on_write = self._stir
         self._config = BalancerConfig(revision="")
         self._token: bytes | None = None
         self._tls = False
@@ -73,10 +72,6 @@ class Proxy:
         self._closing = True
         self._wake_held()
 
-    def _stir(self) -> None:
-        if self.idle:
-            self.news.set()
-
     def _wake_held(self) -> None:
         self._changed.set_result(None)
         self._changed = asyncio.Future()
@@ -88,7 +83,8 @@ class Proxy:
             return self._refuse(request, refusal)
         arrived_at = time.monotonic()
         port.meter.begin(arrived_at)
-        self._stir()
+        if self.idle:
+            self.news.set()
         try:
             return await self._forward(port, request, arrived_at)
         except Refusal as refusal:
