@@ -16,6 +16,7 @@ $(READY): pyproject.toml constraints.txt
 	@echo "Installing Airflow and Warmfleet into $(VENV). This takes a minute or two, once."
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/python -m compileall -q provider
 	@touch $@
 
 demo: $(READY) ## Index a folder of text on a pool, serve it and query it (INPUT=folder)

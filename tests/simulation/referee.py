@@ -48,7 +48,9 @@ class Referee:
         balancer = replica and self.world.balancers.alive.get(replica.fleet_id)
         if balancer and not replica.lost and name in self.world.cloud.machines:
             drained = not balancer.in_flight[replica.id]
-            assert drained or self.world.time.now + self.world.EPOCH >= replica.drain_until, f"dropped: {name} is in use"
+            assert drained or self.world.time.now + self.world.EPOCH >= replica.drain_until, (
+                f"dropped: {name} is in use"
+            )
 
     def after_step(self):
         """An update may retire a serving replica only while enough others serve."""
@@ -58,7 +60,9 @@ class Referee:
             return
         for fleet in core.state.fleets.values():
             if fleet.kind == "service" and not fleet.removing and not fleet.failed:
-                serving = {each for each in fleet.replicas.values() if each.exposed and each.status is ReplicaStatus.READY}
+                serving = {
+                    each for each in fleet.replicas.values() if each.exposed and each.status is ReplicaStatus.READY
+                }
                 left = self._serving.get(fleet.id, set()) - serving
                 retired = [each for each in left if each.status is ReplicaStatus.SHUTTING_DOWN]
                 # One that was lost in this same step may have counted when the decision was made.

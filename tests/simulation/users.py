@@ -128,7 +128,9 @@ class Users:
         job = NewJob(spec=load_spec(spec), name=options.pop("name", name), **options)
 
         async def submit(core, repeat):
-            request = SubmitJobs(jobs=(job,), request_id=name, repeat=repeat, pool=pool, owner=owner, reservation=reservation)
+            request = SubmitJobs(
+                jobs=(job,), request_id=name, repeat=repeat, pool=pool, owner=owner, reservation=reservation
+            )
             return (await core.submission.submit(request))[0].id
 
         def accepted(job_id):

@@ -92,7 +92,9 @@ class World:
         clock = Clock(lambda: self.time.now, lambda: self.time.now + self.EPOCH)
         addresses = Addresses("http://controller", "http://controller", "endpoint")
         backend = lambda _, context: FlakyBackend(context, self.cloud)  # noqa: E731
-        core = Core(self.home, self.settings, addresses, database, identity, sealer, clock, backend, self.balancers.attach)
+        core = Core(
+            self.home, self.settings, addresses, database, identity, sealer, clock, backend, self.balancers.attach
+        )
         core.random_id = lambda: f"{self.time.random.getrandbits(32):08x}"
         await core.start()
         self.core = core

@@ -19,7 +19,7 @@ async def plan_for(core: Core, replica: Replica) -> ReplicaPlan:
     spec, service = replica.spec, replica.spec.service
     accelerator = replica.granted_accelerator or replica.stated.accelerator
     envs = {
-        **_both_spellings(NODE_RANK=0, NUM_NODES=1, NODE_IPS=replica.address or "127.0.0.1"),
+        **_both_spellings(NODE_RANK=0, NUM_NODES=1, NODE_IPS=replica.host or "127.0.0.1"),
         "WARMFLEET_REPLICA_ID": str(replica.id),
         "SKYPILOT_SERVE_REPLICA_ID": str(replica.id),
         "SKYPILOT_NUM_GPUS_PER_NODE": str(math.ceil(accelerator.count) if accelerator else 0),
@@ -48,7 +48,7 @@ def assignment_for(core: Core, seat: Seat) -> Assignment:
         NUM_JOBS=job.num_jobs,
         NODE_RANK=seat.rank,
         NUM_NODES=len(seat.attempt.nodes),
-        NODE_IPS="\n".join((peer and peer.address) or "" for peer in peers),
+        NODE_IPS="\n".join((peer and peer.host) or "" for peer in peers),
     )
     envs["WARMFLEET_JOB_ID"] = str(job.id)
     envs["WARMFLEET_ATTEMPT"] = str(len(job.history))

@@ -32,7 +32,7 @@ from warmfleet.store.sealing import Sealer
 
 logger = logging.getLogger(__name__)
 
-_LOCK_POLL_SECONDS = 0.5
+_LOCK_POLL_SECONDS = 0.25
 _CLOSING_SECONDS = 5
 # Longer than any long poll, so that the controller is never the one to drop a connection that is about to be used.
 _KEEP_ALIVE_SECONDS = 620
@@ -100,7 +100,7 @@ async def _open_state(
         home.database.touch(mode=0o600)
     database = Database(settings.database_url or URL.create("sqlite", database=str(home.database)))
     lock = os.open(home.controller_lock, os.O_RDWR | os.O_CREAT, 0o600)
-    said = False
+    said, tried = False, False
     while not stop.is_set():
         try:
             try:
@@ -110,11 +110,13 @@ async def _open_state(
             sealer = Sealer.load(home, settings.secret_key)
             return database, database.open(sealer.digest("check", "")), sealer
         except LockHeldError as error:
-            if not wait:
+            # A client that looks whether a controller runs holds the lock for a moment.
+            if tried and not wait:
                 raise LockHeldError(f"{error} Stop it, or pass --wait-for-lock to stand by.") from None
-            if not said:
+            if tried and not said:
                 logger.info("%s Standing by.", error)
                 said = True
+            tried = True
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(stop.wait(), _LOCK_POLL_SECONDS)
     return None

@@ -168,6 +168,7 @@ class JobQuery(Frozen):
     run_id: Label | None = None
     task_id: Label | None = None
     map_index: Annotated[int, Field(ge=-1, le=2**31 - 1)] | None = None
+    queue_order: bool = False  # with `pool_id`: its waiting jobs in the order of their turn, as one page
     before: Count | None = None  # the `next` of the page before
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 

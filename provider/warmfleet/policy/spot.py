@@ -58,6 +58,8 @@ def narrow_choices(
         wanted = (resources.infra.cloud, resources.infra.region, resources.infra.zone)
         places = zip(wanted, (infra or "").casefold().split("/"), strict=False)
         same_place = all(not ours or not theirs or ours.casefold() == theirs for ours, theirs in places)
-        return same_place and str(accelerator or resources.accelerator).casefold() == str(resources.accelerator).casefold()
+        return (
+            same_place and str(accelerator or resources.accelerator).casefold() == str(resources.accelerator).casefold()
+        )
 
     return tuple(index for index in choices if matches(alternatives[index])) or choices

@@ -47,6 +47,8 @@ def job_routes(core: Core) -> APIRouter:
     async def search(query: SearchJobs) -> JobList:
         if any(word not in JobStatus.__members__ for word in query.status):
             raise InvalidInputError(f"status: the statuses of a job are {', '.join(JobStatus)}.")
+        if query.queue_order:
+            return JobList(jobs=tuple(job_view(core, job) for job in control.head_of_queue(core, query)))
         found = await core.state.read(queries.search_jobs, query)
         jobs = [core.state.in_memory(job.id) or job for job in found[: query.limit]]
         views = tuple(job_view(core, job, with_result=False) for job in jobs)

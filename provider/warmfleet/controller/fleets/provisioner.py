@@ -170,7 +170,9 @@ class Provisioner:
         replica.launched = True
         replica.due = max(replica.due, core.clock.now())
         if len(replica.choices) > 1:
-            replica.choices = narrow_choices(replica.spec.resources, replica.choices, launched.infra, launched.accelerator)
+            replica.choices = narrow_choices(
+                replica.spec.resources, replica.choices, launched.infra, launched.accelerator
+            )
         replica.handle = dict(launched.handle) or replica.handle
         replica.infra = launched.infra or replica.infra
         replica.granted_accelerator = launched.accelerator

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from warmfleet.controller.entities import Job
+from warmfleet.controller.fleets.pool_role import pool_of
 from warmfleet.model.errors import InvalidInputError, NotFoundError, StaleError
 from warmfleet.model.identity import Work
 from warmfleet.model.records import JobRecord, Verdict
-from warmfleet.model.requests import CancelJob, CancelJobs
+from warmfleet.model.requests import CancelJob, CancelJobs, SearchJobs
 from warmfleet.model.statuses import JobStatus
 
 if TYPE_CHECKING:
@@ -31,6 +32,23 @@ async def wait_for_change(core: Core, job_id: int, after: int, seconds: float) -
     if isinstance(job, Job) and not job.status.ended and job.revision <= after and seconds:
         await core.feed.wait(("job", job_id), seconds)
     return job
+
+
+def head_of_queue(core: Core, query: SearchJobs) -> list[Job]:
+    """A batch stands for its waiting items."""
+    fleet = core.state.fleets.get(query.pool_id or "")
+    if fleet is None or fleet.kind != "pool":
+        raise NotFoundError("queue_order needs the pool_id of a pool that exists.")
+    visible = None if query.dag_ids is None else set(query.dag_ids)
+    head: dict[int, Job] = {}
+    for job_id in pool_of(fleet).schedule.queue:
+        job = core.state.jobs[job_id]
+        if query.unowned if job.owner is None else visible is None or job.owner.dag_id in visible:
+            shown = core.state.jobs[job.parent_id] if job.parent_id and not query.with_items else job
+            head[shown.id] = shown
+            if len(head) == query.limit:
+                break
+    return list(head.values())
 
 
 async def watch(core: Core, job_id: int, work: Work | None) -> JobRecord:

@@ -1,0 +1,56 @@
+import pytest
+
+from warmfleet.controller import machine
+from warmfleet.controller.addresses import describe
+from warmfleet.model.errors import InvalidInputError
+from warmfleet.settings import Settings
+
+
+class Bound:
+    """A listener's address, without listening beyond loopback."""
+
+    def __init__(self, host):
+        self.getsockname = lambda: (host, 7400)
+
+
+@pytest.mark.parametrize(
+    ("host", "warns"), [("127.0.0.1", False), ("::1", False), ("0.0.0.0", True), ("192.0.2.1", True)]
+)
+def test_listening_beyond_loopback_without_tls_warns(caplog, host, warns):
+    describe(Bound(host), Settings())
+    assert ("without TLS" in caplog.text) == warns
+
+
+def test_endpoints_that_listen_everywhere_are_named_by_the_advertised_host():
+    settings = Settings(advertise_url="http://controller.example:7400/", endpoint_listen_host="0.0.0.0")
+    addresses = describe(Bound("::"), settings)
+    assert (addresses.url, addresses.agent_url) == ("http://[::1]:7400", "http://controller.example:7400")
+    assert addresses.endpoint_host == "controller.example"
+
+
+def test_half_a_tls_pair_is_refused():
+    with pytest.raises(InvalidInputError, match="both tls_cert_file and tls_key_file"):
+        describe(Bound("127.0.0.1"), Settings(tls_key_file="key.pem"))
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/pod/app", {"pod/memory.max": "1048576", "pod/app/memory.max": "max", "pod/app/cpu.max": "50000 100000"}),
+        (
+            "4:memory:/app\n3:cpu,cpuacct:/app",
+            {
+                "memory/memory.limit_in_bytes": "1048576",
+                "cpu,cpuacct/cpu.cfs_quota_us": "-1",
+                "cpu,cpuacct/app/cpu.cfs_quota_us": "50000",
+                "cpu,cpuacct/app/cpu.cfs_period_us": "100000",
+            },
+        ),
+    ],
+)
+def test_container_limits_count(tmp_path, membership, files):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    where = (tmp_path, tmp_path / "membership")
+    assert (machine.usable_memory(*where), machine.usable_cpus(*where)) == (1048576, 0.5)
