@@ -76,6 +76,10 @@ class LocalAirflow:
             "core.simple_auth_manager_passwords_file": self._passwords,
             "core.simple_auth_manager_users": ",".join(f"{user}:{user}" for user in USERS),
             "dag_processor.parsing_processes": 1,
+            # On a busy machine, Airflow's own limits fail healthy tasks.
+            "core.dagbag_import_timeout": 180,
+            "dag_processor.dag_file_processor_timeout": 240,
+            "workers.execution_api_timeout": 120,
             **(options or {}),
         }
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "WARMFLEET"))}

@@ -20,12 +20,9 @@ from tests.support.waiting import wait_until
 ROOT = Path(__file__).parents[2]
 PATIENCE = 400
 QUICK_OPTIONS = {
-    "core.lazy_discover_providers": False,
     "core.test_connection": "Enabled",
     "dag_processor.min_file_process_interval": 3600,
     "dag_processor.refresh_interval": 3600,
-    "core.dagbag_import_timeout": 180,
-    "dag_processor.dag_file_processor_timeout": 240,
     "scheduler.scheduler_idle_sleep_time": 0.5,
     "workers.min_heartbeat_interval": 2,
     "warmfleet.sweep_seconds": 3600,

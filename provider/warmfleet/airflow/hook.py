@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 from airflow.sdk import BaseHook, Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
 
 from warmfleet.airflow import config
 from warmfleet.airflow.batch_results import ResultsReference
+from warmfleet.airflow.lookups import afind_connection, find_connection
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.views import ItemResult, ResultPage
@@ -74,17 +74,11 @@ class WarmfleetHook(BaseHook):
     def options(self) -> ClientOptions:
         """The arguments for `Client` or `AsyncClient`. The connection is looked up once."""
         if self._found is None:
-            try:
-                self._found = self._options(self.get_connection(self.conn_id or self.default_conn_name))
-            except AirflowNotFoundException:
-                self._found = self._options(None)
+            self._found = self._options(find_connection(self.conn_id or self.default_conn_name))
         return self._found
 
     async def aoptions(self) -> ClientOptions:
-        try:
-            return self._options(await self.aget_connection(self.conn_id or self.default_conn_name))
-        except AirflowNotFoundException:
-            return self._options(None)
+        return self._options(await afind_connection(self.conn_id or self.default_conn_name))
 
     def test_connection(self) -> tuple[bool, str]:
         try:

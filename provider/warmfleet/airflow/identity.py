@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Any
 
-from airflow.sdk import Context, Variable
+from airflow.sdk import Context
 
 from warmfleet.airflow import config
+from warmfleet.airflow.lookups import find_variable
 from warmfleet.model.identity import Owner, Work
 
 DEPLOYMENT_VARIABLE = "warmfleet_deployment"
@@ -23,7 +24,7 @@ def generation_of(run_start: datetime | None) -> int:
 
 def owner_of(context: Context) -> Owner:
     run = context["dag_run"]
-    deployment = config.text("deployment") or Variable.get(DEPLOYMENT_VARIABLE, default=None) or UNNAMED_DEPLOYMENT
+    deployment = config.text("deployment") or find_variable(DEPLOYMENT_VARIABLE) or UNNAMED_DEPLOYMENT
     return Owner(deployment=deployment, dag_id=run.dag_id, run_id=run.run_id, generation=generation_of(run.start_date))
 
 

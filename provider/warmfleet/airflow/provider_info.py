@@ -76,7 +76,6 @@ def get_provider_info() -> dict[str, Any]:
         "versions": [__version__],
         "connection-types": [_CONNECTION_TYPE],
         "config": {"warmfleet": {"description": "Options of the Warmfleet provider.", "options": options}},
-        "plugins": [{"name": "warmfleet", "plugin-class": "warmfleet.airflow.plugin.WarmfleetPlugin"}],
         "task-decorators": [{"name": "warmfleet", "class-name": "warmfleet.airflow.decorators.task.warmfleet_task"}],
         "extra-links": ["warmfleet.airflow.ui.links.JobLink", "warmfleet.airflow.ui.links.FleetLink"],
         "cli": ["warmfleet.airflow.command.commands"],
