@@ -29,6 +29,7 @@ x-airflow: &airflow
       postgresql+psycopg://airflow:${AIRFLOW_DATABASE_PASSWORD:?run python3 deploy/compose/make_env.py}@postgres/airflow
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN_ASYNC: *airflow-database
     AIRFLOW__WARMFLEET__ALLOW_EMBEDDED: "false"
+    AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT: "60"
     AIRFLOW_CONN_WARMFLEET_DEFAULT: warmfleet://:${WARMFLEET_TOKEN:?run python3 deploy/compose/make_env.py}@controller:7400
   volumes:
     - airflow:/opt/airflow
@@ -102,7 +103,8 @@ services:
       - 127.0.0.1:8080:8080
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/api/v2/version')"]
+      # The part that tasks call takes seconds to answer its first request, so this one is made before any task's.
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/execution/health')"]
 
   scheduler:
     <<: *airflow

@@ -88,7 +88,7 @@ class Topology:
         return (self.folder / f"{name}.log").read_text(errors="replace")
 
     def close(self):
-        for name in list(self._processes):
+        for name in reversed(list(self._processes)):
             self._kill(name)
         for namespace in self._namespaces:
             _ip("netns", "delete", namespace)

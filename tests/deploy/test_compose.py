@@ -76,5 +76,6 @@ def test_the_example_dag_runs_on_the_topology_and_a_service_outlives_the_control
         endpoint = applied.stdout.strip()
         assert endpoint.startswith("http://controller:300"), applied.stderr
         assert "Directory listing" in request(endpoint)
+        assert endpoint in topology.execute("controller", "warmfleet", "serve", "status").stdout
         topology.recreate("controller")
         assert "Directory listing" in wait_until(lambda: request(endpoint), PATIENCE, "the endpoint to be back")

@@ -52,10 +52,10 @@ def deployed(tmp_path):
         kubectl("apply", "-k", str(DEPLOY), "--dry-run=server", "--warnings-as-errors")
 
         on_this_machine(by_kind["StatefulSet"], address)
-        ports = [{"name": f"port-{port}", "port": port} for port in (7400, 30001)]
+        ports = [{"name": f"port-{port}", "port": port} for port in (7400, 30001, 30002)]
         by_kind["Service"]["spec"] |= {"clusterIP": address, "ports": ports}
         kubectl("label", "namespace", "warmfleet", "pod-security.kubernetes.io/enforce-")
-        settings = {"WARMFLEET_TOKEN": token, "WARMFLEET_ENDPOINT_PORTS": "30001-30001"}
+        settings = {"WARMFLEET_TOKEN": token, "WARMFLEET_ENDPOINT_PORTS": "30001-30002"}
         secret = {"metadata": {"name": "warmfleet", "namespace": "warmfleet"}, "stringData": settings}
         (tmp_path / "volume").mkdir()
         os.chown(tmp_path / "volume", 50000, 50000)

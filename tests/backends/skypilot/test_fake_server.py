@@ -172,6 +172,18 @@ def test_only_a_silent_replica_is_refreshed_and_a_lost_spot_machine_is_a_preempt
     assert (seen.state, seen.preempted) == ("ended", True)
 
 
+@pytest.mark.parametrize("spot", [True, False])
+def test_a_spot_machine_that_is_shutting_down_is_a_preemption_too(rig, server, spot):
+    unhealthy, told = rig.start(resources={"use_spot": spot}), rig.start(resources={"use_spot": spot})
+    server.clusters[unhealthy.name].status = "INIT"
+    assert rig.seen(unhealthy).state == "unreachable"
+    seen = rig.seen(unhealthy, silent=True)
+    assert (seen.state, seen.preempted) == ("ended" if spot else "unreachable", spot)
+    told.line.phase("ready")
+    server.clusters[told.name].jobs[0].terminate()
+    assert rig.until_seen(told, lambda seen: seen.state == "ended", silent=True).preempted == spot
+
+
 def test_an_agent_that_could_not_start_says_why(rig):
     replica = rig.new()
     rig.peer.lines.clear()

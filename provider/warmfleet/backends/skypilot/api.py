@@ -182,7 +182,7 @@ class Api:
                 raise BackendError(f"Cannot read skypilot.ca_file, {self._ca_file}: {error.strerror}.") from None
             # Each launch holds two connections for minutes, so a limit would starve the calls that stop them.
             connector = aiohttp.TCPConnector(limit=0, ssl=context or True)
-            self._session = aiohttp.ClientSession(connector=connector, headers=self._headers, trust_env=False)
+            self._session = aiohttp.ClientSession(connector=connector, headers=self._headers, read_bufsize=2**20)
         return self._session
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> BackendError:

@@ -195,9 +195,14 @@ class SkyPilotBackend(Backend):
         return dict(zip(handles, observations, strict=True))
 
     async def _check_agent(self, name: str, handle: Handle, cluster: Object | None) -> Observation:
+        spot = bool(handle.get("spot"))
         if cluster is None:
-            return Observation("ended", "The cloud no longer has the cluster.", preempted=bool(handle.get("spot")))
-        if (observation := _observe(cluster, handle)).state != "running":
+            return Observation("ended", "The cloud no longer has the cluster.", preempted=spot)
+        observation = _observe(cluster, handle)
+        if spot and observation.state == "unreachable":
+            # A machine that is being taken back is unhealthy for minutes before it is gone.
+            return Observation("ended", observation.reason, preempted=True)
+        if observation.state != "running":
             return observation
         try:
             body = {"cluster_name": name, "job_ids": [handle["job_id"]]}
@@ -210,7 +215,8 @@ class SkyPilotBackend(Backend):
         with contextlib.suppress(BackendError):
             output = await self._api.job_output(name, handle["job_id"])
         reason = bootstrap.complaint(output) or f"The agent has exited; SkyPilot shows its job as {status}."
-        return Observation("ended", reason, log_tail=output)
+        # The agent exits cleanly when its machine is told to shut down.
+        return Observation("ended", reason, preempted=spot and status == "SUCCEEDED", log_tail=output)
 
     async def _cancel_launches(self, name: str) -> None:
         """`down` would miss a launch that is still queued, as it has no cluster yet."""
