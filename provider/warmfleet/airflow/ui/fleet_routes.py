@@ -9,7 +9,7 @@ from warmfleet.airflow.ui.job_routes import describe_job
 from warmfleet.airflow.ui.logs import LogWindowDep
 from warmfleet.airflow.ui.lookup import FleetId, fleet_for
 from warmfleet.airflow.ui.scope import ScopeDep
-from warmfleet.airflow.ui.summaries import WORST_FIRST, differences, judge
+from warmfleet.airflow.ui.summaries import WORST_FIRST, differences, judge, telling_line
 from warmfleet.client.fleets import LogSource
 from warmfleet.model.views import Event, Fleet, LogPage, Sample, Version
 
@@ -18,7 +18,6 @@ router = APIRouter(prefix="/fleets")
 _NOT_IN_A_LISTING = {"replicas", "past_replicas", "versions", "text", "log_tail", "warnings"}
 _EVENTS = 500
 _VERSIONS = 50
-_LINE_CHARACTERS = 300
 
 
 def describe_fleet(connection: Connection, fleet: Fleet, *, whole: bool) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def describe_fleet(connection: Connection, fleet: Fleet, *, whole: bool) -> dict
         "conn_id": conn_id,
         "health": health,
         "reason": reason,
-        "last_log_line": log_tail.rstrip().rpartition("\n")[2][-_LINE_CHARACTERS:],
+        "last_log_line": telling_line(log_tail),
         "owner": access.describe_owner(conn_id, fleet.owner),
         "may_edit": access.allows("edit", conn_id, fleet.owner),
     }
@@ -75,9 +74,8 @@ def queue(
     access, conn_id = connection.access, connection.conn_id
     with connection.client() as client:
         pool = fleet_for(connection, client, fleet_id, "read")
-        found = client.jobs(pool, status=["PENDING", "RECOVERING"], limit=1000, **access.job_filters(conn_id, None))
-    jobs = sorted(found.jobs, key=lambda job: job.queue_position or 0)[:limit]
-    return [describe_job(connection, job) for job in jobs if access.allows("read", conn_id, job.owner)]
+        found = client.jobs(pool, queue_order=True, limit=limit, **access.job_filters(conn_id, None))
+    return [describe_job(connection, job) for job in found.jobs if access.allows("read", conn_id, job.owner)]
 
 
 @router.get("/{fleet_id}/samples")

@@ -15,6 +15,7 @@ WORST_FIRST: tuple[Health, ...] = ("failed", "degraded", "changing", "fine")
 _FAILED = (FleetStatus.FAILED, FleetStatus.FAILED_CLEANUP, FleetStatus.CONTROLLER_FAILED)
 _ON_COURSE = {ReplicaStatus.PENDING, ReplicaStatus.PROVISIONING, ReplicaStatus.STARTING, ReplicaStatus.SHUTTING_DOWN}
 _NOT_OF_THE_VERSION = ("warnings", "filled_in")
+_LINE_CHARACTERS = 300
 
 
 def judge(fleet: Fleet) -> tuple[Health, str | None]:
@@ -43,6 +44,12 @@ def judge(fleet: Fleet) -> tuple[Health, str | None]:
 def _keeps_failing(fleet: Fleet) -> bool:
     last = max(fleet.past_replicas, key=lambda replica: replica.id, default=None)
     return last is not None and last.version == fleet.version and last.status not in _ON_COURSE
+
+
+def telling_line(log_tail: str) -> str:
+    """The last line that the user's own script wrote. Ours only repeat the reason."""
+    lines = [line for line in log_tail.split("\n") if line.strip() and not line.startswith("[warmfleet]")]
+    return lines[-1][-_LINE_CHARACTERS:] if lines else ""
 
 
 def differences(versions: Sequence[VersionDetail]) -> list[list[str] | None]:

@@ -1,8 +1,9 @@
 // Calls to /warmfleet/api/. The login travels in Airflow's cookie.
 
 import { BASE, withQuery } from "./addresses.js";
+import { setClock } from "./format.js";
 
-export class ApiError extends Error {
+class ApiError extends Error {
   /** A `status` of 0 means that Airflow itself did not answer. */
   constructor(status, code, message) {
     super(message);
@@ -14,6 +15,7 @@ async function call(path, query, options) {
   let answer, body;
   try {
     answer = await fetch(withQuery(`${BASE}/api/${path}`, query), options);
+    setClock(answer.headers.get("date"));
     body = answer.status === 204 ? {} : await answer.json();
   } catch (error) {
     if (error.name === "AbortError") throw error;

@@ -2,9 +2,22 @@
 
 import { timeZone } from "./host.js";
 
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
-export const now = () => Date.now() / 1000;
+let clockError = 0;
+
+export const now = () => Date.now() / 1000 - clockError;
+
+/** Ages count from the server's times, so a wrong clock here is corrected. The header is only good to the second. */
+export function setClock(dateHeader) {
+  const error = (Date.now() - Date.parse(dateHeader)) / 1000;
+  if (Math.abs(error - clockError) > 5) clockError = error;
+}
 
 /** At most two units, as in "3h 12m". */
 export function duration(seconds) {

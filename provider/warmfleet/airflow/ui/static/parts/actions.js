@@ -3,7 +3,7 @@
 import { pageAddress } from "../addresses.js";
 import { send } from "../api.js";
 import { h } from "../dom.js";
-import { count } from "../format.js";
+import { number } from "../format.js";
 import { go } from "../host.js";
 import { checkbox, confirmAction, numberField } from "./dialog.js";
 
@@ -59,7 +59,7 @@ export function takeDownButton(fleet) {
     title: `Take down ${fleet.name}?`,
     text: `${loss} ${replicaNoun(fleet)}s are stopped. This cannot be undone.`,
     fields: [
-      fleet.kind === "pool" && checkbox("cancel_jobs", `Cancel its unfinished jobs (${count(jobs, "job")} now)`),
+      fleet.kind === "pool" && checkbox("cancel_jobs", `Cancel its unfinished jobs (${number(jobs)} now)`),
       fleet.removing && checkbox("purge", PURGE),
     ],
     danger: true,
@@ -80,34 +80,34 @@ export function removeReplicaButton(fleet, replica) {
   return button(fleet, "Remove", question, `Remove ${name}`);
 }
 
-export function promoteButton(fleet, { number, status }) {
+export function promoteButton(fleet, { number: version, status }) {
   if (status !== "CANDIDATE") return null;
   return button(fleet, "Promote", {
-    title: `Promote version ${number}?`,
+    title: `Promote version ${version}?`,
     text: `It takes all the traffic of ${fleet.name}.`,
-    act: () => post(fleet, "promote", { version: number }),
+    act: () => post(fleet, "promote", { version }),
   });
 }
 
-export function discardButton(fleet, { number }) {
+export function discardButton(fleet, { number: version }) {
   return button(fleet, "Roll back", {
-    title: `Roll back version ${number}?`,
+    title: `Roll back version ${version}?`,
     text: `It is discarded${fleet.live_version ? `, and version ${fleet.live_version} stays` : ""}.`,
     danger: true,
     async act() {
-      const { changed } = await post(fleet, "rollback", { version: number });
-      if (!changed) throw new Error(`Version ${number} is no longer pending. Choose an earlier one under Versions.`);
+      const { changed } = await post(fleet, "rollback", { version });
+      if (!changed) throw new Error(`Version ${version} is no longer pending. Choose an earlier one under Versions.`);
     },
   });
 }
 
-export function restoreButton(fleet, { number, status }) {
+export function restoreButton(fleet, { number: version, status }) {
   if (status !== "RETIRED" || fleet.removing) return null;
   const question = {
-    title: `Roll back to version ${number}?`,
+    title: `Roll back to version ${version}?`,
     text: "Its spec is applied again, as a new version.",
     verb: "Roll back",
-    act: () => post(fleet, "rollback", { to_version: number }),
+    act: () => post(fleet, "rollback", { to_version: version }),
   };
-  return button(fleet, "Roll back to this", question, `Roll back to version ${number}`);
+  return button(fleet, "Roll back to this", question, `Roll back to version ${version}`);
 }

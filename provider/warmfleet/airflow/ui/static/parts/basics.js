@@ -13,7 +13,9 @@ const TONES = {
 };
 
 export function toneOf(status) {
-  return status.includes("FAILED") ? "bad" : (Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "idle");
+  return status.includes("FAILED")
+    ? "bad"
+    : (Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "idle");
 }
 
 export const badge = (status, text = words(status)) => h("span.badge", { class: toneOf(status) }, text);
@@ -45,7 +47,10 @@ export function section(title, ...content) {
 /** `items` are [label, value]; one without a value is left out. */
 export function facts(items) {
   const shown = items.filter(([, value]) => value != null && value !== false && value !== "");
-  return h("dl.facts", shown.map(([label, value]) => h("div", { key: label }, h("dt", label), h("dd", value))));
+  return h(
+    "dl.facts",
+    shown.map(([label, value]) => h("div", { key: label }, h("dt", label), h("dd", value))),
+  );
 }
 
 /** `columns` are [heading, cell(row), class]. A row's `note` gets a line of its own, across the table. */
@@ -56,11 +61,16 @@ export function table(label, columns, rows, { key, note = () => null }) {
     return h(
       "tbody",
       { key: key(row) },
-      h("tr", shown.map(([heading, cell, kind]) => h("td", { class: kind, key: heading }, cell(row) ?? NONE))),
+      h(
+        "tr",
+        shown.map(([heading, cell, kind]) => h("td", { class: kind, key: heading }, cell(row) ?? NONE)),
+      ),
       remark && h("tr.note", h("td", { colspan: shown.length }, remark)),
     );
   });
-  const head = shown.map(([heading, , kind]) => h("th", { scope: "col", class: kind, key: heading }, h("span", heading)));
+  const head = shown.map(([heading, , kind]) =>
+    h("th", { scope: "col", class: kind, key: heading }, h("span", heading)),
+  );
   return h(".table", { key: label }, h("table", { "aria-label": label }, h("thead", h("tr", head)), body));
 }
 
@@ -71,19 +81,34 @@ export function tabs(label, items) {
 }
 
 export function topTabs(current) {
-  const items = [["/", "Fleets"], ["/jobs", "Jobs"]];
-  return tabs("Warmfleet", items.map(([path, text]) => [pageAddress(path), text, text === current]));
+  const items = [
+    ["/", "Fleets"],
+    ["/jobs", "Jobs"],
+  ];
+  return tabs(
+    "Warmfleet",
+    items.map(([path, text]) => [pageAddress(path), text, text === current]),
+  );
 }
 
 export function crumbs(...steps) {
-  return h("nav.crumbs", { "aria-label": "Breadcrumb" }, steps.filter(Boolean).map((step) => h("span", step)));
+  return h(
+    "nav.crumbs",
+    { "aria-label": "Breadcrumb" },
+    steps.filter(Boolean).map((step) => h("span", step)),
+  );
 }
 
 /** A choice that lives in the address, as `name`. `options` are [value, text]. */
 export function chooser(label, name, value, options, reset = {}) {
   const onchange = (event) => go(amended({ [name]: event.target.value, ...reset }));
   const choices = options.map(([each, text]) => h("option", { value: String(each), key: each }, text));
-  return h("label.field", { key: name }, h("span", label), h("select", { value: String(value ?? ""), onchange }, choices));
+  return h(
+    "label.field",
+    { key: name },
+    h("span", label),
+    h("select", { value: String(value ?? ""), onchange }, choices),
+  );
 }
 
 /** `parts` are [tone, amount]. */
@@ -99,10 +124,13 @@ export function ownerLink(owner) {
   return h("span", { title: `A run of another Airflow, ${owner.deployment}` }, text);
 }
 
-export function taskLink({ owner, work }) {
+export function taskLink({ owner, work }, withDag = true) {
   if (!owner || !work) return ownerLink(owner);
-  const text = `${owner.dag_id} / ${work.task_id}${work.map_index >= 0 ? ` [${work.map_index}]` : ""}`;
-  return owner.local ? h("a", { ...linkProps(taskAddress(owner, work)), title: owner.run_id }, text) : text;
+  const index = work.map_index >= 0 ? ` [${work.map_index}]` : "";
+  const text = `${withDag ? `${owner.dag_id} / ` : ""}${work.task_id}${index}`;
+  return owner.local
+    ? h("a", { ...linkProps(taskAddress(owner, work)), title: `${text}\n${owner.run_id}` }, text)
+    : text;
 }
 
 export function unreachable(controllers) {

@@ -14,7 +14,10 @@ function ceiling(value, whole) {
 }
 
 export function timeAxis(start, end) {
-  return h(".x-axis", [0, 1, 2].map((step) => h("span", clock(start + ((end - start) * step) / 2))));
+  return h(
+    ".x-axis",
+    [0, 1, 2].map((step) => h("span", clock(start + ((end - start) * step) / 2))),
+  );
 }
 
 /** `series` are {field, name, tone, dashed}. `whole` is for counts, which change in steps. Returns its drawing function. */
@@ -47,7 +50,12 @@ export function chart(title, series, { format = number, whole = false } = {}) {
     }
 
     const lines = series.map(({ field, tone, dashed }) => {
-      const runs = stretches(samples, field).map((run) => trace(run.map((each) => [x(each.at), y(each[field])]), whole));
+      const runs = stretches(samples, field).map((run) =>
+        trace(
+          run.map((each) => [x(each.at), y(each[field])]),
+          whole,
+        ),
+      );
       return [
         !dashed && h("path.area", { class: tone, d: runs.map(({ area }) => area).join("") }),
         h("path.line", { class: `${tone} ${dashed ? "dashed" : ""}`, d: runs.map(({ line }) => line).join("") }),
@@ -72,7 +80,10 @@ export function chart(title, series, { format = number, whole = false } = {}) {
       h("figcaption", h("h3", title), h(".legend", chosen && h("span.muted", clock(chosen)), legend)),
       samples.length
         ? [
-            h(".y-axis", [top, top / 2, 0].map((value) => h("span", value ? format(value) : "0"))),
+            h(
+              ".y-axis",
+              [top, top / 2, 0].map((value) => h("span", value ? format(value) : "0")),
+            ),
             h("svg", plot, grid, lines, marker),
             timeAxis(start, end),
           ]

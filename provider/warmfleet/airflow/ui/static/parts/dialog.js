@@ -35,7 +35,10 @@ export function confirmAction({ title, text, verb, fields = [], danger = false, 
       h("button", { class: danger ? "danger" : "primary", "aria-disabled": working && "true" }, verb),
     );
     const problem = failure && notice("bad", null, failure.message);
-    render(dialog, h("form", { onsubmit }, h("h2", { id: "dialog-title" }, title), h("p", text), fields, problem, buttons));
+    render(
+      dialog,
+      h("form", { onsubmit }, h("h2", { id: "dialog-title" }, title), h("p", text), fields, problem, buttons),
+    );
   }
 
   draw();

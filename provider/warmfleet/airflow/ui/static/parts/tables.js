@@ -52,7 +52,15 @@ export function fleetTable(fleets, { owners = true } = {}) {
 
 export function batchProgress({ total, succeeded, failed, running }) {
   const text = `${number(succeeded)} of ${number(total)} done${failed ? `, ${number(failed)} failed` : ""}`;
-  return h("span.readiness", meter(text, total, [["good", succeeded], ["bad", failed], ["busy", running]]), text);
+  return h(
+    "span.readiness",
+    meter(text, total, [
+      ["good", succeeded],
+      ["bad", failed],
+      ["busy", running],
+    ]),
+    text,
+  );
 }
 
 export function poolLink(job) {
@@ -61,16 +69,16 @@ export function poolLink(job) {
 }
 
 export const JOB_COLUMN = ["Job", (job) => link(jobAddress(job.conn_id, job.id), jobName(job)), "name"];
-export const TASK_COLUMN = ["Task", taskLink, "clipped"];
+export const taskColumn = (withDag) => ["Task", (job) => taskLink(job, withDag), "clipped"];
 export const CANCEL_COLUMN = ["Actions", (job) => cancelButton(job) || "", "actions"];
 export const jobKey = (job) => `${job.conn_id} ${job.id}`;
 
-export function jobTable(jobs, { pools = true } = {}) {
+export function jobTable(jobs, { pools = true, dags = true } = {}) {
   const columns = [
     JOB_COLUMN,
     ["Status", (job) => badge(job.status)],
     pools && ["Pool", poolLink, "clipped"],
-    jobs.some((job) => job.owner) && TASK_COLUMN,
+    jobs.some((job) => job.owner) && taskColumn(dags),
     pools && hasOtherConnections(jobs) && ["Connection", (job) => job.conn_id],
     ["Submitted", (job) => dateTime(job.submitted_at)],
     ["Waited", waited],
@@ -87,5 +95,10 @@ export function jobTable(jobs, { pools = true } = {}) {
 export function pager(query, next) {
   if (!query.before && !next) return null;
   const newest = query.before && link(amended({ before: null }), "‹ Newest");
-  return h("nav.pager", { "aria-label": "Pages" }, h("span", newest), h("span", next && link(amended({ before: next }), "Older ›")));
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    h("span", newest),
+    h("span", next && link(amended({ before: next }), "Older ›")),
+  );
 }

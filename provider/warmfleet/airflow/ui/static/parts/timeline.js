@@ -30,16 +30,34 @@ export function timeline(jobs, cut) {
     const props = { ...linkProps(jobAddress(job.conn_id, job.id)), key: `${job.id}.${attempt.number}`, tabindex: -1 };
     const style = { left: percent(from - start), width: percent(to - from) };
     const roomy = (to - from) / (end - start) > 0.05;
-    return h("a.bar", { ...props, class: toneOf(status), style, title: label, "aria-label": label }, roomy && (job.name ?? job.id));
+    return h(
+      "a.bar",
+      { ...props, class: toneOf(status), style, title: label, "aria-label": label },
+      roomy && (job.name ?? job.id),
+    );
   }
 
   const workers = [...new Set(bars.map(({ worker }) => worker))].sort((a, b) => a - b);
   const rows = workers.slice(-MOST_WORKERS).map((worker) => {
     const lanes = sideBySide(bars.filter((each) => each.worker === worker));
-    return h(".row", { key: worker }, h("span.muted", `Worker ${worker}`), h("div", lanes.map((lane) => h(".lane", lane.map(bar)))));
+    return h(
+      ".row",
+      { key: worker },
+      h("span.muted", `Worker ${worker}`),
+      h(
+        "div",
+        lanes.map((lane) => h(".lane", lane.map(bar))),
+      ),
+    );
   });
-  const rest = workers.length > MOST_WORKERS && h("p.muted", `The newest ${MOST_WORKERS} of ${workers.length} workers.`);
-  const props = { tabindex: 0, role: "group", "aria-label": "Timeline. The arrow keys step through the jobs.", onkeydown };
+  const rest =
+    workers.length > MOST_WORKERS && h("p.muted", `The newest ${MOST_WORKERS} of ${workers.length} workers.`);
+  const props = {
+    tabindex: 0,
+    role: "group",
+    "aria-label": "Timeline. The arrow keys step through the jobs.",
+    onkeydown,
+  };
   return h(".timeline", props, rows, timeAxis(start, end), rest);
 }
 

@@ -62,7 +62,10 @@ function header(fleet) {
       ["Scaling", fleet.policy],
       ["Resources", fleet.requested_resources],
       ["Dag run", ownerLink(fleet.owner) ?? "Shared"],
-      ["Made for", fleet.one_off_job && link(jobAddress(fleet.conn_id, fleet.one_off_job), `Job #${fleet.one_off_job}`)],
+      [
+        "Made for",
+        fleet.one_off_job && link(jobAddress(fleet.conn_id, fleet.one_off_job), `Job #${fleet.one_off_job}`),
+      ],
       ["Connection", fleet.conn_id !== DEFAULT_CONNECTION && fleet.conn_id],
       ["Age", age(fleet.created_at)],
       ["Time left", timeLeft(fleet)],

@@ -37,7 +37,8 @@ export function logsTab(first, query) {
   const log = liveLog(`fleets/${first.id}/logs`, { conn: first.conn_id, ...source });
 
   function draw(fleet) {
-    const name = ({ id, status, gone }) => `${words(replicaNoun(fleet))} ${id} (${gone ? "gone" : words(status).toLowerCase()})`;
+    const name = ({ id, status, gone }) =>
+      `${words(replicaNoun(fleet))} ${id} (${gone ? "gone" : words(status).toLowerCase()})`;
     const options = [
       ...everyReplica(fleet).map((replica) => [replica.id, name(replica)]),
       ["controller", "Controller"],

@@ -43,7 +43,10 @@ export function jobsView(query) {
 
   function draw({ jobs, next, unreachable: failures }) {
     const nothing = filtered
-      ? placeholder("No job matches", h("p", "A filter must match exactly. ", link(pageAddress("/jobs"), "Clear the filters")))
+      ? placeholder(
+          "No job matches",
+          h("p", "A filter must match exactly. ", link(pageAddress("/jobs"), "Clear the filters")),
+        )
       : placeholder("No jobs yet", h("p", "The jobs of the Dags that you may read appear here as they are submitted."));
     return [
       h("h1.unseen", "Jobs"),

@@ -36,7 +36,10 @@ function totals(fleets, problems) {
     ["busy", number(sum("running_jobs")), "running"],
     ["idle", number(sum("queued_jobs")), "queued"],
   ];
-  return h("ul.totals", items.map(([tone, amount, text]) => h("li", h("span.badge", { class: tone }, amount), " ", text)));
+  return h(
+    "ul.totals",
+    items.map(([tone, amount, text]) => h("li", h("span.badge", { class: tone }, amount), " ", text)),
+  );
 }
 
 function nothingYet() {

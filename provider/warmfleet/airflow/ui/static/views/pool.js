@@ -7,7 +7,7 @@ import { number } from "../format.js";
 import { link, muted, section, table } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { notableReplicas, replicaTable, sampleReader } from "../parts/replicas.js";
-import { CANCEL_COLUMN, JOB_COLUMN, jobKey, jobName, TASK_COLUMN, waited } from "../parts/tables.js";
+import { CANCEL_COLUMN, JOB_COLUMN, jobKey, jobName, taskColumn, waited } from "../parts/tables.js";
 import { timeline } from "../parts/timeline.js";
 
 const SHOWN_QUEUE = 10;
@@ -36,11 +36,17 @@ export function poolTab({ conn_id, id }, query) {
   function draw(fleet, [samples, queue, running, ended]) {
     // A job that ended between the two reads is in both.
     const jobs = new Map([...running.jobs, ...ended.jobs].map((job) => [job.id, job]));
-    const columns = [["Version", ({ version }) => `v${version}`], ["Jobs", (worker) => jobsOn(worker, jobs), "prose"]];
+    const columns = [
+      ["Version", ({ version }) => `v${version}`],
+      ["Jobs", (worker) => jobsOn(worker, jobs), "prose"],
+    ];
     const workers = notableReplicas(fleet);
     return [
       h(".charts", queueChart(samples), workerChart(samples)),
-      section("Workers", workers.length ? replicaTable("Workers", fleet, workers, query, columns) : h("p.muted", "None now.")),
+      section(
+        "Workers",
+        workers.length ? replicaTable("Workers", fleet, workers, query, columns) : h("p.muted", "None now."),
+      ),
       section("Queue", queueTable(fleet, queue)),
       section("Timeline", timeline([...jobs.values()], Boolean(ended.next))),
     ];
@@ -60,7 +66,7 @@ function queueTable(fleet, jobs) {
   const columns = [
     ["Place", (job) => job.queue_position && number(job.queue_position)],
     JOB_COLUMN,
-    jobs.some((job) => job.owner) && TASK_COLUMN,
+    jobs.some((job) => job.owner) && taskColumn(!fleet.owner),
     ["Priority", (job) => job.priority],
     ["Waiting for", waited],
     ["Reason", (job) => job.reason, "prose"],
@@ -68,5 +74,8 @@ function queueTable(fleet, jobs) {
   ];
   const all = link(fleetAddress(fleet.conn_id, fleet.id, { tab: "jobs", state: "waiting" }), "See the waiting jobs");
   const more = fleet.queued_jobs > jobs.length && h("p.muted", `${number(fleet.queued_jobs)} in all. `, all);
-  return [jobs.length ? table("Queue", columns, jobs, { key: jobKey }) : !more && h("p.muted", "No job is waiting."), more];
+  return [
+    jobs.length ? table("Queue", columns, jobs, { key: jobKey }) : !more && h("p.muted", "No job is waiting."),
+    more,
+  ];
 }

@@ -26,12 +26,13 @@ export function runView(query) {
   function draw({ fleets, listing, detail }) {
     const anyJobs = listing.jobs.length > 0 || query.state || query.before;
     const earlier = { ...listing, jobs: listing.jobs.slice(1) };
+    const list = (jobs) => jobList(query, jobs, null, { dags: false });
     return [
       unreachable(listing.unreachable),
       fleets.length > 0 && section("Fleets", fleetTable(fleets, { owners: false })),
       detail
-        ? [latest.draw(detail), earlier.jobs.length > 0 && section("Earlier jobs", jobList(query, earlier))]
-        : anyJobs && section("Jobs", jobList(query, listing)),
+        ? [latest.draw(detail), earlier.jobs.length > 0 && section("Earlier jobs", list(earlier))]
+        : anyJobs && section("Jobs", list(listing)),
       !fleets.length && !anyJobs && !listing.unreachable.length && nothing(task_id ? "task" : "run"),
     ];
   }
@@ -40,5 +41,8 @@ export function runView(query) {
 }
 
 function nothing(what) {
-  return placeholder("Nothing on Warmfleet", h("p", `This ${what} has no job, and no service or pool that is still up.`));
+  return placeholder(
+    "Nothing on Warmfleet",
+    h("p", `This ${what} has no job, and no service or pool that is still up.`),
+  );
 }

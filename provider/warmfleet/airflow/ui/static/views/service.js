@@ -33,10 +33,18 @@ export function serviceTab(first, query) {
       const status = fleet.versions.find((version) => version.number === number)?.status;
       const members = replicas.filter(({ version }) => version === number);
       const title = h("h3.title", `Version ${number}`, status && badge(status));
-      return h(".group", { key: number }, title, replicaTable(`Replicas of version ${number}`, fleet, members, query, columns));
+      return h(
+        ".group",
+        { key: number },
+        title,
+        replicaTable(`Replicas of version ${number}`, fleet, members, query, columns),
+      );
     });
     return [
-      h(".charts", charts.map((each) => each(samples))),
+      h(
+        ".charts",
+        charts.map((each) => each(samples)),
+      ),
       section("Replicas", groups.length ? groups : h("p.muted", "None now.")),
     ];
   }
@@ -61,7 +69,15 @@ export function update(fleet) {
     h(".title", h("h2", `${mode} update to version ${version.number}`), badge(version.status), buttons),
     h(
       "p.list",
-      needed > 0 && h("span.readiness", meter(progress, needed, [["good", ready], ["busy", members.length - ready]]), progress),
+      needed > 0 &&
+        h(
+          "span.readiness",
+          meter(progress, needed, [
+            ["good", ready],
+            ["busy", members.length - ready],
+          ]),
+          progress,
+        ),
       fleet.preview_endpoint && h("span", muted("Preview "), endpoint(fleet.preview_endpoint)),
       version.owner && h("span", muted("From "), ownerLink(version.owner)),
     ),
