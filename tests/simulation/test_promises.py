@@ -39,7 +39,8 @@ def test_a_run_replays_exactly(tmp_path):
     assert simulate(tmp_path / "first", 1) == simulate(tmp_path / "second", 1)
 
 
-def recover_without_proof(self, replica, reason):
+def recover_without_proof(self, replica, reason, worker_lost=Attempts.worker_lost):
+    worker_lost(self, replica, reason)
     for seat in list(replica.seats.values()):
         if seat.job.kind != "reservation" and not seat.node.ended:
             self.end_node(seat, "lost")

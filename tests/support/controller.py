@@ -30,9 +30,10 @@ def processes_under(folder):
 
 
 class Controller:
-    """Settings are given by name, as in `config.yaml`; `env` adds variables."""
+    """Settings are given by name, as in `config.yaml`; `env` adds variables, and `command` replaces the usual one."""
 
-    def __init__(self, folder, env=None, **settings):
+    def __init__(self, folder, env=None, command=(sys.executable, "-m", "warmfleet.controller"), **settings):
+        self.command = command
         self.home = Home(folder)
         self.home.create()
         self.home.config.write_text(json.dumps({"listen": "127.0.0.1:0", **QUICK_SETTINGS, **settings}))
@@ -47,7 +48,7 @@ class Controller:
 
     def launch(self, *arguments):
         with self.home.controller_log.open("ab") as log:
-            command = [sys.executable, "-m", "warmfleet.controller", *arguments]
+            command = [*self.command, *arguments]
             self.process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def wait_until_listening(self):

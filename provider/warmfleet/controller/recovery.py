@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 from typing import TYPE_CHECKING, cast
 
 from warmfleet.controller.entities import Fleet, Job, Replica, stored_fields
@@ -15,6 +16,7 @@ from warmfleet.controller.fleets.applying import role_for
 from warmfleet.controller.fleets.pool_role import pool_of
 from warmfleet.controller.fleets.service_role import ServiceRole
 from warmfleet.policy.demand import Demand
+from warmfleet.policy.retries import back_off
 from warmfleet.spec.models import BackendName
 from warmfleet.store import queries
 
@@ -61,6 +63,8 @@ def _restore_fleets(core: Core, snapshot: queries.Snapshot) -> None:
             fleet.role.link.look_for_survivor()
         state.add_fleet(fleet)
     for version in snapshot.versions:
+        # The clock may have been set back since, and a back-off must not last until it has caught up.
+        version.failed_at = min(version.failed_at, now)
         state.fleets[version.fleet_id].versions[version.number] = core.versions.restore(version)
     for stored in snapshot.replicas:
         fleet = state.fleets[stored.fleet_id]
@@ -74,10 +78,12 @@ def _restore_fleets(core: Core, snapshot: queries.Snapshot) -> None:
 
 def _restore_jobs(core: Core, snapshot: queries.Snapshot) -> None:
     definitions = {record.digest: core.definitions.restore(record) for record in snapshot.definitions}
+    latest_retry = core.clock.now() + back_off(core.settings.retry_delay_seconds, sys.maxsize)
     waiting = []
     snapshot.jobs.reverse()
     while snapshot.jobs:
         record = snapshot.jobs.pop()
+        record.not_before = min(record.not_before, latest_retry)
         definition = definitions[record.digest]
         job = Job(
             **stored_fields(record),
