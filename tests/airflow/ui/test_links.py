@@ -1,0 +1,45 @@
+"""The operators' links, and a task's tab, in a real run."""
+
+import pytest
+
+from tests.support.airflow import PATIENCE
+from tests.support.waiting import wait_until
+
+pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
+
+
+def test_a_task_links_to_its_job_or_fleet_while_it_runs_and_after_it_has_resumed(airflow, start):
+    def links(task):
+        return airflow.api("GET", f"{run.path}/taskInstances/{task}/links")["extra_links"]
+
+    def tab(noun, task):
+        scope = {"dag_id": run.dag_id, "run_id": run.run_id, "task_id": task}
+        listing = airflow.request(
+            "GET", f"/warmfleet/api/{noun}", "viewer", params={**scope, "conn": "warmfleet_default"}
+        )
+        return [each["id"] for each in listing.json()[noun]]
+
+    run = start("page_links")
+    run.wait_for("job", "deferred")
+    (job,), (fleet,) = run.jobs(), run.fleets()
+    job_link = {"Warmfleet job": f"/plugin/warmfleet/warmfleet/jobs/{job['id']}"}
+    fleet_link = {"Warmfleet fleet": f"/plugin/warmfleet/warmfleet/fleets/{fleet['id']}"}
+    assert (links("job"), links("up")) == (job_link, fleet_link)
+    assert (tab("jobs", "job"), tab("fleets", "job")) == ([job["id"]], [])
+    assert (tab("jobs", "up"), tab("fleets", "up")) == ([], [fleet["id"]])
+
+    assert links("on_worker") == {"Warmfleet job": None}
+    run.go().wait_for("on_worker", "running")
+    wait_until(lambda: links("on_worker")["Warmfleet job"], PATIENCE, "the link of a task that has not left its worker")
+    assert run.states["on_worker"] == "running"
+
+    (run.folder / "finish").touch()
+    run.wait()
+    assert links("job") == job_link
+
+
+def test_every_operator_that_has_one_job_or_fleet_has_a_link():
+    import warmfleet.airflow as provider
+
+    operators = [name for name in provider.__all__ if name.endswith(("Operator", "Sensor"))]
+    assert [name for name in operators if not getattr(provider, name).operator_extra_links] == ["JobCancelOperator"]
