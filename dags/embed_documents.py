@@ -94,13 +94,14 @@ with DAG(
     with warm_pool("embedder", spec="specs/embedder.yaml") as workers:
 
         @task.warmfleet(worker_pool=workers, spec_overrides=documents)
-        def split():
+        def split(params=None):
             import json
             import os
 
             from corpus import passages, read_documents
 
-            lines = [json.dumps(passage) + "\n" for passage in passages(read_documents("documents"))]
+            texts = read_documents("documents" if params["folder"] else None)
+            lines = [json.dumps(passage) + "\n" for passage in passages(texts)]
             if not lines:
                 raise ValueError("The folder has no .md, .rst or .txt file with any text")
             with open(f"{os.environ['WARMFLEET_OUTPUTS']}/passages.jsonl", "w") as file:

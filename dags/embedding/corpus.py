@@ -8,7 +8,7 @@ SUFFIXES = (".md", ".rst", ".txt")
 
 def read_documents(folder):
     """The text files in the folder by their paths, or with no folder the topics of Python's `help()`."""
-    if not Path(folder).is_dir():
+    if folder is None:
         from pydoc_data.topics import topics
 
         return topics

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
 @pytest.fixture(scope="module")
 def runs(start):
-    return {dag_id: start(dag_id) for dag_id in ("batch_resumes", "batch_stopped", "function_raises")}
+    return {dag_id: start(dag_id) for dag_id in ("batch_resumes", "batch_stopped", "function_raises", "batches_mapped")}
 
 
 def test_a_retry_and_then_a_clear_run_only_what_did_not_succeed(runs):
@@ -45,3 +45,7 @@ def test_a_traceback_has_the_dag_files_name_and_line(runs):
 
     assert f'File "batches.py", line {lines.index("        return 1 / by") + 1}, in divide' in log
     assert log.index("dividing") < log.index("ZeroDivisionError")
+
+
+def test_a_batch_can_be_mapped_and_its_list_can_hold_xcoms(runs):
+    assert runs["batches_mapped"].wait().xcom("read") == [[2, 4], [6], ["{{ pulled }}" * 2, "{{{{"]]

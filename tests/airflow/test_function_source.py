@@ -1,8 +1,10 @@
 """What travels to the worker, and the mistakes that show as soon as the DAG file is read."""
 
+import copy
 import functools
 import json
 import os
+import runpy
 from datetime import date
 from pathlib import Path
 
@@ -115,6 +117,16 @@ def test_the_source_stands_alone_with_its_own_lines_and_strings():
     assert sent.filename == "test_function_source.py"
 
 
+def test_another_function_is_never_sent_from_a_file_that_has_changed(tmp_path):
+    file = tmp_path / "edited.py"
+    file.write_text("def first():\n    return 1\n")
+    first = runpy.run_path(str(file))["first"]
+    file.write_text("def inserted():\n    return 0\n" + file.read_text())
+
+    with pytest.raises(InvalidInputError, match="'first' has moved"):
+        source_of(first)
+
+
 def takes_one(model):
     return model
 
@@ -156,13 +168,14 @@ def test_a_function_that_cannot_travel_is_refused(function, warm, message):
         ({"run": "true", "function": takes_one}, "not both"),
         ({"run": "true", "warm": {"model": loader}}, "need a `function`"),
         ({"run": "true", "skip_on_exit_code": 3}, "max_failures"),
+        ({"run": "true", "items": iter([1])}, "read only once"),
         ({"function": loader}, "must take the item"),
         ({"function": takes_one, "warm": {"model": loader}}, "must take the item"),
     ],
 )
 def test_a_batch_that_cannot_run_is_refused(arguments, message):
     with pytest.raises(InvalidInputError, match=message):
-        PoolBatchOperator(task_id="t", worker_pool="p", items=[], **arguments)
+        PoolBatchOperator(task_id="t", worker_pool="p", **{"items": [], **arguments})
 
 
 def test_a_call_that_lacks_an_argument_is_refused():
@@ -186,9 +199,9 @@ def test_functions_and_batches_survive_serialization_plain_and_mapped():
             decorated("a")
             decorated.expand(text=["a"])
             shared = {"worker_pool": "p", "function": embed, "warm": {"model": load}}
-            PoolBatchOperator(task_id="batch", items=(word for word in "ab"), **shared)
+            PoolBatchOperator(task_id="batch", items=["a", "b"], **shared)
             PoolBatchOperator.partial(task_id="batches", **shared).expand(items=[["a"]])
-        return json.dumps(DagSerialization.to_dict(dag), sort_keys=True)
+        return json.dumps(DagSerialization.to_dict(copy.deepcopy(dag)), sort_keys=True)
 
     assert stored() == stored(), "every parse would make a new version of the DAG"
     assert " at 0x" not in stored()

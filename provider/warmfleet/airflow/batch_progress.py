@@ -78,5 +78,5 @@ def _rate(per_second: float) -> str:
 
 def _duration(seconds: float) -> str:
     if seconds < 100:
-        return f"{max(seconds, 1):.0f} s"
+        return f"{seconds:.2g} s" if 0.01 <= seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -3,7 +3,7 @@ from datetime import timedelta
 from airflow.sdk import DAG, task
 from scenario_parts import AWAIT_GO, PLACE, SMALL
 
-from warmfleet.airflow import PoolBatchOperator
+from warmfleet.airflow import PoolBatchOperator, WarmfleetHook
 
 NOTE_ITEM = 'echo $WARMFLEET_ITEM >> "$FOLDER/$TASK"'
 # Item 2 fails the first two times that it starts.
@@ -34,3 +34,19 @@ with DAG("function_raises"):
         return 1 / by
 
     divide(0)
+
+
+def repeat(item):
+    return item * 2
+
+
+@task
+def read(mapped, plain):
+    return [[item.result for item in WarmfleetHook().results(batch)] for batch in [*mapped, plain]]
+
+
+with DAG("batches_mapped"):
+    word = task(lambda: "{{ pulled }}", task_id="word")()
+    each = PoolBatchOperator.partial(task_id="each", function=repeat, **SMALL).expand(items=[[1, 2], [3]])
+    mixed = PoolBatchOperator(task_id="mixed", items=[word, "{{"], function=repeat, **SMALL)
+    read(each.output, mixed.results)

@@ -34,9 +34,9 @@ def source_of(function: object, role: str = "The function", folder: Path | None 
         ) from None
     opener = [_OPENER] if lines[0][0] in " \t" else []
     lines, first_line = opener + lines, first_line - len(opener)
-    node = next(
-        each for each in ast.walk(ast.parse("".join(lines))) if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)
-    )
+    node = _definition("".join(lines), function.__code__.co_name)
+    if node is None:
+        raise InvalidInputError(f"{role} {function.__name__!r} has moved since its file was imported. Try again.")
     source = "".join(opener + lines[node.lineno - 1 : node.end_lineno])
     if outer := _outer_names(function, node.name, source):
         raise InvalidInputError(
@@ -62,6 +62,15 @@ def _plain_function(function: object, role: str) -> FunctionType:
         kind = "a lambda" if isinstance(function, FunctionType) else f"of type {type(function).__name__}"
         raise InvalidInputError(f"{role} is {kind}. Give a function that is written with `def`, and do not call it.")
     return function
+
+
+def _definition(text: str, name: str) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+    try:
+        nodes = ast.walk(ast.parse(text))
+    except SyntaxError:
+        return None
+    found = next((each for each in nodes if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef)), None)
+    return found if found and found.name == name else None
 
 
 def _outer_names(function: FunctionType, own_name: str, source: str) -> list[str]:

@@ -9,7 +9,7 @@ from airflow.sdk.bases.decorator import DecoratedOperator, task_decorator_factor
 from warmfleet.airflow.decorators.remote_function import Loaders, RemoteFunction
 from warmfleet.airflow.failures import JobFailedError
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
-from warmfleet.client import Client, describe_wait
+from warmfleet.client import Client
 from warmfleet.model.errors import InvalidInputError
 from warmfleet.model.views import Job
 
@@ -42,7 +42,7 @@ class PoolFunctionOperator(DecoratedOperator, WorkerPoolOperator):
     def job_failure(self, job: Job) -> BaseException:
         # The end of the log would only repeat it.
         if "Traceback (most recent call last)" in (job.reason or ""):
-            return JobFailedError(describe_wait(job))
+            return JobFailedError(f"Job {job.id} is {job.status}: {job.reason}")
         return super().job_failure(job)
 
 

@@ -76,7 +76,9 @@ class PoolBatchOperator(WorkerPoolOperator):
             raise InvalidInputError("The batch has nothing to run. Give it `run`, `function` or `spec`.")
         if self.skip_on_exit_code:
             raise InvalidInputError("A batch has no one exit code to skip on. See `max_failures`.")
-        self.items = list(items) if isinstance(items, Iterator) else items
+        if isinstance(items, Iterator):
+            raise InvalidInputError("`items` can be read only once, and Airflow copies its tasks. Wrap it in list().")
+        self.items = items
         self.function = function
         self.warm = warm
         self.op_kwargs = op_kwargs
