@@ -157,6 +157,33 @@ def test_a_replaced_watcher_cannot_cancel(run, pool, client):
     assert client.wait(job_id, timeout=60).status == "CANCELLED"
 
 
+def test_a_cancel_goes_through_although_airflow_interrupts_on_kill(run, pool, client):
+    async def interrupted(trigger):
+        on_kill = asyncio.create_task(trigger.on_kill())
+        await asyncio.sleep(0)
+        on_kill.cancel()
+        return await asyncio.to_thread(client.wait, trigger.wait.job_id, timeout=60)
+
+    with pytest.raises(Died):
+        run(job(pool, "sleep 300"), deferred=die)
+
+    assert asyncio.run(interrupted(JobTrigger(**run.triggers[0]))).status == "CANCELLED"
+
+
+def test_a_trigger_paces_a_flood_and_the_resumed_task_copies_the_rest(run, pool, monkeypatch):
+    in_trigger, on_worker = [], []
+    monkeypatch.setattr(JobTrigger, "_write", staticmethod(in_trigger.append))
+    monkeypatch.setattr(PoolJobOperator, "write", staticmethod(on_worker.append))
+
+    run(job(pool, "seq 1000000; sleep 1"))
+
+    first, rest = (
+        [int(line) for line in "\n".join(part).split("\n") if line.isdecimal()] for part in (in_trigger, on_worker)
+    )
+    assert first + rest == list(range(1, 1_000_001))
+    assert len(first) < len(rest)
+
+
 def test_a_trigger_follows_a_token_that_was_rotated(run, pool, controller, monkeypatch):
     right = WarmfleetHook.aoptions
 
@@ -176,7 +203,7 @@ def test_past_the_size_limit_the_log_says_where_the_rest_is(run, pool, monkeypat
 
     text = "\n".join(log)
     assert text.count(f"warmfleet jobs logs {run.xcoms['job']['job_id']}") == 1
-    assert 100_000 < len(text) < 200_000
+    assert 100_000 < len(text) < 400_000
 
 
 def test_each_attempt_of_a_job_reaches_the_log(run, pool, log):

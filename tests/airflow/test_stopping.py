@@ -15,7 +15,10 @@ pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 @pytest.fixture(scope="module")
 def runs(start):
     dags = ("stopped_by_hand", "execution_timeout", "setup_fails", "marked_during_setup", "no_teardown")
-    return {dag_id: start(dag_id) for dag_id in (*dags, "cleared_when_finished", "marked_while_paused")}
+    return {
+        dag_id: start(dag_id)
+        for dag_id in (*dags, "cleared_when_finished", "marked_while_paused", "cleared_while_paused")
+    }
 
 
 def wait_for_replicas(run, fleets):
@@ -68,6 +71,16 @@ def test_marking_or_clearing_a_task_stops_its_job_deferred_or_not(runs):
         assert run.xcom(task) == run.starts(task)[1]
 
 
+def test_a_clear_stops_the_job_before_any_next_try(runs, airflow):
+    run = runs["cleared_while_paused"]
+    run.wait_triggered("job")
+
+    airflow.api("PATCH", f"/dags/{run.dag_id}", json={"is_paused": True})
+    run.clear("job")
+
+    run.wait_statuses("job", "CANCELLED")
+
+
 def test_the_execution_timeout_holds_while_deferred(runs):
     run = runs["execution_timeout"]
     run.wait_for("job", "failed")
@@ -94,8 +107,9 @@ def test_a_run_marked_failed_during_setup_leaves_nothing(runs):
 
     run.mark("failed")
 
-    run.wait("failed").wait_nothing_left()
-    assert run.states["api_down"] != "success"
+    # Not `wait("failed")`: with its work skipped, Airflow ends such a run as a success.
+    run.wait_nothing_left()
+    assert run.states["api_down"] == "upstream_failed"
     assert_gone(fleets)
 
 

@@ -40,6 +40,7 @@ def test_a_job_and_its_flood_of_output_survive_a_restart_of_the_triggerer(airflo
     restart(airflow, "triggerer")
     wait_for_next_watcher(quiet, epoch)
     quiet.go()
+    wait_until(lambda: "line 100000\n" in flood.log("job"), PATIENCE, "the next trigger to go on with the log")
     flood.go().wait()
 
     assert quiet.wait().starts("job") == [quiet.xcom("job")]
@@ -103,9 +104,10 @@ def test_a_timer_rings_on_time_beside_fifty_jobs_and_a_flood(airflow, start):
     timer = start("timer").wait()
 
     (rang,) = [record for record in timer.records("timer") if record["event"] == "Trigger fired event"]
-    assert datetime.fromisoformat(rang["timestamp"].replace("Z", "+00:00")).timestamp() - timer.xcom("timer") < 3
+    late = datetime.fromisoformat(rang["timestamp"].replace("Z", "+00:00")).timestamp() - timer.xcom("timer")
     crowd.mark("failed")
     crowd.wait_nothing_left()
+    assert late < 3  # the timer looks at its clock once a second
 
 
 def test_the_sweep_catches_runs_that_ended_or_were_deleted_during_an_outage(airflow, start):

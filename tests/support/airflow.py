@@ -23,6 +23,7 @@ QUICK_OPTIONS = {
     "core.test_connection": "Enabled",
     "dag_processor.min_file_process_interval": 3600,
     "dag_processor.refresh_interval": 3600,
+    "triggerer.triggerer_health_check_threshold": 15,
     "scheduler.scheduler_idle_sleep_time": 0.5,
     "workers.min_heartbeat_interval": 2,
     "warmfleet.sweep_seconds": 3600,

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from warmfleet.model.limits import KIB, MIB
 from warmfleet.model.views import SETUP_BEGINS, SETUP_ENDS, LogPage
 
-PAGE_BYTES = 64 * KIB
 # Airflow spends far more on a record than on a line, so a flood is written in blocks.
-_MAX_SINGLE_RECORDS = 50
+_MAX_SINGLE_RECORDS = 30
 _BLOCK_LINES = 500
 _MAX_LINE_CHARACTERS = 16 * KIB
 _MARKERS = {SETUP_BEGINS: "::group::Setup", SETUP_ENDS: "::endgroup::"}

@@ -68,7 +68,7 @@ class Reaper:
     def run_ended(self, dag_id: str, run_id: str, started: datetime | None, conn_ids: set[str]) -> None:
         def end(client: Client, deployment: str) -> None:
             owner = Owner(deployment=deployment, dag_id=dag_id, run_id=run_id, generation=generation)
-            client.end_owner(owner, "its DAG run has ended")
+            client.end_owner(owner, "Its DAG run has ended.")
 
         generation = generation_of(started)
         self._conn_ids |= conn_ids
@@ -141,7 +141,7 @@ def sweep(client: Client, deployment: str) -> None:
     for owner in client.owners(deployment):
         if _run_is_over(owner.dag_id, owner.run_id):
             logger.info("Warmfleet is removing what the %s has left", owner)
-            client.end_owner(owner, "its DAG run has ended")
+            client.end_owner(owner, "Its DAG run has ended.")
 
 
 def _run_is_over(dag_id: str, run_id: str, generation: int | None = None, or_paused: bool = False) -> bool:
@@ -168,7 +168,7 @@ def _cancel_jobs_of(key: Any, client: Client, deployment: str) -> None:
     for job in client.jobs(deployment=deployment, active=True, **task).jobs:
         if job.work is not None and job.work.try_number <= key.try_number:
             with contextlib.suppress(StaleError):
-                client.cancel(job, "its Airflow task was stopped", work=job.work)
+                client.cancel(job, "Its Airflow task was stopped.", work=job.work)
 
 
 def _name_deployment() -> None:

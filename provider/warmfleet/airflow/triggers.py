@@ -11,8 +11,8 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from warmfleet.airflow import config
 from warmfleet.airflow.hook import ClientOptions, WarmfleetHook
-from warmfleet.airflow.job_log import PAGE_BYTES, JobLog
 from warmfleet.airflow.log_bookmark import Bookmark
+from warmfleet.airflow.log_relay import LogRelay
 from warmfleet.airflow.progress import KEEPALIVE_SECONDS, Progress
 from warmfleet.airflow.waits import FleetWait, JobWait, Wait
 from warmfleet.client import FleetHandle
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 W = TypeVar("W", bound=Wait)
 
 _CONNECTION_CACHE_SECONDS = 10
-# Between two pages of one log, so that a flood leaves the loop and the triggerer's log pipe to the others.
-_PAGE_PAUSE_SECONDS = 0.05
+_ITEM_POLL_SECONDS = 1.0
 _ENDED_STATES = ("failed", "success", "skipped", "upstream_failed", "removed")
 
 
@@ -46,6 +45,7 @@ class _Connections:
 
 
 _connections: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Connections] = weakref.WeakKeyDictionary()
+_cancels: set[asyncio.Task[None]] = set()
 
 
 class WarmfleetTrigger(BaseTrigger, Generic[W]):
@@ -133,41 +133,44 @@ class JobTrigger(WarmfleetTrigger[JobWait]):
         if wait.work:
             watched = await client.watch_job(wait.job_id, wait.work)
             self.wait = wait = wait.model_copy(update={"epoch": watched.epoch})
-        progress, bookmark = self.progress_class(self._write), Bookmark(self.task_instance, wait.job_id)
-        log = None
-        if wait.log:
-            log = JobLog(wait.job_id, await bookmark.load(wait.log), config.number("max_task_log_mb"), self._write)
-
-        while True:
-            logs = [wait.job_id] if log and not log.capped else []
-            with client.subscribe(jobs=[wait.job_id], logs=logs, keepalive_seconds=KEEPALIVE_SECONDS) as changes:
-                while not (logs and log and log.capped):
-                    job = await client.job(wait.job_id)
-                    if not job.status.ended:
-                        progress(job)
-                    if log and await self._copy_page(client, log, bookmark) and wait.seconds_left != 0:
-                        continue
-                    if wait.reached(job):
-                        if log:
-                            log.close()
-                        return {}
+        job, progress = await client.job(wait.job_id), self.progress_class(self._write)
+        # The change feed leaves out the items of a batch.
+        poll_seconds = None if job.parent_id is None else _ITEM_POLL_SECONDS
+        async with self._copying_log(client, poll_seconds):
+            with client.subscribe(jobs=[job], keepalive_seconds=KEEPALIVE_SECONDS) as changes:
+                while not wait.reached(job := await client.job(job)):
+                    progress(job)
                     if wait.seconds_left == 0:
                         raise WaitTimeoutError(wait.overdue(job))
-                    limits = [limit for limit in (wait.seconds_left, bookmark.due_in) if limit is not None]
+                    limits = [limit for limit in (wait.seconds_left, poll_seconds) if limit is not None]
                     await changes.wait(min(limits, default=None))
+        return {}
 
-    async def _copy_page(self, client: "AsyncClient", log: JobLog, bookmark: Bookmark) -> bool:
-        more = False
-        if not log.capped:
-            page = await client.log_page(self.wait.job_id, attempt=log.attempt, offset=log.offset, limit=PAGE_BYTES)
-            more = log.feed(page)
-            if page.text:
-                await asyncio.sleep(_PAGE_PAUSE_SECONDS)
-        await bookmark.move(log.position)
-        return more
+    @contextlib.asynccontextmanager
+    async def _copying_log(self, client: "AsyncClient", poll_seconds: float | None) -> AsyncIterator[None]:
+        """Afterwards, `self.wait.log` is where the resumed task must go on from."""
+        if self.wait.log is None:
+            yield
+            return
+        bookmark = Bookmark(self.task_instance, self.wait.job_id)
+        relay = LogRelay(self.wait.job_id, await bookmark.load(self.wait.log), bookmark, self._write)
+        copying = asyncio.create_task(relay.run(client, poll_seconds))
+        try:
+            yield
+        finally:
+            copying.cancel()
+            await asyncio.wait([copying])
+            self.wait = self.wait.model_copy(update={"log": await relay.hand_over()})
 
     async def on_kill(self) -> None:
-        """Airflow also calls this in a stalled triggerer whose trigger has since moved to another."""
+        # Airflow repeats its cancel every second until the trigger has ended, which would cut a slow call short.
+        cancelling = asyncio.create_task(self._cancel_job())
+        _cancels.add(cancelling)
+        cancelling.add_done_callback(_cancels.discard)
+        await asyncio.shield(cancelling)
+
+    async def _cancel_job(self) -> None:
+        """Airflow also asks for this in a stalled triggerer whose trigger has since moved to another."""
         wait = self.wait
         if wait.work is None or (state := await self._task_state()) == "deferred":
             return
@@ -175,7 +178,7 @@ class JobTrigger(WarmfleetTrigger[JobWait]):
         epoch = None if state in _ENDED_STATES else wait.epoch
         async with _client(await self._options()) as client:
             with contextlib.suppress(StaleError):
-                reason = "its Airflow task was stopped"
+                reason = "Its Airflow task was stopped."
                 await client.pinned(wait.controller_id).cancel(wait.job_id, reason, epoch=epoch, work=wait.work)
                 self._write(f"Cancelled job {wait.job_id}.")
 

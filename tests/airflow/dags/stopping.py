@@ -10,6 +10,9 @@ with DAG("stopped_by_hand"):
     job("marked_on_worker", deferrable=False)
     job("cleared_on_worker", deferrable=False)
 
+with DAG("cleared_while_paused"):
+    job("job")
+
 with DAG("execution_timeout"):
     job("job", "sleep 300", execution_timeout=timedelta(seconds=15))
     job("outlasts_it")

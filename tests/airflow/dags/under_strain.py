@@ -21,7 +21,7 @@ with DAG("one_job"):
 with DAG("fails_as_it_defers"):
     # The worker waits two seconds, so these end from just before the deferral until just after it.
     PoolJobOperator.partial(task_id="job", **SMALL).expand(
-        run=[f"sleep {1.7 + step / 20:.2f}; printf 'last line of %s' {step}; exit 1" for step in range(20)]
+        run=[f"sleep {1.9 + step / 10:.2f}; printf 'last line of %s' {step}; exit 1" for step in range(20)]
     )
 
 with DAG("flood"):

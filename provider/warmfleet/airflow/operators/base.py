@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowTaskTimeout
 from warmfleet.airflow import config
 from warmfleet.airflow.failures import JobFailedError, without_useless_retries
 from warmfleet.airflow.hook import WarmfleetHook
-from warmfleet.airflow.job_log import PAGE_BYTES, JobLog, readable
+from warmfleet.airflow.job_log import JobLog, readable
 from warmfleet.airflow.log_bookmark import remove_bookmark
 from warmfleet.airflow.progress import KEEPALIVE_SECONDS, Progress
 from warmfleet.airflow.triggers import FleetTrigger, JobTrigger, WarmfleetTrigger
@@ -19,6 +19,7 @@ from warmfleet.airflow.waits import FleetWait, JobWait, Wait
 from warmfleet.client import Client, FleetHandle, describe_wait
 from warmfleet.client.pacing import Deadline
 from warmfleet.model.errors import UnavailableError, WaitTimeoutError, WarmfleetError, error_from_code
+from warmfleet.model.limits import KIB
 from warmfleet.model.views import Job
 
 # A trigger keeps its own deadline. Airflow's comes this much later, in case no triggerer runs.
@@ -26,6 +27,7 @@ _BACKSTOP_SECONDS = 60
 _FIRST_POLL_SECONDS = 0.5
 _LOG_POLL_SECONDS = 2.0
 _BATCH_POLL_SECONDS = 1.0
+_PAGE_BYTES = 256 * KIB
 _TAIL_LINES = 10
 _TAIL_CHARACTERS = 4000
 
@@ -104,7 +106,7 @@ class WarmfleetOperator(BaseOperator):
             return self.fleet_reached(context, wait, FleetHandle.of(event["fleet"]) if "fleet" in event else None)
 
     def wait_for_job(self, context: Context, job: Job, wait: JobWait) -> Any:
-        log = JobLog(job.id, wait.log, config.number("max_task_log_mb"), self.write) if wait.log else None
+        log = self._job_log(wait)
         job = self._follow_job(job, wait, log, self._time_on_worker(wait))
         if not wait.reached(job):
             if not self._can_defer(wait):
@@ -118,9 +120,11 @@ class WarmfleetOperator(BaseOperator):
             self._hook = WarmfleetHook(wait.conn_id)
             if wait.log:
                 remove_bookmark(context["ti"])
-            if event.get("error") == WaitTimeoutError.code:
+            if not (overdue := event.get("error") == WaitTimeoutError.code):
+                _raise_error(event)
+            self._copy_rest(wait, self._job_log(wait))
+            if overdue:
                 self.job_overdue(wait, event["message"])
-            _raise_error(event)
             return self.job_reached(context, self.hook.client.pinned(wait.controller_id).job(wait.job_id))
 
     def job_overdue(self, wait: JobWait, message: str) -> NoReturn:
@@ -140,6 +144,17 @@ class WarmfleetOperator(BaseOperator):
             return ""
         text = "\n".join(readable(line) for line in text.rstrip().split("\n"))[-_TAIL_CHARACTERS:]
         return f"\nThe log ends with:\n{text}" if text else ""
+
+    def _job_log(self, wait: JobWait) -> JobLog | None:
+        return wait.log and JobLog(wait.job_id, wait.log, config.number("max_task_log_mb"), self.write)
+
+    def _copy_rest(self, wait: JobWait, log: JobLog | None) -> None:
+        if log is None:
+            return
+        client, more = self.hook.client.pinned(wait.controller_id), not log.capped
+        while more:
+            more = log.feed(client.log_page(wait.job_id, attempt=log.attempt, offset=log.offset, limit=_PAGE_BYTES))
+        log.close()
 
     def _can_defer(self, wait: Wait) -> bool:
         return self.deferrable and wait.seconds_left != 0
@@ -194,16 +209,11 @@ class WarmfleetOperator(BaseOperator):
             quiet = KEEPALIVE_SECONDS
             if log and not log.capped:
                 page = client.log_page(
-                    job, attempt=log.attempt, offset=log.offset, limit=PAGE_BYTES, wait=limit.poll(_LOG_POLL_SECONDS)
+                    job, attempt=log.attempt, offset=log.offset, limit=_PAGE_BYTES, wait=limit.poll(_LOG_POLL_SECONDS)
                 )
                 quiet = 0 if log.feed(page) or not page.complete else quiet
             job = client.poll_job(job, after=job.revision, wait=min(quiet, limit.left))
-        if log:
-            while not log.capped and log.feed(
-                client.log_page(job, attempt=log.attempt, offset=log.offset, limit=PAGE_BYTES)
-            ):
-                pass
-            log.close()
+        self._copy_rest(wait, log)
         return job
 
 

@@ -141,7 +141,7 @@ class JobOperator(SpecOperator):
         raise AirflowFailException(str(failure)) if hopeless else failure
 
     def job_overdue(self, wait: JobWait, message: str) -> NoReturn:
-        self._cancel(wait, "its Airflow task ran out of time")
+        self._cancel(wait, "Its Airflow task ran out of time.")
         raise AirflowTaskTimeout(message + self.log_tail(wait.job_id))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
@@ -153,13 +153,13 @@ class JobOperator(SpecOperator):
             if isinstance(error, TaskDeferralTimeout) or instance.try_number > instance.max_tries:
                 job_id = instance.xcom_pull(task_ids=self.task_id, key="job_id", map_indexes=instance.map_index)
                 with contextlib.suppress(WarmfleetError):
-                    self.connect(self.target()).cancel(job_id, "its Airflow task failed", work=work_of(context))
+                    self.connect(self.target()).cancel(job_id, "Its Airflow task failed.", work=work_of(context))
             raise
 
     def on_kill(self) -> None:
         self._killed = True
         if self._own_job is not None:
-            self._cancel(self._own_job, "its Airflow task was stopped")
+            self._cancel(self._own_job, "Its Airflow task was stopped.")
 
     def _cancel(self, wait: JobWait, reason: str) -> None:
         """This may run in a signal handler, so it asks nothing of Airflow, whose channel may be in use."""

@@ -45,7 +45,7 @@ class JobCancelOperator(WarmfleetOperator):
                     f"`{name}` is empty, so nothing was cancelled. Check the task that supplies it."
                 )
         ids = [self.job_id] if isinstance(self.job_id, int | str) else self.job_id
-        reason = f"cancelled by task {self.task_id!r} of DAG {self.dag_id!r}"
+        reason = f"Cancelled by task {self.task_id!r} of DAG {self.dag_id!r}."
         client = self.connect(self.worker_pool)
         cancelled = client.cancel_jobs(ids, name=self.job_name, pool=self.worker_pool, reason=reason)
         self.write(f"Cancelled {len(cancelled)} unfinished job{'s' * (len(cancelled) != 1)}.")

@@ -69,6 +69,6 @@ class WorkerReleaseOperator(WarmfleetOperator):
             return
         if not isinstance(self.worker, Mapping) or "reservation" not in self.worker:
             raise InvalidInputError("`worker` must be the `.handle` of a WorkerAcquireOperator.")
-        self.connect(self.worker).cancel(self.worker["reservation"], f"released by task {self.task_id!r}")
+        self.connect(self.worker).cancel(self.worker["reservation"], f"Released by task {self.task_id!r}.")
         JobLink().show(context, self.hook.conn_id, self.worker["reservation"])
         self.write(f"Freed worker {self.worker['replica_id']} of the pool {self.worker['name']!r}.")
