@@ -63,9 +63,9 @@ class Site(LocalAirflow):
     def anonymous(self, method, path, **options):
         return self._send(method, path, allow_redirects=False, **options)
 
-    def connect(self, conn_id, url, token, conn_type="warmfleet"):
+    def connect(self, conn_id, url, token, conn_type="warmfleet", **extra):
         body = {"connection_id": conn_id, "conn_type": conn_type, "host": url, "password": token}
-        self.api("POST", "/connections", json=body)
+        self.api("POST", "/connections", json={**body, "extra": json.dumps(extra)})
 
     def disconnect_all(self):
         for connection in self.api("GET", "/connections")["connections"]:

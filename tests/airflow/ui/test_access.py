@@ -204,11 +204,13 @@ def test_no_token_or_secret_reaches_the_browser(site, controller, client, world)
 
 def test_a_controllers_address_is_only_for_those_who_may_read_its_connection(site, controller, world):
     site.connect("refused", controller.url, "a-token-that-is-wrong")
+    site.connect("untrusted", controller.url.replace("http", "https"), controller.token, ca_file="/no/authority.pem")
     missing_log = f"fleets/{world.fleets['ours'].id}/logs?source=replica&replica=9"
 
-    assert controller.url in site.call("GET", "fleets", "onlooker").text
-    for path in ("fleets", "jobs", "jobs/1?conn=refused", missing_log):
-        assert controller.url not in site.call("GET", path, "viewer").text
+    for detail in (controller.url, "authority.pem"):
+        assert detail in site.call("GET", "fleets", "onlooker").text
+        for path in ("fleets", "jobs", "jobs/1?conn=refused", "jobs/1?conn=untrusted", missing_log):
+            assert detail not in site.call("GET", path, "viewer").text
 
 
 def test_a_connection_of_another_type_is_never_used(site, controller):

@@ -1,6 +1,7 @@
 """The page on its own, in Chromium, against real fleets."""
 
 import re
+from datetime import datetime, timedelta, timezone
 
 import pytest
 import requests
@@ -43,7 +44,10 @@ def test_a_pool_shows_who_runs_and_who_waits_and_takes_every_action(site, client
     expect(user.rows("Workers")).to_contain_text(f"#{running.id} first")
     expect(user.rows("Queue")).to_contain_text(re.compile(f"#{waiting.id} second.*No worker is free"))
     expect(user.region("Timeline").get_by_role("link")).to_have_accessible_name(re.compile("first: Running"))
-    expect(user.view.get_by_role("figure").first).to_contain_text("Waiting 1")
+    chart = user.view.get_by_role("figure").first
+    expect(chart).to_contain_text("Waiting 1")
+    chart.get_by_role("img").press("ArrowLeft")
+    expect(chart.locator(".legend")).to_contain_text(re.compile(r"^\d\d:\d\d:\d\dWaiting"))
 
     user.button(f"Cancel job {waiting.id}").click()
     user.confirm("Close")
@@ -102,7 +106,7 @@ def test_a_service_shows_its_traffic_and_its_update_and_can_go_either_way(site, 
     wait_until(lambda: word() == "one", 180, "the first version's answer")
     user.link("Logs").click()
     user.view.get_by_label("Log of").select_option("Balancer")
-    expect(user.log).to_contain_text(fleet.endpoint.rpartition(":")[2])
+    expect(user.log).to_contain_text("The balancer started")
 
 
 def test_a_job_shows_its_log_live_and_then_its_attempts_and_result(site, client, pool, visit, tmp_path):
@@ -119,7 +123,7 @@ def test_a_job_shows_its_log_live_and_then_its_attempts_and_result(site, client,
     expect(user.log).to_have_text(f"{MARKUP} 100%")
     expect(user.region("Result")).to_contain_text(f'"rows": "{MARKUP}"')
     expect(user.rows("Attempts")).to_have_count(2)
-    user.view.get_by_label("Attempt", exact=True).select_option("1")
+    user.view.get_by_role("combobox", name="Attempt").select_option("1")
     expect(user.log).to_have_text("first try")
 
 
@@ -165,6 +169,18 @@ def test_jobs_are_filtered_and_paged_by_keyboard_through_addresses_that_can_be_s
 
     user.page.go_back()
     expect(user.rows("Jobs")).to_have_count(50)
+
+
+def test_times_are_in_airflows_zone_and_ages_ignore_a_wrong_clock(site, client, visit):
+    client.apply_pool("paused", EMPTY_POOL)
+    job = client.submit(FOREVER, "paused")
+    user = visit(site, "/warmfleet/")
+    user.page.evaluate("""localStorage.setItem("timezone", '"Asia/Kolkata"')""")
+    user.page.clock.set_system_time(job.submitted_at + 3 * 86400)
+
+    submitted = datetime.fromtimestamp(job.submitted_at, timezone(timedelta(hours=5, minutes=30)))
+    shown = re.compile(rf"Submitted{submitted:%Y-%m-%d %H:%M:%S}Waited[\d.]+[ms]")
+    expect(user.open(f"/warmfleet/jobs/{job.id}").main).to_contain_text(shown)
 
 
 def test_a_viewer_is_offered_no_action_and_is_told_what_is_left_out(site, client, visit):

@@ -1,6 +1,7 @@
 """Reaching the controllers for a page view: never for long, and never by starting one."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ T = TypeVar("T")
 DEFAULT = WarmfleetHook.default_conn_name
 _REQUEST_SECONDS = 5
 _MOST_AT_ONCE = 16
+_UNUSABLE = (UnavailableError, AuthenticationError, ApiVersionError)
+_ABOUT_THE_CONNECTION = re.compile("the controller at |the embedded controller in |a PEM certificate")
 
 
 class NoControllerError(UnavailableError):
@@ -62,11 +65,13 @@ class Connection:
                 yield client
         except NotRunningError:
             raise self._absent() from None
-        except (UnavailableError, AuthenticationError, ApiVersionError) as error:
-            # Passed on as it is, the controller's 401 would tell the browser that its own login had expired.
-            raise self._unavailable(error) from None
         except NotFoundError as error:
             raise NotFoundError(str(error).partition(" Asked the ")[0]) from None
+        except WarmfleetError as error:
+            # Passed on as it is, the controller's 401 would tell the browser that its own login had expired.
+            if isinstance(error, _UNUSABLE) or _ABOUT_THE_CONNECTION.search(str(error)):
+                raise self._unavailable(error) from None
+            raise
 
     def _absent(self) -> NoControllerError:
         return NoControllerError(f"No controller is running for the connection {self.conn_id!r}.")

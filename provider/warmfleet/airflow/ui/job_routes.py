@@ -48,13 +48,14 @@ def listing(
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> dict[str, Any]:
     """Newest first. Pass `next` as `before` for the page after."""
-    filters = {"status": [each.value for each in status or ()], "active": active, "name": name, "pool_id": pool_id}
-    filters |= {"pool": pool, "batch": batch, "with_items": with_items, "limit": limit, **scope.filters}
+    filters: dict[str, Any] = {"status": [each.value for each in status or ()], "active": active, "name": name}
+    filters |= {"pool": pool, "pool_id": pool_id, "batch": batch, "with_items": with_items, **scope.filters}
     cursor = _read_cursor(before)
     permitted = {each.conn_id: each.access.job_filters(each.conn_id, scope.dag_id) for each in connections}
 
     def search(connection: Connection, client: Client) -> JobList:
-        return client.jobs(**filters, **permitted[connection.conn_id], before=cursor.get(connection.conn_id))
+        conn_id = connection.conn_id
+        return client.jobs(**filters, **permitted[conn_id], before=cursor.get(conn_id), limit=limit)
 
     answers = ask_each(connections, search)
     streams = [[(connection, job) for job in found.jobs] for connection, found in answers.found]
