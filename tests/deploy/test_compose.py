@@ -67,7 +67,7 @@ def test_the_example_dag_runs_on_the_topology_and_a_service_outlives_the_control
             return state in ("success", "failed") and state
 
         assert wait_until(outcome, PATIENCE) == "success", request(f"{dag}/dagRuns/test/taskInstances", token)
-        found = json.loads(request(f"{dag}/dagRuns/test/taskInstances/search.query/xcomEntries/return_value", token))
+        found = json.loads(request(f"{dag}/dagRuns/test/taskInstances/query/xcomEntries/return_value", token))
         assert found["value"]["hits"]
         assert json.loads(request("http://controller:7400/v1/fleets", topology.secrets["WARMFLEET_TOKEN"])) == []
 

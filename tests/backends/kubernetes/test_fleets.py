@@ -53,7 +53,7 @@ def test_the_example_dag_runs_with_only_its_infra_changed(cluster, tmp_path):
     with search_index_run(tmp_path, {"infra": "k8s"}, **options) as run:
         wait_until(lambda: cluster.names("pods"), 400, "the pool's pods")
         run.wait()
-        assert run.xcom("search.query")["hits"]
+        assert run.xcom("query")["hits"]
         assert run.fleets() == []
         assert cluster.names("pods") == []
 

@@ -146,5 +146,5 @@ def test_the_example_dag_runs_through_a_preemption(tmp_path):
         preempt(wait_until(ready_replicas, PATIENCE, "a ready worker")[0])
         wait_until(lambda: run.state in ("success", "failed"), 2 * PATIENCE, "the run to end")
         run.wait()
-        assert run.xcom("search.query")["hits"]
+        assert run.xcom("query")["hits"]
         assert run.fleets() == []
