@@ -180,6 +180,13 @@ def test_a_failing_setup_of_a_job_with_no_pool_runs_once(client, board):
     assert board.said == ["setup"]
 
 
+def test_results_too_large_for_one_answer_come_in_several(client, make_pool):
+    spec = {"run": "printf '\"%01000000d\"' 0 > $WARMFLEET_RESULT"}
+    jobs = client.wait_all(client.submit_many([spec] * 35, pool=make_pool()), timeout=120)
+    assert [len(job.result) for job in jobs] == [1_000_000] * 35
+    assert len(client.poll_jobs(jobs, wait=0, only_ended=True)) == 33
+
+
 @pytest.mark.parametrize("text", ["1e999", json.dumps("x") * 2, "[" * 190 + "]" * 190])
 def test_a_result_that_could_not_be_sent_on_fails_the_job(client, make_pool, text):
     job = client.submit({"run": 'echo "$TEXT" > $WARMFLEET_RESULT', "envs": {"TEXT": text}}, pool=make_pool())

@@ -5,43 +5,17 @@ from collections import Counter
 import pytest
 
 from tests.simulation.cloud import FlakyBackend
-from tests.simulation.users import script
-from tests.simulation.world import World
+from tests.simulation.steps import apply, machines, submit
 from warmfleet.backends.base import BackendError, BackendUnreachableError, NeverFitsError
 from warmfleet.controller.fleets.pool_role import PoolRole
 from warmfleet.controller.views import job_view
-from warmfleet.model.requests import ApplyFleet, NewJob, RemoveFleet, SubmitJobs
-from warmfleet.spec import load_spec
+from warmfleet.model.requests import RemoveFleet
 
 ZONES = {"use_spot": True, "any_of": [{"infra": f"aws/region/{zone}"} for zone in "abc"]}
-
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-
-
-@pytest.fixture
-def world(tmp_path):
-    with World(tmp_path, faulty=False) as world:
-        yield world
-
-
-def apply(world, spec, name="fleet"):
-    request = ApplyFleet(name=name, spec=load_spec(spec), request_id=name)
-    return world.ask(lambda core: core.applying.apply(request)).fleet
 
 
 def serve(world, resources, **policy):
     return apply(world, {"service": {"ports": 80, "replica_policy": policy}, "resources": resources, "run": "serve"})
-
-
-def submit(world, pool="fleet", **spec):
-    job = NewJob(spec=load_spec({"run": script("job", 1000), **spec}))
-    (job,) = world.ask(lambda core: core.submission.submit(SubmitJobs(jobs=(job,), request_id="job", pool=pool)))
-    world.run_until(lambda: job.status == "RUNNING", 60)
-    return job
-
-
-def machines(world):
-    return list(world.cloud.machines.values())
 
 
 def markets(world):

@@ -18,9 +18,6 @@ from warmfleet.store.journal import Journal
 first, _, last = os.environ.get("SEED", "0-7").partition("-")
 SEEDS = range(int(first), int(last or first) + 1)
 
-# A crash drops tasks before their first step.
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-
 
 def simulate(folder, seed):
     with World(folder, seed) as world:

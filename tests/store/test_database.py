@@ -7,7 +7,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
-from warmfleet.model.errors import InvalidInputError, UnavailableError
+from warmfleet.model.errors import InvalidInputError
 from warmfleet.model.records import FleetRecord, JobRecord
 from warmfleet.model.statuses import JobStatus
 from warmfleet.store import migrations, queries, tables
@@ -70,7 +70,7 @@ def test_any_text_is_stored_as_it_is(database):
 
 def test_a_commit_is_all_or_nothing(database):
     twins = [FleetRecord(id=each, name="same", kind="pool", created_at=0, leased_at=0) for each in "ab"]
-    with pytest.raises(UnavailableError):
+    with pytest.raises(RuntimeError, match="refused a commit"):
         database.commit(commit_of(job(1), *twins))
     database.commit(commit_of(job(2)))
     assert [each.id for each in read(database, queries.jobs_by_id, [1, 2])] == [2]

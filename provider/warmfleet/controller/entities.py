@@ -39,6 +39,7 @@ class Version(VersionRecord):
     spec: Spec = field(repr=False)
     progress_at: float  # when it last gained a ready replica
     most_ready: int = 0
+    crashed: bool = False  # its last failure came after the replica was ready
     locations: dict[bool, list[Location]] = field(default_factory=dict)  # for spot, and for on demand
     refusal: str | None = None  # why the last launch found no capacity
 

@@ -30,6 +30,8 @@ async def recover(core: Core) -> None:
     began, state = core.clock.now(), core.state
     snapshot = await state.read(queries.load_snapshot)
     state.ended_runs = {run.key: run for run in snapshot.ended_runs}
+    for request_id, ids in snapshot.last_requests.items():
+        core.submission.remember(request_id, ids)
     _restore_fleets(core, snapshot)
     _restore_jobs(core, snapshot)
     for name in sorted(core.identity.backends):

@@ -1,23 +1,28 @@
 """Who is asking, precisely enough to tell a repeat from new work and a late message from a current one."""
 
+import hashlib
 import json
+from typing import Annotated
 
 from pydantic import Field
 
 from warmfleet.model.base import Count, Frozen, Label
+
+# Airflow's own limit. Two longer ones might not fit in an index of PostgreSQL.
+AirflowId = Annotated[Label, Field(max_length=250)]
 
 
 class Owner(Frozen):
     """A DAG run. `generation` rises whenever the run starts afresh, as after a clear of a finished run."""
 
     deployment: Label
-    dag_id: Label
-    run_id: Label
+    dag_id: AirflowId
+    run_id: AirflowId
     generation: Count = 0
 
     @property
     def key(self) -> str:
-        return json.dumps([self.deployment, self.dag_id, self.run_id])
+        return hashlib.sha256(json.dumps([self.deployment, self.dag_id, self.run_id]).encode()).hexdigest()[:32]
 
     def __str__(self) -> str:
         return f"run {self.run_id!r} of DAG {self.dag_id!r}"

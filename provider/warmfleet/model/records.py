@@ -39,6 +39,7 @@ class FleetRecord:
     kind: FleetKind
     created_at: float
     leased_at: float  # a `max_lifetime` that the user set counts from here
+    lease_seconds: float | None = None
     status: FleetStatus = FleetStatus.CONTROLLER_INIT
     reason: str | None = None
     wanted: int = 0
@@ -194,6 +195,7 @@ class JobRecord:
     priority: int = 0
     resources: str = ""
     warnings: tuple[str, ...] = ()
+    unusable: tuple[int, ...] = ()  # for a worker of its own: alternatives that their backend refused
     reservation: int | None = None
     key: str | None = None
     request_id: str | None = None  # only without a key, which finds the job by itself

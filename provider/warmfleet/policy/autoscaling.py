@@ -89,8 +89,8 @@ def replicas_wanted(service: ServiceSection, load: Load, weights: Sequence[float
         for weight in sorted(weights, reverse=True):
             if rate > EPSILON:
                 rate, kept = rate - weight, kept + 1
-        needed = max(needed, kept + math.ceil(max(rate, 0) / new_weight - EPSILON))
+        needed = max(needed, kept + math.ceil(max(rate, 0) / max(new_weight, EPSILON) - EPSILON))
     if service.target_concurrency_per_replica is not None:
         # Sampling makes a steady concurrency read a little high now and then.
-        needed = max(needed, math.ceil(load.concurrency / service.target_concurrency_per_replica - 0.05))
+        needed = max(needed, math.ceil(load.concurrency / max(service.target_concurrency_per_replica, EPSILON) - 0.05))
     return min(max(needed, service.min_replicas), service.max_replicas)

@@ -9,6 +9,7 @@ from warmfleet.spec.models import Resources, Spec
 
 # Ten jobs of 0.1 CPU must fit on one CPU, whatever floating point makes of the sum.
 EPSILON = 1e-6
+_SMALLEST = 1e-3
 
 
 class Need(NamedTuple):
@@ -39,10 +40,11 @@ def need_of(resources: Resources) -> Need:
     cpus = resources.cpus.count if resources.cpus else 0
     memory = resources.memory
     memory_gib = 0 if memory is None else memory.gib * ((cpus or 1) if memory.per_cpu else 1)
+    cpus, memory_gib = cpus and max(cpus, _SMALLEST), memory_gib and max(memory_gib, _SMALLEST)
     accelerator = resources.accelerator
     if accelerator is None:
         return Need(cpus, memory_gib)
-    return Need(cpus, memory_gib, accelerator.name, accelerator.count)
+    return Need(cpus, memory_gib, accelerator.name, max(accelerator.count, _SMALLEST))
 
 
 def demand_of(spec: Spec) -> Demand:

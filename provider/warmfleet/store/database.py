@@ -22,7 +22,7 @@ from sqlalchemy import (
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from warmfleet.model.errors import InvalidInputError, UnavailableError
@@ -113,6 +113,9 @@ class Database:
             connection.commit()
         except SQLAlchemyError as error:
             self._disconnect()
+            if isinstance(error, DataError | IntegrityError):
+                # Waiting cures an outage, but not this.
+                raise RuntimeError(f"The database refused a commit: {explain(error)}.") from None
             raise UnavailableError(f"The controller cannot write to its database: {explain(error)}.") from None
 
     def close(self) -> None:

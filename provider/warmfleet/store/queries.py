@@ -22,6 +22,7 @@ from warmfleet.store.tables import definitions, ended_runs, fleets, jobs, replic
 T = TypeVar("T")
 
 _PARAMETERS = 500
+_LAST_JOBS = 10_000
 _WHOLE_JOB = select(jobs.c.details, jobs.c.result)
 
 
@@ -35,6 +36,7 @@ class Snapshot:
     jobs: list[JobRecord]
     definitions: list[DefinitionRecord]
     ended_runs: list[EndedRunRecord]
+    last_requests: dict[str, list[int]]  # and the jobs without a key that each made
 
 
 def load_snapshot(connection: Connection) -> Snapshot:
@@ -56,7 +58,17 @@ def load_snapshot(connection: Connection) -> Snapshot:
             for row in connection.execute(used)
         ],
         ended_runs=[EndedRunRecord(*row) for row in connection.execute(select(ended_runs))],
+        last_requests=_last_requests(connection),
     )
+
+
+def _last_requests(connection: Connection) -> dict[str, list[int]]:
+    newest = select(jobs.c.request_id).order_by(jobs.c.id.desc()).limit(_LAST_JOBS).subquery()
+    statement = select(jobs.c.request_id, jobs.c.id).where(jobs.c.request_id.in_(select(newest))).order_by(jobs.c.id)
+    requests: dict[str, list[int]] = {}
+    for request_id, job_id in connection.execute(statement):
+        requests.setdefault(request_id, []).append(job_id)
+    return requests
 
 
 def jobs_by_id(connection: Connection, ids: Sequence[int]) -> list[JobRecord]:

@@ -24,12 +24,14 @@ async def submit_jobs(core: Core, request: SubmitJobs) -> JobList:
 
 
 async def wait_for_jobs(core: Core, request: WaitJobs) -> JobList:
-    jobs = await control.wait_for_all(core, request.ids, request.wait)
-    return JobList(jobs=tuple(job_view(core, job) for job in jobs if job.status.ended or not request.only_ended))
+    await control.wait_for_end(core, request.ids, request.wait)
+    jobs = await control.collect(core, request.ids, only_ended=request.only_ended)
+    return JobList(jobs=tuple(job_view(core, job) for job in jobs))
 
 
 async def show_job(core: Core, job_id: int, wait: float) -> Job:
-    return job_view(core, (await control.wait_for_all(core, [job_id], wait))[0])
+    await control.wait_for_end(core, [job_id], wait)
+    return job_view(core, await core.state.job(job_id))
 
 
 def job_routes(core: Core) -> APIRouter:

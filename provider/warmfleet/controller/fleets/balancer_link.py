@@ -36,6 +36,7 @@ class BalancerLink:
         self._number = -1
         self._logged = 0
         self._applied: str | None = None
+        self._due = core.clock.now()
         self._in_flight: dict[int, int] = {}
 
     @property
@@ -76,6 +77,19 @@ class BalancerLink:
         self._failed(f"The balancer exited, and is started again on the same port. {last_output}".strip())
         self._core.events.append(fleet_log(self._fleet.id, "balancer"), f"[warmfleet] it exited\n{last_output}\n")
 
+    def check_silence(self, stall: float, patience: float) -> None:
+        """A balancer that hangs is as bad as a dead one, and has no exit to give it away."""
+        core = self._core
+        self._due += stall
+        late = core.clock.now() - self._due
+        if not self._running or self._task is not None or late <= patience:
+            return
+        if late > core.settings.agent_lost_seconds:
+            self._task = core.spawn(self._replace())
+        elif self.problem is None:
+            self.problem = "Its balancer has stopped reporting."
+            core.reconciler.wake(self._fleet)
+
     def close(self) -> bool:
         if not self._closed and self._task is None:
             self._task = self._core.spawn(self._stop())
@@ -91,7 +105,9 @@ class BalancerLink:
         core.feed.notify(self)
         self._take(report)
         lifetime = core.lifetimes.remaining(self._fleet)
-        deadline = core.clock.now() + (0 if report.log else core.lifetimes.poll_seconds(lifetime, report.wait))
+        self._due = deadline = core.clock.now() + (
+            0 if report.log else core.lifetimes.poll_seconds(lifetime, report.wait)
+        )
         while self._config is None or self._config.revision == report.applied:
             if self._fleet.gone or (seconds := deadline - core.clock.now()) <= 0:
                 break
@@ -126,7 +142,7 @@ class BalancerLink:
             others = [each for each in core.state.fleets.values() if each is not fleet]
             taken = {port for each in others for port in (each.port, each.preview_port) if port is not None}
             token = core.credentials.token_for("balancer", fleet.id)
-            self._running = True
+            self._running, self._due = True, core.clock.now()
             ports = await core.balancers.start(fleet.id, token, fleet.port or fixed_port, fleet.preview_port, taken)
         except Exception as error:
             self._running = False
@@ -143,6 +159,13 @@ class BalancerLink:
         finally:
             self._task = None
             core.reconciler.wake(fleet)
+
+    async def _replace(self) -> None:
+        try:
+            await self._core.balancers.stop(self._fleet.id)
+            self.exited("It was killed, as it had stopped reporting.")
+        finally:
+            self._task = None
 
     async def _stop(self) -> None:
         try:

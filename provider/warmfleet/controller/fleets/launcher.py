@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,7 @@ class Launcher:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    def add(self, fleet: Fleet, version: Version, mix: Mix) -> None:
+    def add(self, fleet: Fleet, version: Version, mix: Mix, suitable: Container[int] | None = None) -> None:
         core = self._core
         if not mix.total:
             return
@@ -43,7 +44,7 @@ class Launcher:
             same = (each for each in fleet.alive() if each.template == version.template and each.spot == spot)
             in_use = Counter(replica.choices[0] for replica in same)
             for _ in range(count):
-                choices = self._choose(fleet, version, spot, in_use)
+                choices = self._choose(fleet, version, spot, in_use, suitable)
                 if not choices:
                     break
                 in_use[choices[0]] += 1
@@ -67,7 +68,8 @@ class Launcher:
         hopeless = all(location.closed_until == math.inf for location in locations)
         if hopeless and version.number == fleet.wanted and not fleet.failed and not fleet.removing:
             version.job_status = JobStatus.FAILED_NO_RESOURCE
-            if version.status.pending or not version.proven:
+            at_stake = fleet.live is None and fleet.role.has_work_at_stake()
+            if (version.status.pending or not version.proven) and not at_stake:
                 core.versions.fail(fleet, version, replica.reason or "No alternative can be launched.")
             else:
                 # It used to fit, so what changed may change back.
@@ -87,8 +89,14 @@ class Launcher:
     def _locations(self, replica: Replica) -> list[Location]:
         return replica.fleet.versions[replica.version].locations_for(replica.spot)
 
-    def _choose(self, fleet: Fleet, version: Version, spot: bool, in_use: Counter[int]) -> tuple[int, ...]:
+    def _choose(
+        self, fleet: Fleet, version: Version, spot: bool, in_use: Counter[int], suitable: Container[int] | None
+    ) -> tuple[int, ...]:
         core, spec, locations = self._core, version.spec, version.locations_for(spot)
+        if suitable is not None:
+            locations = [
+                each if index in suitable else Location(closed_until=math.inf) for index, each in enumerate(locations)
+            ]
         spread = spot and spec.service is not None and spec.service.spot_placer is not None
         eager = fleet.one_off_job is not None and spec.job_recovery.strategy == "eager_next_region"
         ranked = rank_locations(locations, in_use, core.clock.now(), spread=spread, avoid_preempted=spread or eager)

@@ -20,11 +20,14 @@ class Lifetimes:
 
     def idle_seconds(self, fleet: Fleet) -> float:
         default = self._core.settings.default_idle_timeout_seconds if fleet.owner else math.inf
-        return fleet.wanted_version.section.idle_timeout or default
+        return fleet.governing.section.idle_timeout or default
 
     def renew(self, fleet: Fleet) -> None:
         """A lifetime that the user set is firm. An owned fleet's default one starts again now."""
-        firm, default = fleet.wanted_version.section.max_lifetime, self._core.settings.default_max_lifetime_seconds
+        firm, default = fleet.governing.section.max_lifetime, self._core.settings.default_max_lifetime_seconds
+        if firm != fleet.lease_seconds:
+            # A new limit counts from now, or an update could remove a fleet on the spot.
+            fleet.lease_seconds, fleet.leased_at = firm, self._core.clock.now()
         if firm is not None:
             expires_at: float | None = fleet.leased_at + firm
         elif fleet.owner is None:

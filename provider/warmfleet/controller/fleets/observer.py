@@ -10,6 +10,7 @@ from warmfleet.backends.base import Backend, Observation
 from warmfleet.controller.entities import Replica
 from warmfleet.controller.events import describe_error
 from warmfleet.controller.fleets.provisioner import STOP_SECONDS
+from warmfleet.controller.fleets.service_role import ServiceRole
 from warmfleet.model.statuses import ReplicaStatus
 from warmfleet.policy.retries import back_off
 from warmfleet.spec.models import BackendName
@@ -56,6 +57,9 @@ class Observer:
                 replica.due += stall
                 if not replica.lost and not replica.stopping:
                     self._check_silence(replica, now)
+            for fleet in core.state.fleets.values():
+                if isinstance(fleet.role, ServiceRole):
+                    fleet.role.link.check_silence(stall, self._patience())
 
     def _patience(self) -> float:
         return min(_SILENT_SECONDS, self._core.settings.agent_lost_seconds / 2)

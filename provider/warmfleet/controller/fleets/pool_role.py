@@ -11,7 +11,7 @@ from warmfleet.model.records import Shape, Verdict
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Sample
 from warmfleet.policy.autoscaling import POOL_UPSCALE_SECONDS, workers_wanted
-from warmfleet.policy.demand import Demand, ceiling_of, shortfall
+from warmfleet.policy.demand import Demand, ceiling_of, fits, shortfall
 from warmfleet.policy.rollout import resize
 from warmfleet.policy.workers import Worker
 
@@ -46,22 +46,28 @@ class PoolRole(Role):
     def queued(self) -> int:
         return len(self.jobs) - self.running - len(self.batches)
 
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> dict[int, Shape]:
+        """What a worker of each usable alternative has, or may have."""
         version = self.fleet.wanted_version
-        return [
-            self._seen.get((version.template, index)) or ceiling_of(resources)
+        return {
+            index: self._seen.get((version.template, index)) or ceiling_of(resources)
             for index, resources in enumerate(version.spec.resources)
-        ]
+            if index not in version.unusable
+        }
 
     def shortfall(self, demand: Demand) -> str | None:
         if not demand.needs and demand.nodes == 1:
-            # Even on a pool resized to nothing, which is a pause.
             return None
-        gap = shortfall(demand, self.shapes(), max(1, self.fleet.wanted_version.section.max_replicas))
+        # A pool that has been resized to nothing is paused, and its jobs wait.
+        most = self.fleet.wanted_version.section.max_replicas or demand.nodes
+        gap = shortfall(demand, list(self.shapes().values()), most)
         return gap and f"It can never run on {self.fleet}: {gap}. Ask for less, or give the pool more."
 
     def in_use(self) -> bool:
         return bool(self.jobs)
+
+    def has_work_at_stake(self) -> bool:
+        return self.running > 0
 
     def desired(self, target: int) -> int:
         version = self.fleet.wanted_version
@@ -71,7 +77,7 @@ class PoolRole(Role):
             if batch.reservation is None:
                 waiting[batch.demand] += self.core.batches.backlog(batch)
         busy = sum(bool(each.seats) and each.template == version.template for each in self.fleet.alive())
-        return workers_wanted(version.spec.pool, target, busy, +waiting, self.shapes()[0])
+        return workers_wanted(version.spec.pool, target, busy, +waiting, next(iter(self.shapes().values())))
 
     def trial_size(self) -> int:
         return min(1, self.fleet.target)
@@ -90,7 +96,8 @@ class PoolRole(Role):
         for replica_id in steps.retire:
             if replica_id not in self._cordoned:
                 replicas.retire(fleet.replicas[replica_id], f"The pool needs only {fleet.target}.")
-        self.core.launcher.add(fleet, version, steps.launch)
+        suitable = self._make_room_for_misfit(current, may_launch=steps.launch.total > 0)
+        self.core.launcher.add(fleet, version, steps.launch, suitable)
         self._refuse_what_cannot_fit()
 
     def publish(self) -> None:
@@ -134,6 +141,22 @@ class PoolRole(Role):
         busy = sum(bool(replica.seats) for replica in self.fleet.replicas.values())
         queued = self.queued + sum(map(self.core.batches.backlog, self.batches.values()))
         return Sample(at=now, target=self.fleet.target, ready=ready, busy=busy, queued=queued)
+
+    def _make_room_for_misfit(self, workers: list[Replica], *, may_launch: bool) -> set[int] | None:
+        """If a waiting job fits only other alternatives than the workers there are, return those."""
+        shapes = self.shapes()
+        for demand in self.schedule.demands if len(shapes) > 1 else ():
+            suitable = {index for index, shape in shapes.items() if fits(demand, shape)}
+            unfit = [each for each in workers if not fits(demand, each.shape or shapes[each.choices[0]])]
+            if not 0 < len(suitable) < len(shapes) or len(workers) - len(unfit) >= demand.nodes:
+                continue
+            full = self.fleet.target >= self.fleet.wanted_version.section.max_replicas
+            spare = [each for each in unfit if is_ready(each) and each.ending is None and (full or not each.seats)]
+            if spare and not may_launch:
+                least_busy = min(spare, key=lambda each: len(each.seats))
+                self.core.replicas.retire(least_busy, f"It makes room for a worker that has {demand}.")
+            return suitable
+        return None
 
     def _learn(self, replica: Replica, shape: Shape) -> None:
         # A backend that chose among alternatives does not say which it took.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from warmfleet.backends.base import (
@@ -33,6 +34,8 @@ logger = logging.getLogger(__name__)
 # How long a backend may take beyond the grace before a stop counts as failed and is tried again.
 STOP_SECONDS = 600
 _PURGE_SECONDS = 20
+# A stop that takes longer is only waiting, and gives its place to the next.
+_SLOW_STOP_SECONDS = 30
 
 
 class Provisioner:
@@ -92,7 +95,9 @@ class Provisioner:
             self._begin(self._to_launch, stop=False)
 
     def _begin(self, line: dict[Replica, None], *, stop: bool) -> None:
-        core, replica = self._core, next(iter(line))
+        # A job cannot start again until its lost worker is stopped.
+        urgent = (replica for replica in line if replica.seats) if stop else ()
+        core, replica = self._core, next(chain(urgent, line))
         del line[replica]
         if stop:
             self.stopping += 1
@@ -106,13 +111,23 @@ class Provisioner:
                 core.metrics.launches.labels(replica.backend).inc()
                 core.replicas.set_status(replica, ReplicaStatus.PROVISIONING, f"Launching on {replica.infra}.")
 
+        counted = True
+
+        def release() -> None:
+            nonlocal counted
+            if counted:
+                counted = False
+                self.stopping -= stop
+                self.launching -= not stop
+                self._admit()
+
         def done(_: object) -> None:
-            self.stopping -= stop
-            self.launching -= not stop
             replica.task = None
             core.reconciler.wake(replica.fleet)
-            self._admit()
+            release()
 
+        if stop:
+            core.clock.call_at(core.clock.now() + core.settings.stop_grace_seconds + _SLOW_STOP_SECONDS, release)
         replica.task = core.spawn(self._stop(replica) if stop else self._launch(replica))
         replica.task.add_done_callback(done)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from warmfleet.controller.entities import Fleet
 from warmfleet.controller.events import describe_error
 from warmfleet.controller.fleets.status import set_status, update_status
-from warmfleet.model.statuses import FleetStatus, VersionStatus
+from warmfleet.model.statuses import FleetStatus, ReplicaStatus, VersionStatus
 from warmfleet.policy.autoscaling import DOWNSCALE_SECONDS, Trend, follow
 from warmfleet.policy.retries import back_off
 
@@ -84,7 +84,7 @@ class Reconciler:
 
     def _scale(self, fleet: Fleet, now: float) -> None:
         role, section = fleet.role, fleet.governing.section
-        if role.in_use() or fleet.wanted_version.status is VersionStatus.ROLLING_OUT:
+        if role.in_use() or _is_coming_up(fleet):
             fleet.active_at = now
         sleeps_at = fleet.active_at + self._core.lifetimes.idle_seconds(fleet)
         if now >= sleeps_at:
@@ -136,3 +136,12 @@ class Reconciler:
                 f"The controller fails on this fleet and keeps trying: {type(error).__name__}: {describe_error(error)}"
             )
             set_status(core, fleet, FleetStatus.CONTROLLER_FAILED, reason)
+
+
+def _is_coming_up(fleet: Fleet) -> bool:
+    """A rollout keeps a fleet awake, unless all that it does is wait for capacity."""
+    version, alive = fleet.wanted_version, fleet.alive()
+    if version.status is not VersionStatus.ROLLING_OUT:
+        return False
+    crowded = version.refusal is not None or any(replica.crowded_since is not None for replica in alive)
+    return not crowded or any(replica.status is ReplicaStatus.STARTING for replica in alive)

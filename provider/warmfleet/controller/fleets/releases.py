@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from warmfleet.controller.entities import Fleet, Version
 from warmfleet.controller.fleets.applying import Outcome, refuse_if_removing
-from warmfleet.controller.fleets.versions import Proposal
 from warmfleet.model.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
 from warmfleet.model.requests import Promote, Resize, Rollback
 from warmfleet.model.statuses import VersionStatus
@@ -81,8 +80,7 @@ def _reapply(core: Core, fleet: Fleet, source: Version, spec: Spec) -> Outcome:
     wanted = fleet.wanted_version
     if core.versions.digests(spec)[0] == wanted.digest and wanted.open and not fleet.failed:
         return Outcome(fleet, wanted.number, False)
-    version = core.versions.add(fleet, Proposal(spec, core.random_id(), source.warnings, source.unusable))
-    core.lifetimes.renew(fleet)
+    version = core.versions.apply_again(fleet, source, spec)
     core.reconciler.run(fleet)
     return Outcome(fleet, version.number, True)
 

@@ -96,8 +96,8 @@ class Replicas:
             replica.drain_until = self._core.clock.now() + seconds
             self._core.state.save_replica(replica)
 
-    def lose(self, replica: Replica, status: ReplicaStatus, reason: str, *, counts: bool | None = None) -> None:
-        """It is broken or missing: stop what is left. By default that counts as a failure if it never worked."""
+    def lose(self, replica: Replica, status: ReplicaStatus, reason: str, *, counts: bool = True) -> None:
+        """It is broken or missing: stop what is left. Unless `counts` is off, an early death is a failure."""
         core = self._core
         if replica.lost or replica.gone:
             return
@@ -108,7 +108,7 @@ class Replicas:
             core.metrics.replica_failures.labels(replica.backend, status).inc()
             if status is ReplicaStatus.PREEMPTED:
                 core.launcher.preempted(replica)
-            elif replica.ready_at is None if counts is None else counts:
+            elif counts and self._short_lived(replica):
                 core.versions.replica_failed(replica)
         self.changed(replica)
         core.attempts.worker_lost(replica, mask(reason, secret_values(replica.spec)))
@@ -134,12 +134,13 @@ class Replicas:
         while len(fleet.past) > KEPT_PAST_REPLICAS:
             core.retention.remove_log(replica_log(fleet.id, core.state.drop_past_replica(fleet).id))
 
+    def _short_lived(self, replica: Replica) -> bool:
+        """One that dies soon after it was ready would otherwise be started again and again without a pause."""
+        return replica.ready_at is None or self._core.clock.now() - replica.ready_at < replica.fleet.role.settle_seconds
+
     def _failed(self, replica: Replica, state: ReplicaState) -> None:
-        # One that dies soon after it was ready would otherwise be started again and again without a pause.
-        lasted = replica.ready_at is not None and self._core.clock.now() - replica.ready_at
-        counts = replica.ready_at is None or lasted < replica.fleet.role.settle_seconds
         status = _FAILURES.get(state.failure or "", ReplicaStatus.FAILED)
-        self.lose(replica, status, state.reason or "Its agent reported a failure.", counts=counts)
+        self.lose(replica, status, state.reason or "Its agent reported a failure.")
 
     def _measure(self, replica: Replica, cpus: float, memory_gib: float) -> None:
         stated = replica.stated

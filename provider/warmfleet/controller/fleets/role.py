@@ -43,6 +43,10 @@ class Role(ABC):
     def desired(self, target: int) -> int:
         """The size that the load calls for now, before any delay."""
 
+    def has_work_at_stake(self) -> bool:
+        """Whether failing the fleet now would end work that is going well."""
+        return False
+
     def overprovision(self) -> int:
         return 0
 

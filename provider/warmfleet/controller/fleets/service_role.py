@@ -144,6 +144,7 @@ class ServiceRole(Role):
     def _switch(self, version: Version, *, at_once: bool) -> None:
         version.open = True
         self.core.state.save_version(self.fleet, version)
+        self.core.lifetimes.renew(self.fleet)
         self.core.reconciler.wake(self.fleet)
         if at_once:
             others = (replica for replica in self.fleet.alive() if replica.template != version.template)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from warmfleet.controller.core import Core
 
 KEPT_VERSIONS = 50
+_RETIRED = VersionStatus.RETIRED
 _TEMPLATE = {
     "setup",
     "workdir",
@@ -116,18 +118,35 @@ class Versions:
     def discard(self, fleet: Fleet, version: Version, reason: str) -> None:
         if version.status.pending:
             self._change(fleet, version, VersionStatus.DISCARDED, reason)
-        if fleet.live is None:
+        earlier = fleet.live_version or _latest(each for each in fleet.versions.values() if not each.awaits_promotion)
+        if earlier is None:
             self._core.removal.begin(fleet, f"Its only version was discarded. {reason}")
+        elif earlier.status in (VersionStatus.LIVE, VersionStatus.FAILED):
+            self._return_to(fleet, earlier.number)
         else:
-            self._return_to(fleet, fleet.live)
+            self.apply_again(fleet, earlier)
+
+    def apply_again(self, fleet: Fleet, earlier: Version, spec: Spec | None = None) -> Version:
+        proposal = Proposal(spec or earlier.spec, self._core.random_id(), earlier.warnings, earlier.unusable)
+        version = self.add(fleet, proposal)
+        self._core.lifetimes.renew(fleet)
+        self._core.reconciler.wake(fleet)
+        return version
 
     def fail(self, fleet: Fleet, version: Version, reason: str) -> None:
         self._change(fleet, version, VersionStatus.FAILED, reason, "error")
         if fleet.live == version.number:
+            # It went live untried, while the fleet had no replicas.
             fleet.live = None
             self._core.state.save_fleet(fleet)
+            fallback = _latest(each for each in fleet.versions.values() if each.proven and each.status is _RETIRED)
+        else:
+            fallback = None if fleet.live is not None else _interrupted(fleet, version)
         if fleet.live is not None:
             self._return_to(fleet, fleet.live)
+        elif fallback is not None:
+            self._core.events.record(fleet, f"Going back to the spec of version {fallback.number}.", "warning")
+            self.apply_again(fleet, fallback)
         else:
             fleet.role.turn_away(self.verdict(fleet))
             self._core.reconciler.wake(fleet)
@@ -147,7 +166,7 @@ class Versions:
             return
         version.failures += 1
         version.failed_at = core.clock.now()
-        version.reason = replica.reason
+        version.reason, version.crashed = replica.reason, replica.ready_at is not None
         version.log_tail = core.logs.tail(replica_log(fleet.id, replica.id))
         provisioning = replica.ending is ReplicaStatus.FAILED_PROVISION
         version.job_status = JobStatus.FAILED_NO_RESOURCE if provisioning else JobStatus.FAILED_SETUP
@@ -164,6 +183,8 @@ class Versions:
         # A job's own setup is run once, like the job.
         once = fleet.one_off_job is not None and version.job_status is JobStatus.FAILED_SETUP
         if version.failures >= (1 if once else LAUNCH_ROUNDS):
+            if fleet.live is None and fleet.role.has_work_at_stake():
+                return
             tries = "" if once else f" That was the last of {version.failures} tries."
             self.fail(fleet, version, f"{version.reason}{tries}")
             return
@@ -183,7 +204,8 @@ class Versions:
     def advance(self, fleet: Fleet) -> None:
         role, version = fleet.role, fleet.wanted_version
         self._relabel(fleet)
-        self._note_health(fleet, fleet.governing)
+        for each in {fleet.governing.number, fleet.wanted}:
+            self._note_health(fleet, fleet.versions[each])
         if version.status is not VersionStatus.ROLLING_OUT or not role.registered:
             return
         if ready_count(fleet) < minimum(fleet) or not role.in_step():
@@ -216,8 +238,8 @@ class Versions:
             if not version.proven:
                 version.proven = True
                 core.state.save_version(fleet, version)
-            if version.failures and version.status is VersionStatus.LIVE and replica.created_at > version.failed_at:
-                settled_at = replica.ready_at + fleet.role.settle_seconds
+            if version.failures and not fleet.failed and replica.created_at > version.failed_at:
+                settled_at = replica.ready_at + (fleet.role.settle_seconds if version.crashed else 0)
                 if core.clock.now() >= settled_at:
                     version.failures, version.reason, version.log_tail = 0, None, ""
                     core.state.save_version(fleet, version)
@@ -246,6 +268,17 @@ class Versions:
         for version in list(fleet.versions.values())[:-KEPT_VERSIONS]:
             if version.number not in used:
                 self._core.state.drop_version(fleet, version)
+
+
+def _latest(versions: Iterable[Version]) -> Version | None:
+    return max(versions, key=lambda version: version.number, default=None)
+
+
+def _interrupted(fleet: Fleet, candidate: Version) -> Version | None:
+    """A first rollout that a candidate cut short, and that may be serving although it never went live."""
+    earlier = _latest(each for each in fleet.versions.values() if not each.awaits_promotion)
+    superseded = earlier is not None and earlier.status is VersionStatus.SUPERSEDED
+    return earlier if superseded and candidate.awaits_promotion else None
 
 
 def _gives_up(version: Version) -> bool:

@@ -63,6 +63,8 @@ class Attempts:
                 own.reserved = Worker(worker.id, worker.shape)
                 own.reserved.accepting = job.verdict is None
                 core.dispatcher.worker_changed(own, own.reserved)
+                for waiting in list((job.dependents or {}).values()):
+                    core.jobs.refuse_if_too_large(waiting, own)
             else:
                 core.feed.notify(replica)
         pool_of(fleet).running += 1

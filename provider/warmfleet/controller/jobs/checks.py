@@ -27,6 +27,7 @@ class Prepared:
     definition: Definition
     total_items: int = 0
     warnings: tuple[str, ...] = ()
+    unusable: tuple[int, ...] = ()
 
 
 async def prepare(core: Core, request: SubmitJobs) -> list[Prepared]:
@@ -39,8 +40,8 @@ async def prepare(core: Core, request: SubmitJobs) -> list[Prepared]:
         task = Task(spec=await resolve_sources(core, new.spec), function=new.function, batch=batch, reserve=new.reserve)
         definition = core.definitions.define(task)
         if definition.digest not in distinct:
-            warnings = (await core.backends.check(task.spec))[0] if one_off else task.spec.warnings
-            distinct[definition.digest] = Prepared(task, definition, total, warnings)
+            warnings, unusable = await core.backends.check(task.spec) if one_off else (task.spec.warnings, ())
+            distinct[definition.digest] = Prepared(task, definition, total, warnings, unusable)
         prepared.append(distinct[definition.digest])
     return prepared
 

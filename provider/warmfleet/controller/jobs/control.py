@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from warmfleet.controller.entities import Job
 from warmfleet.controller.fleets.pool_role import pool_of
-from warmfleet.model.errors import InvalidInputError, NotFoundError, StaleError
+from warmfleet.model.errors import InvalidInputError, NotFoundError, StaleError, TooLargeError
 from warmfleet.model.identity import Work
+from warmfleet.model.limits import MIB
 from warmfleet.model.records import JobRecord, Verdict
 from warmfleet.model.requests import CancelJob, CancelJobs, SearchJobs
 from warmfleet.model.statuses import JobStatus
@@ -16,14 +17,34 @@ from warmfleet.model.statuses import JobStatus
 if TYPE_CHECKING:
     from warmfleet.controller.core import Core
 
+_ANSWER_BYTES = 32 * MIB
+_READ_AT_ONCE = 100
 
-async def wait_for_all(core: Core, ids: Sequence[int], seconds: float) -> list[JobRecord]:
-    jobs = await core.state.find_jobs(ids)
+
+async def wait_for_end(core: Core, ids: Sequence[int], seconds: float) -> None:
+    if ids and max(ids) > core.identity.last_job:
+        await core.state.job(max(ids))
     deadline = core.clock.now() + seconds
     # Jobs tend to end in order, so starting with the last saves waking for each.
-    for job in reversed(jobs):
-        while not job.status.ended and (left := deadline - core.clock.now()) > 0:
-            await core.feed.wait(("job_end", job.id), left)
+    for job_id in reversed(ids):
+        while job_id in core.state.jobs and (left := deadline - core.clock.now()) > 0:
+            await core.feed.wait(("job_end", job_id), left)
+
+
+async def collect(core: Core, ids: Sequence[int], *, only_ended: bool) -> list[JobRecord]:
+    """With `only_ended`, those whose results would not fit in one answer are left for the next call."""
+    if only_ended:
+        ids = [job_id for job_id in ids if job_id not in core.state.jobs]
+    jobs: list[JobRecord] = []
+    size = 0
+    for start in range(0, len(ids), _READ_AT_ONCE):
+        for job in await core.state.find_jobs(ids[start : start + _READ_AT_ONCE]):
+            size += len(job.result or "")
+            if size > _ANSWER_BYTES and only_ended:
+                return jobs
+            if size > _ANSWER_BYTES:
+                raise TooLargeError(f"These jobs' results exceed {_ANSWER_BYTES // MIB} MiB. Ask for fewer at once.")
+            jobs.append(job)
     return jobs
 
 

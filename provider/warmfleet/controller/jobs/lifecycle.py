@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 from warmfleet.controller.entities import Job, Schedule
+from warmfleet.controller.events import describe_error
 from warmfleet.controller.fleets.pool_role import PoolRole, pool_of
 from warmfleet.model.records import Verdict
 from warmfleet.model.statuses import JOB_CHANGES, JobStatus, legal_change
+from warmfleet.policy.demand import shortfall
 
 if TYPE_CHECKING:
     from warmfleet.controller.core import Core
+
+logger = logging.getLogger(__name__)
 
 
 class Jobs:
@@ -62,9 +67,23 @@ class Jobs:
 
     def proceed(self, job: Job) -> None:
         """Put a job that is not running wherever it must wait next."""
-        core = self._core
         if job.verdict is not None or job.status.ended:
             return
+        try:
+            self._route(job)
+        except Exception as error:
+            # It is already stored, so an error here would return at every start.
+            logger.exception("Job %d cannot be scheduled", job.id)
+            self.stop(job, Verdict(JobStatus.FAILED_PRECHECKS, f"It cannot be scheduled: {describe_error(error)}"))
+
+    def refuse_if_too_large(self, job: Job, schedule: Schedule) -> bool:
+        gap = schedule.reserved and shortfall(job.demand, [schedule.reserved.shape], 1)
+        if gap:
+            self.stop(job, Verdict(JobStatus.FAILED_NO_RESOURCE, f"It can never run on its reserved worker: {gap}."))
+        return bool(gap)
+
+    def _route(self, job: Job) -> None:
+        core = self._core
         if job.key is not None and (first := self.by_key[job.key][0]) is not job:
             self.set_status(job, job.status, f"It waits until job {first.id}, which it replaces, has stopped.")
         elif core.clock.now() < job.not_before:
@@ -76,7 +95,8 @@ class Jobs:
         elif pool.fleet.failed:
             self.stop(job, core.versions.verdict(pool.fleet))
         elif job.reservation is not None:
-            core.dispatcher.enqueue(job, self.reserved[job.reservation])
+            if not self.refuse_if_too_large(job, self.reserved[job.reservation]):
+                core.dispatcher.enqueue(job, self.reserved[job.reservation])
         elif gap := pool.shortfall(job.demand):
             self.stop(job, Verdict(JobStatus.FAILED_NO_RESOURCE, gap))
         else:

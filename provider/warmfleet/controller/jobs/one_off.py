@@ -36,7 +36,8 @@ class OneOffJobs:
             del self._waiting[job.id]
             spec = job.definition.task().spec
             size = PoolSection(min_replicas=spec.num_nodes, max_replicas=spec.num_nodes)
-            proposal = Proposal(spec.model_copy(update={"pool": size, "run": None, "num_nodes": 1}), f"job-{job.id}")
+            spec = spec.model_copy(update={"pool": size, "run": None, "num_nodes": 1})
+            proposal = Proposal(spec, f"job-{job.id}", unusable=job.unusable)
             fleet = core.applying.create(job.pool_id, f"job-{job.id}-{job.pool_id}", proposal, job.owner, job.id)
             pool_of(fleet).jobs[job.id] = job
             core.lifetimes.renew(fleet)

@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import json
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from warmfleet.controller.entities import Fleet, Job
@@ -29,7 +30,7 @@ _REMEMBERED_REQUESTS = 10_000
 class Submission:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._requests: OrderedDict[str, range] = OrderedDict()
+        self._requests: OrderedDict[str, Sequence[int]] = OrderedDict()
         # Held from looking a key up until its job exists.
         self._keys = asyncio.Lock()
 
@@ -46,6 +47,13 @@ class Submission:
                 ids = self._accept(request, prepared, keys, last, earlier)
         self._core.dispatcher.run()
         return await self._core.state.find_jobs(ids)
+
+    def remember(self, request_id: str, ids: list[int]) -> None:
+        if ids:
+            consecutive = ids[-1] - ids[0] + 1 == len(ids)
+            self._requests[request_id] = range(ids[0], ids[-1] + 1) if consecutive else ids
+            if len(self._requests) > _REMEMBERED_REQUESTS:
+                self._requests.popitem(last=False)
 
     async def _last_jobs(self, keys: list[str]) -> dict[str, JobRecord]:
         core = self._core
@@ -69,8 +77,7 @@ class Submission:
         core = self._core
         core.journal.check()
         core.owners.refuse_if_ended(request.owner)
-        made = self._requests.get(request.request_id)
-        repeated = iter(earlier or (made if made is not None and not any(keys) else ()))
+        repeated = iter(earlier or self._requests.get(request.request_id, ()))
         ids: list[int | None] = []
         for new, each, key in zip(request.jobs, prepared, keys, strict=True):
             ids.append(next(repeated, None) if key is None else self._match(request, new, each, last.get(key)))
@@ -87,7 +94,6 @@ class Submission:
 
         for each in warnings:
             core.definitions.store(each.definition, each.task)
-        first = core.identity.last_job + 1
         for index, (new, key) in enumerate(zip(request.jobs, keys, strict=True)):
             previous = last.get(key) if key else None
             if ids[index] is None:
@@ -98,16 +104,15 @@ class Submission:
         if fleet is not None:
             core.owners.adopt(fleet, request.owner)
             core.lifetimes.renew(fleet)
-        if fresh and not any(keys):
-            self._requests[request.request_id] = range(first, first + len(fresh))
-            if len(self._requests) > _REMEMBERED_REQUESTS:
-                self._requests.popitem(last=False)
+        self.remember(request.request_id, [job_id for job_id, key in zip(ids, keys, strict=True) if job_id and not key])
         return [job_id for job_id in ids if job_id is not None]
 
     def _match(self, request: SubmitJobs, new: NewJob, prepared: Prepared, last: JobRecord | None) -> int | None:
         """The id of the job that already stands for this one, if any."""
         if last is None:
             return None
+        if last.id == request.reservation:
+            raise ConflictError(f"A job cannot replace reservation {last.id}, which it names. Give it its own key.")
         same = last.digest == prepared.definition.digest and _same_place(request, last)
         if new.work is None or request.owner is None:
             if not same:
@@ -184,6 +189,7 @@ class Submission:
             num_jobs=new.num_jobs,
             deadline_at=new.deadline_seconds and now + new.deadline_seconds,
             warnings=warnings,
+            unusable=prepared.unusable,
             definition=definition,
             demand=definition.demand if fleet else Demand(nodes=task.spec.num_nodes),
             lane=request.owner.key if request.owner else "",
