@@ -69,6 +69,8 @@ class Referee:
                 kept = len(serving) + len(left) - len(retired)
                 assert not retired or kept >= fleet.target, f"capacity: {kept} of {fleet.target} are left"
                 self._serving[fleet.id] = serving
+            else:
+                self._serving.pop(fleet.id, None)
 
     def check_job(self, job):
         assert job.status.ended, f"stuck: job {job.id} is {job.status}: {job.reason}"

@@ -42,14 +42,14 @@ def test_a_new_lifetime_counts_from_when_its_version_takes_over(world, promote, 
     assert fleet.gone == gone_later
 
 
-@pytest.mark.parametrize("setup", ["two", "broken"])
-def test_a_candidate_never_takes_a_shared_service_with_it_that_was_still_coming_up(world, setup):
+@pytest.mark.parametrize(("setup", "promote"), [("two", False), ("broken", False), ("broken", True)])
+def test_an_update_that_comes_to_nothing_spares_a_service_that_was_still_coming_up(world, setup, promote):
     world.cloud.full = lambda _: len(machines(world)) >= 2
     fleet = apply(world, service(replicas=3))
     world.run_for(30)
     serving = machines(world)
     world.cloud.full = lambda _: False
-    apply(world, service(setup, replicas=3), promote=False, owner=OWNER)
+    apply(world, service(setup, replicas=3), promote=promote, owner=OWNER)
     world.run_for(60)
     world.loop.call_soon(world.core.owners.end, OWNER, None)
     world.run_for(60)

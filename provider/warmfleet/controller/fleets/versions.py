@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from warmfleet.controller.core import Core
 
 KEPT_VERSIONS = 50
-_RETIRED = VersionStatus.RETIRED
 _TEMPLATE = {
     "setup",
     "workdir",
@@ -139,12 +138,9 @@ class Versions:
             # It went live untried, while the fleet had no replicas.
             fleet.live = None
             self._core.state.save_fleet(fleet)
-            fallback = _latest(each for each in fleet.versions.values() if each.proven and each.status is _RETIRED)
-        else:
-            fallback = None if fleet.live is not None else _interrupted(fleet, version)
         if fleet.live is not None:
             self._return_to(fleet, fleet.live)
-        elif fallback is not None:
+        elif (fallback := _fallback(fleet, version)) is not None:
             self._core.events.record(fleet, f"Going back to the spec of version {fallback.number}.", "warning")
             self.apply_again(fleet, fallback)
         else:
@@ -274,11 +270,17 @@ def _latest(versions: Iterable[Version]) -> Version | None:
     return max(versions, key=lambda version: version.number, default=None)
 
 
-def _interrupted(fleet: Fleet, candidate: Version) -> Version | None:
-    """A first rollout that a candidate cut short, and that may be serving although it never went live."""
-    earlier = _latest(each for each in fleet.versions.values() if not each.awaits_promotion)
-    superseded = earlier is not None and earlier.status is VersionStatus.SUPERSEDED
-    return earlier if superseded and candidate.awaits_promotion else None
+def _fallback(fleet: Fleet, failed: Version) -> Version | None:
+    """With no live version: the last that worked, or the first rollout that a candidate cut short."""
+    hopeless = {each.digest for each in fleet.versions.values() if each.status is VersionStatus.FAILED}
+    return _latest(
+        each
+        for each in fleet.versions.values()
+        if each.status in (VersionStatus.RETIRED, VersionStatus.SUPERSEDED)
+        and (each.proven or failed.awaits_promotion)
+        and not each.awaits_promotion
+        and each.digest not in hopeless
+    )
 
 
 def _gives_up(version: Version) -> bool:
