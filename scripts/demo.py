@@ -9,8 +9,11 @@ from examples import example_airflow
 from local_airflow import LocalAirflow
 
 SHOWN_STATES = ("running", "deferred", "success", "failed")
-# Paused, since another example is on a schedule.
-OPTIONS = {"core.dags_are_paused_at_creation": True, "scheduler.scheduler_idle_sleep_time": 0.3}
+OPTIONS = {
+    "core.dags_are_paused_at_creation": True,  # another example is on a schedule
+    "scheduler.scheduler_idle_sleep_time": 0.3,
+    "warmfleet.worker_wait_seconds": 15,  # no other task needs the slot, and a deferral costs several seconds
+}
 
 
 def follow(airflow: LocalAirflow, run: str) -> bool:

@@ -27,6 +27,7 @@ COMMANDS = {
 }
 USERS = ("admin", "viewer")
 _STOP_SECONDS = 5
+_TRIES = 20
 
 
 class AirflowError(Exception):
@@ -172,7 +173,11 @@ class LocalAirflow:
 
     def api(self, method: str, path: str, **options: Any) -> Any:
         """Call a route under /api/v2, and return its JSON."""
-        answer = self.request(method, f"/api/v2{path}", **options)
+        # On SQLite, Airflow's audit entry for a change can lock with a task's own write. Nothing is changed then.
+        for _ in range(_TRIES):
+            if (answer := self.request(method, f"/api/v2{path}", **options)).status_code != 500:
+                break
+            time.sleep(1)
         if not answer.ok:
             raise AirflowError(f"{method} {path} got {answer.status_code}: {answer.text}")
         return answer.json() if answer.content else None

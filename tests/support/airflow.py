@@ -25,7 +25,6 @@ QUICK_OPTIONS = {
     "dag_processor.refresh_interval": 3600,
     "triggerer.triggerer_health_check_threshold": 15,
     "scheduler.scheduler_idle_sleep_time": 0.5,
-    "workers.min_heartbeat_interval": 2,
     "warmfleet.sweep_seconds": 3600,
 }
 

@@ -53,10 +53,19 @@ class Bookmark:
         self._saved, self._due = position, None
         await asyncio.sleep(_HEAD_START_SECONDS)
         try:
-            value = {"of": self._subject, "position": dataclasses.asdict(position)}
-            await _xcom().aset(XCOM_KEY, value, **_address_of(self._task))
+            await _xcom().aset(XCOM_KEY, self._value(position), **_address_of(self._task))
         except Exception:
             logger.debug("Could not save the position in the job's log", exc_info=True)
+
+    def place(self, position: LogPosition) -> None:
+        """Before deferring, for a triggerer logs an error for each XCom that it does not find."""
+        try:
+            _xcom().set(XCOM_KEY, self._value(position), **_address_of(self._task))
+        except Exception:
+            logger.debug("Could not save the position in the job's log", exc_info=True)
+
+    def _value(self, position: LogPosition) -> dict[str, Any]:
+        return {"of": self._subject, "position": dataclasses.asdict(position)}
 
     @property
     def _subject(self) -> list[int]:

@@ -111,6 +111,8 @@ class Reaper:
             except NotRunningError:
                 continue
             except WarmfleetError as error:
+                if isinstance(error, InvalidInputError):
+                    self._conn_ids -= {conn_id}  # it has been deleted, or the next run that uses it brings it back
                 # Having no default controller is no fault.
                 level = logging.DEBUG if conn_id is None and isinstance(error, InvalidInputError) else logging.WARNING
                 logger.log(level, "Warmfleet could not clean up after ended runs: %s", error)

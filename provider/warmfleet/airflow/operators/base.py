@@ -12,7 +12,7 @@ from warmfleet.airflow import config
 from warmfleet.airflow.failures import JobFailedError, without_useless_retries
 from warmfleet.airflow.hook import WarmfleetHook
 from warmfleet.airflow.job_log import JobLog, readable
-from warmfleet.airflow.log_bookmark import remove_bookmark
+from warmfleet.airflow.log_bookmark import Bookmark, remove_bookmark
 from warmfleet.airflow.progress import KEEPALIVE_SECONDS, Progress
 from warmfleet.airflow.triggers import FleetTrigger, JobTrigger, WarmfleetTrigger
 from warmfleet.airflow.waits import FleetWait, JobWait, Wait
@@ -111,6 +111,8 @@ class WarmfleetOperator(BaseOperator):
         if not wait.reached(job):
             if not self._can_defer(wait):
                 self.job_overdue(wait, wait.overdue(job))
+            if log:
+                Bookmark(context["ti"], job.id).place(log.position)
             self._defer(self.job_trigger_class, wait.model_copy(update={"log": log and log.position}), "resume_job")
         return self.job_reached(context, job)
 
@@ -146,7 +148,7 @@ class WarmfleetOperator(BaseOperator):
         return f"\nThe log ends with:\n{text}" if text else ""
 
     def _job_log(self, wait: JobWait) -> JobLog | None:
-        return wait.log and JobLog(wait.job_id, wait.log, config.number("max_task_log_mb"), self.write)
+        return JobLog(wait.job_id, wait.log, config.number("max_task_log_mb"), self.write) if wait.log else None
 
     def _copy_rest(self, wait: JobWait, log: JobLog | None) -> None:
         if log is None:
