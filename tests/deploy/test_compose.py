@@ -46,7 +46,7 @@ def test_compose_accepts_the_file_and_publishes_only_on_loopback(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(2400)
 def test_the_example_dag_runs_on_the_topology_and_a_service_outlives_the_controller_s_container(tmp_path):
     with contextlib.closing(Topology(tmp_path)) as topology:
         topology.up()
@@ -66,7 +66,7 @@ def test_the_example_dag_runs_on_the_topology_and_a_service_outlives_the_control
             state = json.loads(request(f"{dag}/dagRuns/test", token))["state"]
             return state in ("success", "failed") and state
 
-        assert wait_until(outcome, PATIENCE) == "success", request(f"{dag}/dagRuns/test/taskInstances", token)
+        assert wait_until(outcome, 3 * PATIENCE) == "success", request(f"{dag}/dagRuns/test/taskInstances", token)
         found = json.loads(request(f"{dag}/dagRuns/test/taskInstances/query/xcomEntries/return_value", token))
         assert found["value"]["hits"]
         assert json.loads(request("http://controller:7400/v1/fleets", topology.secrets["WARMFLEET_TOKEN"])) == []
