@@ -111,10 +111,13 @@ class LocalAirflow:
 
     def launch(self, part: str, name: str | None = None) -> None:
         """Start one part; `name` tells a second copy from the first."""
+        # The API server can block its own loop on SQLite's lock, and only SQLite's five-second limit frees it.
+        # The other parts must outwait that, or they crash.
+        patient = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home / 'airflow.db'}?timeout=120"}
         with (self.home / f"{name or part}.log").open("ab") as log:
             self.processes[name or part] = subprocess.Popen(
                 [sys.executable, "-m", "airflow", *COMMANDS[part]],
-                env=self.env,
+                env=self.env if part == "api-server" else patient | self.env,
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

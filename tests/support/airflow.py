@@ -71,6 +71,7 @@ class Airflow(LocalAirflow):
 
     def query(self, sql, *values):
         """Read Airflow's database, which is far cheaper to poll than its API."""
+        self.check()
         with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
             return database.execute(sql, values).fetchall()
 
