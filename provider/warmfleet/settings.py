@@ -3,10 +3,10 @@
 import difflib
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from warmfleet.home import Home
 from warmfleet.model.base import Frozen
@@ -20,6 +20,10 @@ Section = TypeVar("Section", bound=BaseModel)
 _BACKEND_SECTIONS = ("local", "kubernetes", "skypilot")
 
 
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 class Settings(Frozen):
     """`docs/settings.md` describes each."""
 
@@ -27,6 +31,7 @@ class Settings(Frozen):
     advertise_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     database_url: str | None = Field(default=None, repr=False)
     default_backend: BackendName = "local"
+    allowed_backends: Annotated[tuple[BackendName, ...], BeforeValidator(_split)] = get_args(BackendName)
     token: str | None = Field(default=None, repr=False)
     read_only_token: str | None = Field(default=None, repr=False)
     secret_key: str | None = Field(default=None, repr=False)

@@ -9,6 +9,7 @@ import requests
 from tests.support.controller import unique_name
 from tests.support.waiting import wait_until
 from warmfleet import JobStatus, WarmfleetError
+from warmfleet.model.requests import FunctionCall, FunctionSource
 
 
 def ready_pool(client, **spec):
@@ -44,6 +45,27 @@ def test_a_job_never_overlaps_its_copy_on_a_killed_agent(client, tmp_path):
     os.kill(client.status(pool).replicas[0].pid, signal.SIGKILL)
     job = client.wait(job.id, timeout=60)
     assert (job.status, job.attempts) == (JobStatus.SUCCEEDED, 2)
+
+
+def test_a_worker_that_a_job_has_broken_is_replaced_and_fails_no_other(client):
+    pool = ready_pool(client)
+    jobs = client.submit_many([{"run": "rm -r ~/sky_workdir"}, *[{"run": "true"}] * 3], pool=pool)
+    assert [(job.status, job.replica_id) for job in client.wait_all(jobs, 90)] == [
+        ("SUCCEEDED", n) for n in (1, 2, 2, 2)
+    ]
+    assert "its workdir" in client.fleet_logs(pool, replica=1)
+
+
+def test_a_warm_value_whose_processes_ended_with_a_call_is_not_kept_broken(client):
+    loader = "def load():\n    from concurrent.futures import ProcessPoolExecutor\n    return ProcessPoolExecutor(1)\n"
+    call = FunctionCall(
+        function=FunctionSource(name="use", source="def use(workers):\n    return workers.submit(abs, -1).result()\n"),
+        warm={"workers": FunctionSource(name="load", source=loader)},
+    )
+    pool = ready_pool(client)
+    jobs = [client.wait(client.submit(pool=pool, function=call), timeout=90) for _ in range(3)]
+    assert [job.result for job in jobs] == [1, None, 1]
+    assert "start them in its loader" in client.logs(jobs[1])
 
 
 def test_what_a_service_prints_as_it_stops_reaches_its_log(controller, client, declared):

@@ -49,7 +49,9 @@ def test_it_ends_with_a_controller_that_ends_on_purpose_or_can_never_start(super
     assert len(starts()) == tries
 
 
-@pytest.mark.parametrize("crash", [f"{LISTEN}; exit 1", "kill -9 $$"])
+@pytest.mark.parametrize(
+    "crash", [f"{LISTEN}; exit 1", "kill -9 $$", f"[ -e controller.json ] && exit 2; {LISTEN}; exit 1"]
+)
 def test_it_goes_on_restarting_one_that_has_listened_or_was_killed(supervise, crash):
     supervisor = supervise(crash)
     wait_until(lambda: len(starts()) > 3)

@@ -129,6 +129,13 @@ def test_a_bad_body_is_refused_without_being_repeated(controller, path, body):
     assert (answer.status_code, answer.json()["code"], MARKER in answer.text) == (422, "invalid_input", False)
 
 
+def test_a_backend_that_is_not_allowed_is_refused(start_controller):
+    with start_controller(env={"WARMFLEET_ALLOWED_BACKENDS": "kubernetes,skypilot"}).client() as client:
+        for act in (lambda: client.apply_pool("pool", {"pool": {}}), lambda: client.submit({"run": "true"})):
+            with pytest.raises(WarmfleetError, match="does not launch on local"):
+                act()
+
+
 def test_limits_refuse_clearly_and_keep_nothing(start_controller):
     controller = start_controller(max_upload_mb=1, max_queued_jobs=3)
     blocks = [b"x" * 2**20] * 2

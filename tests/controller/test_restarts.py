@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -61,6 +62,23 @@ def test_a_crash_in_mid_launch_doubles_nothing_and_one_in_mid_teardown_leaves_no
         assert client.job(job).status == "CANCELLED"
         assert not [each for each in processes_under(controller.home.replicas) if fleet.id in each.cwd()]
         assert client.status("bystander").replicas[0].pid == bystander
+
+
+def test_a_job_that_ended_in_time_during_an_outage_keeps_its_success_and_outputs(own_controller, board):
+    controller = own_controller()
+    with controller.client() as client:
+        client.apply_pool("pool", {"pool": {}})
+        run = board.hold("job", f"echo kept > $WARMFLEET_OUTPUTS/file; {board.say('done')}")
+        job = client.submit({"run": run, "timeout": 4}, pool="pool")
+        board.wait_for("job")
+        overdue_at = time.monotonic() + 6
+        controller.kill()
+        board.open("job")
+        board.wait_for("done")
+        wait_until(lambda: time.monotonic() > overdue_at)
+        controller.start()
+        job = client.wait(job, timeout=90)
+        assert (job.status, job.outputs) == ("SUCCEEDED", f"job://{job.id}")
 
 
 def test_a_worker_that_died_with_the_controller_is_replaced(own_controller, board):

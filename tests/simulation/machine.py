@@ -78,7 +78,7 @@ class Machine:
             script = json.loads(assignment.run)
             outcome = "failed" if script["failures"] >= int(assignment.envs["WARMFLEET_ATTEMPT"]) else "succeeded"
             self.time.later(script["seconds"], self._exit, assignment.key, outcome)
-        for key in sorted(orders.stop):
+        for key in sorted(orders.stop + orders.overdue):
             self.time.later(self.time.random.uniform(0, 2), self._exit, key, "stopped")
 
     def _finish_setup(self):

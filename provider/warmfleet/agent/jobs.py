@@ -21,6 +21,10 @@ from .workplace import Workplace, fit_reason
 # What a script leaves behind gets a moment to finish, as the `tee` of `exec > >(tee log)` needs, and a short grace.
 _LEFTOVER_PATIENCE_SECONDS = 0.2
 _LEFTOVER_GRACE_SECONDS = 2
+_LOST_CHILDREN = (
+    "[warmfleet] Processes that an earlier call started were ended with that call. If a warm value needs them, "
+    "start them in its loader. The next call gets a fresh process."
+)
 _numbers = itertools.count(1)
 
 
@@ -45,11 +49,18 @@ class Job:
         self._borrowed: list[str] = []
         self._interruption: Message | None = None
         self._interruptible = False
+        self._worked = False
         self._abandoned = False
         self.task = asyncio.ensure_future(self._run())
 
     def stop(self) -> None:
         self._interrupt({"outcome": "stopped"})
+
+    def time_out(self) -> None:
+        """Unless its work is done, and only its outputs are still on their way."""
+        if not self._worked:
+            limit = round(self._assignment.get("timeout") or 0, 1)
+            self._interrupt({"outcome": "timed_out", "reason": f"The job ran past its time limit of {limit:g} s."})
 
     def abandon(self) -> None:
         """The replica is going. How the job takes that says nothing of the job, so no ending will be sent."""
@@ -64,11 +75,14 @@ class Job:
     async def _run(self) -> None:
         timer, limit = None, self._assignment.get("timeout")
         if limit is not None:
-            late = {"outcome": "timed_out", "reason": f"The job ran past its time limit of {round(limit, 1):g} s."}
-            timer = asyncio.get_running_loop().call_later(limit, self._interrupt, late)
+            timer = asyncio.get_running_loop().call_later(limit, self.time_out)
         ending = await self._step(self._work)
+        self._worked = True
         if timer is not None:
             timer.cancel()
+        if ending["outcome"] == "error" and (defect := self._place.defect()):
+            # Or this worker, always free, would take and fail the whole queue.
+            raise AgentError(defect)
         interrupted = ending is self._interruption
         await self._end_processes(interrupted)
         if not interrupted and "exit_code" in ending:
@@ -133,6 +147,10 @@ class Job:
             if resident.pid is None:
                 await self._residents.start(resident, {**place.env, **envs}, cwd, self._log)
             reply = await resident.call(assignment, envs, cwd, self._tree, self._log)
+            if "reason" in reply and resident.lost_children:
+                # A warm value may have started them, as a process pool does on first use, and be broken for good.
+                resident.warm_key = None
+                self._log.say(_LOST_CHILDREN)
         return {"outcome": "failed" if "reason" in reply else "succeeded", **reply}
 
     async def _mount(self) -> str | None:
@@ -158,6 +176,8 @@ class Job:
         place, resident = self._place, self._resident
         kept = resident is not None and self._residents.keeps(resident)
         trees = [self._tree] if resident is None or kept else [self._tree, resident.tree]
+        if kept and resident is not None and self._tree.host is not None and place.forest.members([self._tree]):
+            resident.lost_children = True
         if self._abandoned:
             await place.forest.clear(place.grace)
         elif interrupted:

@@ -10,6 +10,7 @@ from collections import Counter
 from typing import Any
 
 from .errors import AgentError
+from .stand_ins import StandIns
 from .threads import to_completion
 from .transfers import Transfers
 
@@ -17,9 +18,10 @@ Upload = dict[str, str]
 
 
 class Mounts:
-    def __init__(self, transfers: Transfers, home: str) -> None:
+    def __init__(self, transfers: Transfers, home: str, stand_ins: StandIns) -> None:
         self.workdir = os.path.join(home, "sky_workdir")
         self._home = home
+        self._stand_ins = stand_ins
         self._transfers = transfers
         self._permanent: dict[str, Upload] = {}
         self._lent: dict[str, Upload] = {}
@@ -106,7 +108,7 @@ class Mounts:
         for written, upload in scripts.get("file_mounts", {}).items():
             path = os.path.normpath(self._home + written[1:] if f"{written}/".startswith("~/") else written)
             if os.path.isabs(path):
-                fixed[path] = upload
+                fixed[self._stand_ins.place_for(path) if os.path.isabs(written) else path] = upload
             elif f"{path}/".startswith("../"):
                 raise AgentError(f"The mount {written} leads out of the workdir. Start its path with ~/ instead.")
             else:
@@ -115,13 +117,15 @@ class Mounts:
 
     async def _place(self, label: str, upload: Upload, dest: str) -> None:
         try:
+            await to_completion(self._stand_ins.link, dest)
             await self._transfers.unpack(upload, dest)
         except (AgentError, OSError) as error:
             raise AgentError(f"Cannot mount {label}: {error}") from None
 
 
 def _occupied(path: str) -> bool:
-    return os.path.lexists(path) and not (os.path.isdir(path) and not os.listdir(path))
+    """A job's mount is emptied afterwards, and a volume, even an empty one, may hold others' files by then."""
+    return os.path.lexists(path) and (os.path.ismount(path) or not os.path.isdir(path) or bool(os.listdir(path)))
 
 
 def _link_entries(source: str, folder: str) -> None:

@@ -64,7 +64,11 @@ class Replica:
     def _end_if_broken(self, task: asyncio.Future[None]) -> None:
         """A job that can get no ending would run for ever in the controller's eyes. A lost replica is replaced."""
         error = None if task.cancelled() else task.exception()
-        if error is not None:
+        if isinstance(error, AgentError):
+            if self._place is not None:
+                self._place.log.say(f"[warmfleet] This worker gives up, as {error}.")
+            self._end(str(error))
+        elif error is not None:
             note("".join(traceback.format_exception(type(error), error, error.__traceback__)))
             self._end(f"it met an error that it cannot handle ({type(error).__name__})")
 
@@ -99,6 +103,9 @@ class Replica:
         for key in orders.get("stop", ()):
             if key in running:
                 running[key].stop()
+        for key in orders.get("overdue", ()):
+            if key in running:
+                running[key].time_out()
 
     def _set_lifetime(self, seconds: float | None) -> None:
         if self._expiry is not None:

@@ -38,6 +38,7 @@ class Resident(asyncio.Protocol):
         self.secrets: set[str] = set()  # of the latest call, and those that a loader may have kept
         self.loaded = False
         self.answered = False
+        self.lost_children = False
         self.pid: int | None = None
         self.exited: asyncio.Future[int] | None = None
         self.expiry: asyncio.TimerHandle | None = None

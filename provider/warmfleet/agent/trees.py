@@ -112,6 +112,9 @@ class Forest:
             if not await self._gone(trees, grace):
                 while self._signal(trees, signal.SIGKILL):
                     await self._pause(_LONGEST_PAUSE / 5)
+                # What is left belongs to another user. Only the end of the whole machine can be sure of it.
+                if trees is not None and (foreign := self.members(trees)):
+                    raise AgentError(f"it may not end process {min(foreign)}, which a job left as another user")
         for tree in trees or ():
             self._trees.pop(tree.mark, None)
 
@@ -122,13 +125,18 @@ class Forest:
         await self.fell(None, grace - patience, patience)
 
     def _signal(self, trees: Collection[Tree] | None, *numbers: int) -> bool:
-        members = self.members(trees)
+        """False if there was no process, or none that this user may signal."""
+        members, refused = self.members(trees), set()
         # Parents first, as a rule, so that a script does not go on to its next line when its command dies.
         for pid in sorted(members, key=lambda pid: (pid not in self._leaders, pid)):
             for number in numbers:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
+                try:
                     os.kill(pid, number)
-        return bool(members)
+                except ProcessLookupError:
+                    pass
+                except PermissionError:
+                    refused.add(pid)
+        return bool(members - refused)
 
     async def _gone(self, trees: Collection[Tree] | None, seconds: float) -> bool:
         deadline, pause = time.monotonic() + seconds, 0.005

@@ -10,6 +10,7 @@ from .logs import REPLICA_LOG, Log
 from .mounts import Mounts
 from .output_folders import OutputFolders
 from .shell import Shell
+from .stand_ins import StandIns
 from .transfers import Transfers
 from .trees import Forest
 
@@ -32,7 +33,21 @@ class Workplace:
         self.shell = Shell(forest, self.folder)
         self.output_folders = OutputFolders()
         self.transfers = Transfers(config)
-        self.mounts = Mounts(self.transfers, self.home)
+        stand_ins = StandIns(os.path.join(config.folder, "mounts"), may_use_sudo=not plan.get("shared_machine"))
+        self.mounts = Mounts(self.transfers, self.home, stand_ins)
+
+    def defect(self) -> str | None:
+        """What would make every job here fail."""
+        if not os.path.isdir(self.mounts.workdir):
+            return f"its workdir, {self.mounts.workdir}, is gone"
+        probe = os.path.join(self.folder, "probe")
+        try:
+            with open(probe, "wb") as file:
+                file.write(b"?")
+            os.unlink(probe)
+        except OSError as error:
+            return f"it cannot write to {self.folder}: {error.strerror}"
+        return None
 
     def expand(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path

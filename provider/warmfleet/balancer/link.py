@@ -52,7 +52,9 @@ class Link:
             "Content-Type": "application/json",
             API_VERSION_HEADER: str(API_VERSION),
         }
-        trust = ssl.create_default_context(cadata=self._launch.ca_pem) if self._launch.ca_pem else True
+        trust = ssl.create_default_context(cadata=self._launch.ca_pem)
+        # From Python 3.13 on, this would refuse an authority made with a plain `openssl req -x509`.
+        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
         exchanges: set[asyncio.Task[None]] = set()
         async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(ssl=trust)) as http:
             try:

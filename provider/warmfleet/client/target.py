@@ -134,6 +134,8 @@ class Locator:
                 self._tls = ssl.create_default_context(cafile=ca_file)
             except OSError as error:
                 raise InvalidInputError(f"Cannot read a PEM certificate from {ca_file}: {error.strerror}.") from None
+            # From Python 3.13 on, this would refuse an authority made with a plain `openssl req -x509`.
+            self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         return self._tls
 
     def _stranded_fleets(self) -> str:

@@ -69,8 +69,17 @@ class Agents:
             await core.feed.wait(replica, seconds)
         replica.stops_sent, replica.due = stop, core.clock.now()
         lifetime = core.lifetimes.remaining(replica.fleet)
+        overdue = tuple(key for key, seat in replica.seats.items() if _merely_overdue(seat))
         await core.journal.settled()
-        return AgentOrders(number=report.number, boot=boot, plan=plan, start=start, stop=tuple(stop), lifetime=lifetime)
+        return AgentOrders(
+            number=report.number,
+            boot=boot,
+            plan=plan,
+            start=start,
+            stop=tuple(stop),
+            overdue=overdue,
+            lifetime=lifetime,
+        )
 
     async def _dismissal(self) -> GoneError:
         await self._core.journal.settled()
@@ -102,7 +111,7 @@ class Agents:
             if seat.job.kind == "reservation" or seat.node.ended:
                 continue
             if seat.key in running:
-                if seat.attempt.stopping:
+                if seat.attempt.stopping and not _merely_overdue(seat):
                     stop.add(seat.key)
             elif seat.attempt.stopping:
                 # Its latest report does not list it, and no earlier answer will be acted on: it never started.
@@ -155,6 +164,11 @@ class Agents:
             else:
                 seat.job.result = ending.result or None
         self._core.attempts.end_node(seat, outcome, reason, ending.exit_code, ending.signal)
+
+
+def _merely_overdue(seat: Seat) -> bool:
+    """Only its agent knows whether it ended in time, as when the controller was down meanwhile."""
+    return seat.attempt.overdue and seat.attempt.outcome is None and seat.job.verdict is None
 
 
 def _problem_with(result: str) -> str | None:

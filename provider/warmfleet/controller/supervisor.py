@@ -89,7 +89,9 @@ class Supervisor:
             listened = self._has_listened(pid)
             ever_listened |= listened
             failed_starts += status > 0 and not ever_listened
-            if status in (EXIT_DONE, EXIT_BAD_SETTINGS, EXIT_LOCKED) or failed_starts == _MOST_FAILED_STARTS:
+            # Once it has served, giving up over an edited setting would end the replicas in its container too.
+            hopeless = status == EXIT_BAD_SETTINGS and not ever_listened
+            if status in (EXIT_DONE, EXIT_LOCKED) or hopeless or failed_starts == _MOST_FAILED_STARTS:
                 return status
             was_sound = listened and (status < 0 or time.monotonic() - started > _STEADY_SECONDS)
             pause = _FIRST_PAUSE_SECONDS if was_sound else min(pause * 2, _LONGEST_PAUSE_SECONDS)

@@ -120,4 +120,5 @@ class AgentOrders(Report):
     plan: ReplicaPlan | None = None  # until the agent says that it is configured
     start: tuple[Assignment, ...] = ()
     stop: tuple[str, ...] = ()  # sent until they end, though only a new one cuts a long poll short
+    overdue: tuple[str, ...] = ()  # past their time limit: stop them, unless they are only sending outputs
     lifetime: float | None = None  # seconds from now, after which the agent stops everything and exits

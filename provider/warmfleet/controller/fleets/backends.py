@@ -57,7 +57,13 @@ class Backends:
         refusals: dict[int, SpecError] = {}
         for index, resources in enumerate(spec.resources):
             try:
-                backend = await self.get(self.name_for(resources))
+                name, allowed = self.name_for(resources), self._core.settings.allowed_backends
+                if name not in allowed:
+                    raise SpecError(
+                        f"resources.infra: this controller does not launch on {name}. "
+                        f"Its setting allowed_backends permits: {', '.join(allowed)}."
+                    )
+                backend = await self.get(name)
                 warnings |= dict.fromkeys(await asyncio.to_thread(backend.check, spec, resources))
             except SpecError as error:
                 refusals[index] = error
