@@ -193,6 +193,16 @@ def test_a_release_is_promoted_only_after_every_test():
     assert candidate.endpoint.key == "preview_endpoint"
 
 
+def test_a_use_outside_a_release_is_a_test_too_unless_it_is_put_after_it():
+    with DAG("d") as dag:
+        with gated_release("s", spec="s.yaml") as candidate:
+            pass
+        use(candidate.endpoint)
+        candidate >> use.override(task_id="announce")(candidate.version)
+
+    assert expect("use>s_promote s_promote>announce") <= edges(dag)
+
+
 def test_blocks_in_task_groups_and_mapped_groups():
     @task_group
     def per_item(item):

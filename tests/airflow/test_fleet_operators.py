@@ -81,13 +81,13 @@ def test_a_fleet_without_a_name_belongs_to_its_run(run, client):
 
 
 def test_if_exists(run, client):
-    def up(if_exists):
+    def up(if_exists, run=run, **instance):
         spec = {**EMPTY_POOL, "setup": f"echo {if_exists}"}
-        return run(PoolUpOperator(task_id="up", name="p", spec=spec, if_exists=if_exists))["version"]
+        return run(PoolUpOperator(task_id="up", name="p", spec=spec, if_exists=if_exists), **instance)["version"]
 
-    assert [up("fail"), up("reuse"), up("update")] == [1, 1, 2]
+    assert [up("fail"), up("fail", try_number=2), up("reuse"), up("update")] == [1, 1, 1, 2]
     with pytest.raises(AirflowFailException, match="'p'"):
-        up("fail")
+        up("fail", Runner())
 
 
 def test_a_name_that_is_being_removed_is_waited_for(run, client):
@@ -162,6 +162,15 @@ def test_an_update_that_cannot_start_fails_with_its_log(run, endpoint):
     with pytest.raises(FleetFailedError, match="no model file"):
         run(update("two", spec_overrides={"run": "echo no model file; exit 1"}))
     assert word(endpoint) == "one"
+
+
+def test_an_update_whose_task_timed_out_can_be_rolled_back(run, client, endpoint):
+    with pytest.raises(WaitTimeoutError):
+        run(update("two", spec_overrides={"setup": "sleep 300"}, timeout=0.2))
+
+    run(ServiceRollbackOperator(task_id="discard", update=run.xcoms["update"]["return_value"]))
+
+    assert client.status("api").version == 1
 
 
 def test_a_gated_version_takes_traffic_only_once_promoted(run, endpoint):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from airflow.sdk import DAG
@@ -15,9 +16,11 @@ from airflow.sdk.exceptions import (
 from tests.support.waiting import wait_until
 from warmfleet.airflow import (
     JobCancelOperator,
+    JobSensor,
     JobTrigger,
     OneOffJobOperator,
     PoolJobOperator,
+    PoolUpOperator,
     WarmfleetHook,
     WorkerAcquireOperator,
     WorkerReleaseOperator,
@@ -56,6 +59,7 @@ def test_a_job_gives_its_result_outputs_and_log(run, pool, client, deferrable, l
     assert run(job(pool, script, spec=spec, envs={"N": "{{ n }}"}, deferrable=deferrable), n=7) == [7]
 
     job_id = run.xcoms["job"]["job_id"]
+    assert run.xcoms["job"].pop("warmfleet_job")["id"] == job_id
     assert run.xcoms["job"] == {"job_id": job_id, "outputs": f"job://{job_id}", "return_value": [7]}
     assert bool(run.triggers) == deferrable
     output = ["::group::Setup", "preparing", "::endgroup::", "one", "two"]
@@ -241,6 +245,37 @@ def test_cancelling_by_id_and_by_name(run, pool, client):
     with pytest.raises(AirflowFailException, match="`job_name` is empty"):
         run(JobCancelOperator(task_id="empty", job_name="{{ '' }}", worker_pool=pool))
     assert client.job(third).status in ("PENDING", "STARTING", "RUNNING")
+
+
+def test_a_tasks_job_id_leads_to_that_tasks_controller(run, start_controller, monkeypatch):
+    other = start_controller()
+    connection = {"conn_type": "warmfleet", "host": other.url, "password": other.token}
+    monkeypatch.setenv("AIRFLOW_CONN_OTHER", json.dumps(connection))
+    with DAG("d"):
+        quick = job("p", "echo 5 > $WARMFLEET_RESULT", "quick", conn_id="other", wait_for_completion=False)
+        slow = job("p", "sleep 300", "slow", conn_id="other", wait_for_completion=False)
+        sensor = JobSensor(task_id="wait", job_id=quick.job_id)
+        cancel = JobCancelOperator(task_id="cancel", job_id=[quick.job_id, slow.job_id])
+
+    with other.client() as client:
+        client.apply_pool("p", {"pool": {"workers": 1}})
+        run(quick), run(slow)
+        assert run(sensor) == 5
+        assert run(cancel) == [run.xcoms["slow"]["job_id"]]
+        assert client.wait(run.xcoms["slow"]["job_id"], timeout=60).status == "CANCELLED"
+
+
+def test_a_task_whose_runs_pool_has_gone_says_how_to_bring_it_back(run, client):
+    handle = run(PoolUpOperator(task_id="up", spec={"pool": {"min_workers": 0, "max_workers": 1}}))
+    client.down(handle)
+    with pytest.raises(AirflowFailException, match="clear this task with the one that made it"):
+        run(job(handle, "true"))
+
+
+def test_the_outputs_of_a_job_that_left_none_are_none():
+    with DAG("d"):
+        outputs = job("p", "true").outputs
+    assert outputs.resolve({"ti": SimpleNamespace(dag_id="d", xcom_pull=lambda default, **_: default)}) is None
 
 
 def test_a_reserved_worker_serves_only_its_tasks_until_it_is_released(run, pool, client):

@@ -26,6 +26,12 @@ def test_readiness(run, client, deferrable):
     assert client.status(handle).ready
 
 
+def test_a_name_stands_for_whichever_version_comes_during_the_wait(run, client):
+    client.apply_pool("p", {"pool": {"workers": 1}, "setup": "sleep 300"})
+    sensor = PoolReadySensor(task_id="wait", name="p")
+    assert run(sensor, deferred=lambda: client.apply_pool("p", {"pool": {"workers": 1}}))["version"] == 2
+
+
 @both_ways
 @soft_or_hard
 def test_a_timeout(run, deferrable, soft_fail):

@@ -142,6 +142,19 @@ def test_a_handle_carries_its_controller_through_a_path_prefix(ask, serve):
     assert request.headers["authorization"] == f"Bearer {TOKEN}"
 
 
+@pytest.mark.parametrize(("usual_url", "label"), [("http://127.0.0.1:9", None), ("", "connection 'new'")])
+def test_the_environments_token_goes_to_no_other_controller(ask, serve, monkeypatch, usual_url, label):
+    server = serve(echo_job)
+    monkeypatch.setenv("WARMFLEET_TOKEN", TOKEN)
+    monkeypatch.setenv("WARMFLEET_URL", usual_url)
+    with pytest.raises(errors.AuthenticationError, match="no token"):
+        ask(server.url, token=None, label=label)
+    assert not server.requests
+
+    monkeypatch.setenv("WARMFLEET_URL", server.url)
+    assert ask(server.url, token=None, label=label).id == 1
+
+
 def test_the_state_folders_token_goes_to_no_other_controller(ask, serve):
     Home.locate().create()
     Home.locate().token.write_text("local-token\n")

@@ -1,9 +1,10 @@
-"""XCom references that add no edge of their own, and tell a block which tasks use them."""
+"""Kinds of XComArg: one that may be None, and one that adds no edge but tells a block which tasks use it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
+from airflow.sdk.exceptions import XComNotFound
 
 from warmfleet.airflow.scope import Scope
 
@@ -21,6 +22,19 @@ class _Use:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._scope.up, name)
+
+    def __repr__(self) -> str:
+        return repr(self._scope.up)
+
+
+class OptionalArg(PlainXComArg):
+    """An XCom that may be None, which Airflow would report as missing."""
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        try:
+            return super().resolve(context)
+        except XComNotFound:
+            return None
 
 
 class ScopedArg(PlainXComArg):

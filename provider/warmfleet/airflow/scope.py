@@ -32,6 +32,7 @@ class Scope:
         self._dag = up.dag
         self._earlier: set[str] | None = None  # the DAG's tasks on entering, while the block is open
         self._members: list[Operator] = []
+        self._outside_users: list[Operator] = []
         self._followers: list[Any] = []
         self._gate: BaseOperator | None = None
         if last is not None:
@@ -51,8 +52,7 @@ class Scope:
             if task.is_teardown or not self._work_after(task, inside):
                 task >> self.down
             # Every task, since a leaf with a lenient rule succeeds after a failure.
-            if self.last is not None and not task.is_teardown and task.trigger_rule not in _FAILURE_HANDLERS:
-                task >> self.last
+            self._before_last(task)
         followers, self._followers = self._followers, []
         for follower in followers:
             if inside.isdisjoint(task.task_id for task in follower.roots):
@@ -80,6 +80,7 @@ class Scope:
         if self._earlier is None or task.task_id in self._earlier:
             self._after_up(task)
             task >> self.down
+            self._outside_users.append(task)
 
     def finish(self) -> None:
         """Settle what depends on the whole DAG, once its file has been read."""
@@ -90,6 +91,11 @@ class Scope:
             # A handle in an f-string leaves no trace but this text.
             if task.task_id not in placed and any(pulled in text for text in _strings(_arguments(task))):
                 self.use(task)
+        if self.last is not None:
+            later = self.last.get_flat_relative_ids(upstream=False)
+            for task in self._outside_users:
+                if task.task_id not in later:
+                    self._before_last(task)
         if self._gate is not None:
             pending = list(self._gate.downstream_list)
             while pending:
@@ -111,6 +117,10 @@ class Scope:
         for other in others:
             self._after_up(other)
         return others
+
+    def _before_last(self, task: "Operator") -> None:
+        if self.last is not None and not task.is_teardown and task.trigger_rule not in _FAILURE_HANDLERS:
+            task >> self.last
 
     def _work_after(self, task: "Operator", inside: set[str]) -> bool:
         return any(later.task_id in inside and not later.is_teardown for later in task.downstream_list)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout
 
+from warmfleet.airflow import job_handles
 from warmfleet.airflow.batch_results import batch_summary
 from warmfleet.airflow.failures import JobFailedError, without_useless_retries
 from warmfleet.airflow.job_log import LogPosition
@@ -77,7 +78,8 @@ class FleetSensor(WarmfleetSensor):
         client, by_name = self.connect(self.name), isinstance(self.name, str)
         may_be_missing = by_name and self.goal == "registered"
         fleet = client.find(self.name) if may_be_missing else client.status(self.name, kind=self.kind)
-        target = self.name if fleet is None or not by_name else FleetHandle.of(fleet).to_json()
+        # A name stands for whichever version is wanted, even one that comes during the wait.
+        target = self.name if fleet is None or not by_name else FleetHandle.of(fleet).to_json() | {"version": None}
         if fleet is not None:
             FleetLink().show(context, self.hook.conn_id, fleet.id)
         if self.reschedule:
@@ -93,7 +95,8 @@ class FleetSensor(WarmfleetSensor):
 
     def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
         target = wait.fleets[0]
-        handle = FleetHandle.of(fleet or {}).to_json() if isinstance(target, str) else target
+        by_name = isinstance(target, str) or target.get("version") is None
+        handle: Any = FleetHandle.of(fleet or {}).to_json() if by_name else target
         if isinstance(target, str):
             FleetLink().show(context, wait.conn_id, handle["id"])
         return publish(context, {**handle, "conn_id": wait.conn_id}, fleet)
@@ -128,11 +131,11 @@ class JobSensor(WarmfleetSensor):
 
     def __init__(self, *, job_id: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.job_id = job_id
+        self.job_id = job_handles.with_controller(job_id)
 
     def start(self, context: Context) -> Any:
-        client = self.connect()
-        job = client.job(self.job_id)
+        client = self.connect(self.job_id)
+        job = client.job(job_handles.id_of(self.job_id))
         JobLink().show(context, self.hook.conn_id, job.id)
         if self.reschedule and not job.status.ended:
             self.write(describe_wait(job))

@@ -38,6 +38,7 @@ class ApplyOptions(TypedDict, total=False):
     must_exist: bool
     owner: Owner | None
     owned: bool
+    request_id: str | None
     wait: bool
     timeout: float | None
 
@@ -67,6 +68,7 @@ class FleetMethods(BaseClient):
         must_exist: bool = False,
         owner: Owner | None = None,
         owned: bool = False,
+        request_id: str | None = None,
         wait: bool = True,
         timeout: float | None = None,
     ) -> Applied:
@@ -74,6 +76,7 @@ class FleetMethods(BaseClient):
 
         :param name: None takes the spec's name, or makes one up. A handle must name a fleet that still exists.
         :param folder: where a relative spec path is looked for first.
+        :param request_id: a repeat of a call with the same id gets the version that the first one made.
         :param wait: whether to wait, for at most `timeout` seconds, until the fleet is registered.
         """
         loaded = load_spec(spec, kind=kind, envs=envs, secrets=secrets, overrides=overrides, folder=folder)
@@ -87,7 +90,7 @@ class FleetMethods(BaseClient):
             ApplyFleet,
             name=name,
             spec=loaded,
-            request_id=calls.new_request_id(),
+            request_id=request_id or calls.new_request_id(),
             if_exists=if_exists,
             must_exist=must_exist,
             mode=mode,
@@ -118,7 +121,7 @@ class FleetMethods(BaseClient):
     ) -> Fleet:
         """Return the fleet once a version is ready; raise `FleetFailedError` if it never will be.
 
-        :param version: by default the one that this client or the handle last applied, else the wanted one.
+        :param version: by default the one that this client or the handle last applied, else whichever is wanted.
         :param on_change: called with the fleet at first and whenever it has changed.
         :param keepalive_seconds: how often to push the fleet's default lifetime back meanwhile.
         """
@@ -126,7 +129,7 @@ class FleetMethods(BaseClient):
         current = self.status(fleet, kind=kind)
         if version is None:
             of_handle = None if isinstance(fleet, str) else FleetHandle.of(fleet).version
-            version = max(of_handle or 0, self._applied_versions.get(current.id, 0)) or current.version
+            version = max(of_handle or 0, self._applied_versions.get(current.id, 0)) or None
         judge = functools.partial(is_ready, version=version)
         return self._wait_for(current, judge, "ready", deadline, on_change, keepalive_seconds)
 

@@ -43,8 +43,11 @@ class Locator:
         self._label = label
         self._home = Home.locate()
         self._start_embedded = start_embedded
-        self._url = (url or os.environ.get("WARMFLEET_URL") or "").strip().rstrip("/")
-        self._token = token or (os.environ.get("WARMFLEET_TOKEN") if self._url else None)
+        usual_url = os.environ.get("WARMFLEET_URL", "").strip().rstrip("/")
+        self._url = (url or usual_url).strip().rstrip("/")
+        # That token is for that address. Whoever can edit a connection must not be able to send it elsewhere.
+        is_usual = self._url == usual_url or not (usual_url or label)
+        self._token = token or (os.environ.get("WARMFLEET_TOKEN") if self._url and is_usual else None)
         self._ca_file = os.fspath(ca_file) if ca_file else os.environ.get("WARMFLEET_CA_FILE")
         self._tls: ssl.SSLContext | None = None
         self._last_url: str | None = None

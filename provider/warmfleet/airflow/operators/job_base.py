@@ -12,16 +12,19 @@ from airflow.sdk.exceptions import (
     AirflowTaskTimeout,
     TaskDeferralError,
     TaskDeferralTimeout,
+    TaskDeferred,
 )
 
+from warmfleet.airflow import job_handles
 from warmfleet.airflow.identity import owner_of, work_of
 from warmfleet.airflow.job_log import LogPosition
 from warmfleet.airflow.operators.specs import SpecOperator
+from warmfleet.airflow.references import OptionalArg
 from warmfleet.airflow.ui.links import JobLink
 from warmfleet.airflow.waits import JobWait
 from warmfleet.client import Client
 from warmfleet.model.base import MAX_NAME_LENGTH
-from warmfleet.model.errors import InvalidInputError, StaleError, WarmfleetError
+from warmfleet.model.errors import InvalidInputError, NotFoundError, StaleError, WarmfleetError
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Job
 
@@ -46,6 +49,7 @@ class JobOperator(SpecOperator):
     template_fields: Sequence[str] = ("run", "job_resources", "priority", "job_name", *SpecOperator.template_fields)
     goal: ClassVar[Literal["running", "ended"]] = "ended"
     copies_log: ClassVar[bool] = True
+    pushes_job_handle: ClassVar[bool] = True
     operator_extra_links = (JobLink(),)
 
     def __init__(
@@ -76,7 +80,7 @@ class JobOperator(SpecOperator):
     @property
     def outputs(self) -> XComArg:
         """`job://ID`, a source for `file_mounts`; None if the job left no files."""
-        return XComArg(self, key="outputs")
+        return OptionalArg(self, key="outputs")
 
     def target(self) -> Any:
         """The name or handle of the pool or reserved worker. None gives the job a worker of its own."""
@@ -104,7 +108,12 @@ class JobOperator(SpecOperator):
             arguments["pool"] = target
         if deadline is not None and self.wait_for_completion and self.goal == "ended":
             arguments["deadline_seconds"] = max(deadline - time.time(), 0.001)
-        job = client.submit(name=str(name), priority=self.priority, owner=owner_of(context), work=work, **arguments)
+        try:
+            job = client.submit(name=str(name), priority=self.priority, owner=owner_of(context), work=work, **arguments)
+        except NotFoundError as error:
+            if isinstance(target, Mapping) and target.get("owned") and client.find(target) is None:
+                raise NotFoundError(f"{error} To bring it back, clear this task with the one that made it.") from None
+            raise
         self._own_job = wait = JobWait(
             conn_id=self.hook.conn_id,
             deadline=deadline,
@@ -122,10 +131,18 @@ class JobOperator(SpecOperator):
         for warning in set(job.warnings).difference(getattr(arguments.get("spec"), "warnings", ())):
             self.log.warning("%s", warning)
         self.job_submitted(context, job)
+        job_handles.push(context, job, self.hook.conn_id)
         if not self.wait_for_completion:
+            self._own_job = None
             context["ti"].xcom_push(key="outputs", value=None)
             return None
-        return self.wait_for_job(context, job, wait)
+        try:
+            value = self.wait_for_job(context, job, wait)
+        except TaskDeferred:
+            self._own_job = None  # it is the trigger's now, and a signal to this process must leave it alone
+            raise
+        self._own_job = None
+        return value
 
     def job_reached(self, context: Context, job: Job) -> Any:
         self._own_job = None

@@ -1,10 +1,11 @@
 """Run a command as a job, and cancel jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from airflow.sdk import Context
 
+from warmfleet.airflow import job_handles
 from warmfleet.airflow.operators.base import WarmfleetOperator
 from warmfleet.airflow.operators.job_base import JobOperator, WorkerPoolOperator
 from warmfleet.model.errors import InvalidInputError
@@ -30,7 +31,7 @@ class JobCancelOperator(WarmfleetOperator):
 
     def __init__(self, *, job_id: Any = None, job_name: Any = None, worker_pool: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.job_id = job_id
+        self.job_id = job_handles.with_controller(job_id)
         self.job_name = job_name
         self.worker_pool = worker_pool
         self._filters = [name for name in ("job_id", "job_name", "worker_pool") if getattr(self, name) is not None]
@@ -44,9 +45,20 @@ class JobCancelOperator(WarmfleetOperator):
                 raise InvalidInputError(
                     f"`{name}` is empty, so nothing was cancelled. Check the task that supplies it."
                 )
-        ids = [self.job_id] if isinstance(self.job_id, int | str) else self.job_id
         reason = f"Cancelled by task {self.task_id!r} of DAG {self.dag_id!r}."
-        client = self.connect(self.worker_pool)
-        cancelled = client.cancel_jobs(ids, name=self.job_name, pool=self.worker_pool, reason=reason)
+        cancelled: list[int] = []
+        for controller, ids in self._ids_by_controller():
+            client = self.connect(controller or self.worker_pool)
+            cancelled += client.cancel_jobs(ids, name=self.job_name, pool=self.worker_pool, reason=reason)
         self.write(f"Cancelled {len(cancelled)} unfinished job{'s' * (len(cancelled) != 1)}.")
         return cancelled
+
+    def _ids_by_controller(self) -> list[tuple[Any, list[Any] | None]]:
+        if self.job_id is None:
+            return [(None, None)]
+        jobs = [self.job_id] if isinstance(self.job_id, int | str | Mapping) else self.job_id
+        groups: dict[str, tuple[Any, Any]] = {}
+        for job in jobs:
+            controller = job_handles.controller_of(job)
+            groups.setdefault(repr(controller), (controller, []))[1].append(job_handles.id_of(job))
+        return list(groups.values())

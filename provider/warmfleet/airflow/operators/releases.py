@@ -105,7 +105,7 @@ class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
 
     def start(self, context: Context) -> Any:
         if self.update is None:
-            self.write("The update never finished, so there is nothing to roll back.")
+            self.write("The update was never applied, so there is nothing to roll back.")
             return None
         client = self.connect(self.update)
         if self.to_version is not None:

@@ -78,6 +78,9 @@ class ApplyOperator(SpecOperator):
             self.log.warning("%s", warning)
         FleetLink().show(context, self.hook.conn_id, applied.fleet.id)
         handle = handle_json(applied, self.hook.conn_id)
+        if self.do_xcom_push:
+            # If the wait fails, a rollback or a teardown must still learn what was applied.
+            context["ti"].xcom_push(key="return_value", value=handle)
         if self.wait_for is None:
             # The endpoint is part of the task's value, and follows the name within moments.
             fleet = self.hook.client.wait_registered(applied, _ENDPOINT_SECONDS) if self.kind == "service" else applied
@@ -122,14 +125,25 @@ class UpOperator(ApplyOperator):
             raise InvalidInputError("`name` is empty. Check its template, or leave it out to have one made.")
         owned = self.owned or self.name is None
         name = str(self.name if self.name is not None else spec.name or self.task_id)
+        work = work_of(context)
         if owned:
-            work = work_of(context)
             digest = hashlib.sha256(f"{owner.key} {work.map_index} {work.task_id}".encode()).hexdigest()
             name = f"{name[: MAX_NAME_LENGTH - _SUFFIX_LENGTH - 1]}-{digest[:_SUFFIX_LENGTH]}"
 
+        # A retry must not take the fleet that its own first try made for someone else's.
+        this_work = f"{owner.key} {owner.generation} {work.map_index} {work.generation} {work.task_id}"
+        request_id = hashlib.sha256(this_work.encode()).hexdigest() if self.if_exists == "fail" else None
+
         def attempt() -> Applied:
             return client.apply(
-                name, spec, kind=self.kind, if_exists=self.if_exists, owner=owner, owned=owned, wait=False
+                name,
+                spec,
+                kind=self.kind,
+                if_exists=self.if_exists,
+                owner=owner,
+                owned=owned,
+                request_id=request_id,
+                wait=False,
             )
 
         try:
