@@ -17,6 +17,7 @@ COPY --chown=warmfleet dags /opt/airflow/dags
 ENV PATH=/opt/venv/bin:$PATH
 ENV AIRFLOW_HOME=/opt/airflow
 ENV WARMFLEET_HOME=/var/lib/warmfleet
+ENV WARMFLEET_LISTEN=0.0.0.0:7400
 USER 50000
 WORKDIR /home/warmfleet
 CMD ["warmfleet", "controller", "run"]

@@ -53,6 +53,8 @@ spec:
             - {name: WARMFLEET_ENDPOINT_HOST, value: warmfleet.warmfleet.svc}
             - {name: WARMFLEET_ENDPOINT_LISTEN_HOST, value: 0.0.0.0}
             - {name: WARMFLEET_DEFAULT_BACKEND, value: kubernetes}
+            # A local replica would run in this pod, beside the key and the service account.
+            - {name: WARMFLEET_ALLOWED_BACKENDS, value: kubernetes}
             - {name: WARMFLEET_KUBERNETES_NAMESPACE, value: warmfleet-replicas}
           # WARMFLEET_TOKEN, WARMFLEET_SECRET_KEY and, for PostgreSQL, WARMFLEET_DATABASE_URL.
           envFrom:

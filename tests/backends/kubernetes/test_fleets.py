@@ -94,6 +94,21 @@ def test_a_job_whose_pod_is_deleted_or_evicted_starts_again_and_never_beside_its
     assert [replica.status for replica in fleet.past_replicas].count("PREEMPTED") == 1
 
 
+def test_a_forced_deletion_is_outwaited_by_a_controller_that_never_saw_it(controller, client, cluster, held):
+    client.apply_pool("etl", {"pool": {"workers": 2}})
+    client.wait_ready("etl", PATIENCE)
+    job = client.submit({"run": held.run}, pool="etl")
+    held.meet_attempt()
+    (pod,) = [replica.name for replica in client.status("etl").replicas if job.id in replica.used_by]
+    controller.kill()
+    cluster.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
+    controller.start()
+
+    held.meet_attempt()
+    held.release()
+    assert client.wait(job.id, PATIENCE).attempts == 2
+
+
 def test_a_user_is_told_why_a_pool_waits_fails_or_is_refused(client):
     client.apply_pool("huge", {"pool": {"workers": 1}, "resources": {"cpus": 5000}})
     wait_until(lambda: "Insufficient cpu" in (client.status("huge").reason or ""), PATIENCE)

@@ -208,6 +208,11 @@ class KubernetesBackend(Backend):
                 if error.reason != "NotFound":
                     raise
             await _wait_until_stopped(watch, name, grace)
+        elif uid is not None and name not in watch.pods and name not in watch.deleted:
+            # It went before this controller looked, perhaps by force and only a moment before.
+            gone_by = watch.first_listed_at or time.monotonic()
+            grace_left = gone_by + self.context.settings.stop_grace_seconds - time.monotonic()
+            await asyncio.sleep(grace_left + _KUBELET_LAG_SECONDS)
         await _outwait_forced_deletion(watch, name)
 
 

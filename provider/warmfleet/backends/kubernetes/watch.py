@@ -36,6 +36,7 @@ class PodWatch:
         self.root = f"/api/v1/namespaces/{namespace}"
         self.pods: dict[str, Object] = {}
         self.deleted: dict[str, Deleted] = {}
+        self.first_listed_at: float | None = None  # on the monotonic clock; earlier deletions went unseen
         self._selectors = {"labelSelector": f"{CONTROLLER_LABEL}={controller_id}"}
         self._on_change = on_change
         self._current = False
@@ -91,6 +92,7 @@ class PodWatch:
         for name in self.pods.keys() - pods.keys():
             self._remember(self.pods[name])
         self.pods, self._current, self._error = pods, True, None
+        self.first_listed_at = self.first_listed_at or time.monotonic()
         self._announce()
         self._on_change(None, None)
         return version

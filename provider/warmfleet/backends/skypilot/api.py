@@ -180,6 +180,8 @@ class Api:
                 context = ssl.create_default_context(cafile=self._ca_file) if self._ca_file else None
             except OSError as error:
                 raise BackendError(f"Cannot read skypilot.ca_file, {self._ca_file}: {error.strerror}.") from None
+            if context:
+                context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse a plain self-made authority
             # Each launch holds two connections for minutes, so a limit would starve the calls that stop them.
             connector = aiohttp.TCPConnector(limit=0, ssl=context or True)
             self._session = aiohttp.ClientSession(connector=connector, headers=self._headers, read_bufsize=2**20)
