@@ -71,7 +71,7 @@ def test_marking_or_clearing_a_task_stops_its_job_deferred_or_not(runs):
         assert run.xcom(task) == run.starts(task)[1]
 
 
-def test_a_clear_stops_the_job_before_any_next_try(runs, airflow):
+def test_a_clear_stops_the_job_even_if_no_next_try_is_scheduled(runs, airflow):
     run = runs["cleared_while_paused"]
     run.wait_triggered("job")
 

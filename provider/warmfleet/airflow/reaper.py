@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from airflow.models import DagModel, DagRun, TaskInstance, Variable
+from airflow.models import DagModel, DagRun, TaskInstance, Trigger, Variable
 from airflow.utils.session import create_session
 from airflow.utils.state import State
 from sqlalchemy import select
@@ -36,6 +36,7 @@ from warmfleet.model.identity import Owner
 _CONFIRM_SECONDS = 15
 _TICK_SECONDS = 0.5
 _FIRST_SWEEP_SECONDS = 5
+_CLEARED_SECONDS = 5
 _REQUEST_SECONDS = 5
 _EXIT_SECONDS = 5
 
@@ -53,7 +54,8 @@ class Reaper:
     def __init__(self) -> None:
         self._inbox: queue.SimpleQueue[_Notice | None] = queue.SimpleQueue()
         self._conn_ids: frozenset[str] = frozenset()  # seen in DAGs; a secrets backend's cannot be listed
-        self._next_sweep = math.inf
+        self._next_sweep = self._next_look = math.inf
+        self._cleared: set[Any] = set()
         self._leaving = False
         self._thread = threading.Thread(target=self._work, name="warmfleet-reaper", daemon=True)
         self._thread.start()
@@ -61,9 +63,10 @@ class Reaper:
 
     def start_sweeping(self) -> None:
         _name_deployment()
+        self._next_look = time.monotonic() + _CLEARED_SECONDS
         if config.number("sweep_seconds"):
             self._next_sweep = time.monotonic() + _FIRST_SWEEP_SECONDS
-            self._inbox.put(None)
+        self._inbox.put(None)
 
     def run_ended(self, dag_id: str, run_id: str, started: datetime | None, conn_ids: set[str]) -> None:
         def end(client: Client, deployment: str) -> None:
@@ -81,23 +84,33 @@ class Reaper:
     def _work(self) -> None:
         waiting: list[_Notice] = []
         while waiting or not (self._leaving and self._inbox.empty()):
-            idle = _TICK_SECONDS if waiting else min(max(0, self._next_sweep - time.monotonic()), threading.TIMEOUT_MAX)
+            due = min(self._next_sweep, self._next_look) - time.monotonic()
+            idle = _TICK_SECONDS if waiting else min(max(0, due), threading.TIMEOUT_MAX)
             with contextlib.suppress(queue.Empty):
                 arrived = [self._inbox.get(timeout=idle)]
                 time.sleep(0 if self._leaving else _TICK_SECONDS)  # for the commit, and for more to arrive
                 arrived += [self._inbox.get() for _ in range(self._inbox.qsize())]
                 waiting += filter(None, arrived)
             try:
+                waiting += self._newly_cleared()
                 confirmed = [notice for notice in waiting if notice.confirmed()]
                 waiting = [notice for notice in waiting if notice not in confirmed]
                 actions = [notice.act for notice in confirmed]
                 if time.monotonic() >= self._next_sweep:
                     self._next_sweep = time.monotonic() + config.number("sweep_seconds")
                     actions.append(sweep)
+                    self._cleared = set()  # so that a cancel which met an outage is sent again
                 self._tell_controllers(actions)
             except Exception:
                 logger.exception("Warmfleet could not clean up after ended runs; its next sweep tries again")
             waiting = [notice for notice in waiting if notice.expires > time.monotonic() and not self._leaving]
+
+    def _newly_cleared(self) -> list[_Notice]:
+        if time.monotonic() < self._next_look:
+            return []
+        self._next_look = time.monotonic() + _CLEARED_SECONDS
+        known, self._cleared = self._cleared, _cleared_while_deferred()
+        return [_Notice(lambda: True, functools.partial(_cancel_jobs_of, key)) for key in self._cleared - known]
 
     def _tell_controllers(self, actions: Sequence[Callable[[Client, str], object]]) -> None:
         if not actions:
@@ -163,6 +176,18 @@ def _task_is_over(key: Any) -> bool:
     with create_session(scoped=False) as session:
         query = select(TaskInstance.state).where(*(getattr(TaskInstance, n) == getattr(key, n) for n in names))
         return session.scalar(query) in State.finished
+
+
+def _cleared_while_deferred() -> set[Any]:
+    """Airflow stops such a task's trigger only once the task is scheduled again, which may be much later."""
+    names = ("dag_id", "run_id", "task_id", "map_index", "try_number")
+    with create_session(scoped=False) as session:
+        query = (
+            select(*(getattr(TaskInstance, name) for name in names))
+            .join(Trigger, Trigger.id == TaskInstance.trigger_id)
+            .where(TaskInstance.state.is_(None), Trigger.classpath.like("warmfleet.%"))
+        )
+        return set(session.execute(query))
 
 
 def _cancel_jobs_of(key: Any, client: Client, deployment: str) -> None:
