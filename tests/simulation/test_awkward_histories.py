@@ -85,6 +85,14 @@ def test_a_broken_update_of_a_pool_at_zero_is_undone_when_a_job_finds_it_out(wor
     assert [version.status for version in fleet.versions.values()][:2] == ["RETIRED", "FAILED"]
 
 
+def test_a_job_that_returns_from_its_back_off_wakes_a_pool_that_has_shrunk_to_nothing(world):
+    fleet = apply(world, {"pool": {"min_workers": 0, "max_workers": 1, "downscale_delay_seconds": 0}})
+    spec = {"run": script("flaky", 1, failures=5), "resources": {"job_recovery": {"max_restarts_on_errors": 5}}}
+    job = send(world, NewJob(spec=load_spec(spec)))
+    world.run_until(lambda: job.status == "RECOVERING" and not fleet.target, 600)
+    world.run_until(lambda: job.status == "SUCCEEDED", 600)
+
+
 def test_a_pool_that_cannot_reach_its_size_still_falls_asleep(world):
     world.cloud.full = lambda _: len(machines(world)) >= 2
     apply(world, {"pool": {"workers": 6, "idle_timeout": 100}})

@@ -101,6 +101,8 @@ class Jobs:
             self.stop(job, Verdict(JobStatus.FAILED_NO_RESOURCE, gap))
         else:
             core.dispatcher.enqueue(job, pool.schedule)
+            # The pool may have shrunk to nothing while the job waited elsewhere.
+            core.reconciler.jobs_changed(pool.fleet)
 
     def stop(self, job: Job, verdict: Verdict) -> None:
         """End the job as soon as nothing of it runs. The first verdict stands."""
