@@ -32,6 +32,7 @@ class Config:
         if not given.get("FOLDER"):
             raise ConfigError(f"Set {_PREFIX}FOLDER to a folder that the agent may write to.")
         self.host = url.hostname
+        self.own_address = given.get("ADDRESS")
         self.path = url.path.rstrip("/")
         self.folder = os.path.abspath(os.path.expanduser(given["FOLDER"]))
         self.tls = _tls_context(given.get("CA_PEM")) if url.scheme == "https" else None

@@ -45,7 +45,7 @@ class _Cargo(NamedTuple):
 
 class Exchange:
     def __init__(self, config: Config, machine: Message) -> None:
-        self.machine = machine
+        self.machine = {**machine, "host": config.own_address} if config.own_address else machine
         self.state: Message = {"phase": "starting"}
         self.configured = False
         self.running: dict[str, Any] = {}

@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import sys
+import warnings
 
 import uvloop
 
@@ -23,6 +24,8 @@ def main() -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     for name in ("alembic", "uvicorn"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    # FastAPI hides this one itself, but not reliably beside other threads.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value")
     try:
         uvloop.new_event_loop().run_until_complete(serve(arguments.embedded, arguments.wait_for_lock))
     except (UnavailableError, InvalidInputError, LockHeldError) as error:

@@ -130,6 +130,8 @@ class LocalBackend(Backend):
     async def _start(self, replica: LocalReplica, token: str) -> None:
         variables = inherited_variables(os.environ, self._settings.inherit_env)
         variables["WARMFLEET_AGENT_URL"] = self.context.controller_url
+        # Probes and the balancer use loopback, whichever address leads to the controller.
+        variables["WARMFLEET_AGENT_ADDRESS"] = "127.0.0.1"
         if self.context.controller_ca_pem:
             variables["WARMFLEET_AGENT_CA_PEM"] = self.context.controller_ca_pem
         try:
