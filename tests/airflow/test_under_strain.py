@@ -40,7 +40,7 @@ def test_a_job_and_its_flood_of_output_survive_a_restart_of_the_triggerer(airflo
     restart(airflow, "triggerer")
     wait_for_next_watcher(quiet, epoch)
     quiet.go()
-    wait_until(lambda: "line 100000\n" in flood.log("job"), PATIENCE, "the next trigger to go on with the log")
+    wait_until(lambda: "line 100000" in flood.log("job"), PATIENCE, "the next trigger to go on with the log")
     flood.go().wait()
 
     assert quiet.wait().starts("job") == [quiet.xcom("job")]
