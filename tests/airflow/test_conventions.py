@@ -27,7 +27,7 @@ def runs(airflow, start, tmp_path_factory):
     yield {
         "search_index": airflow.run("search_index", input=str(corpus), query="Otters"),
         "gated_release": airflow.run("gated_release"),
-        **{dag_id: start(dag_id) for dag_id in ("every_mix", "secrets", "another_machine")},
+        **{dag_id: start(dag_id) for dag_id in ("every_mix", "cancel_mapped", "secrets", "another_machine")},
     }
     airflow.api("DELETE", "/connections/elsewhere")
 
@@ -48,6 +48,12 @@ def test_the_connection_form_and_its_test_button(airflow):
         assert answer["status"] is passes, answer
 
 
+def test_the_jobs_of_a_mapped_task_can_be_cancelled_by_their_ids(runs):
+    run = runs["cancel_mapped"].wait()
+    assert sorted(run.xcom("cancel")) == [job["id"] for job in run.jobs("job")]
+    assert len(run.xcom("cancel")) == 2
+
+
 def test_every_mix_of_deferring_and_waiting(runs, airflow):
     run = runs["every_mix"]
     for task in ("deferred", "sensor", "skipped"):
@@ -58,7 +64,7 @@ def test_every_mix_of_deferring_and_waiting(runs, airflow):
     run.go().wait()
 
     def ours(task):
-        return {key: value for key, value in run.xcoms(task).items() if not key.startswith("_link")}
+        return {key: value for key, value in run.xcoms(task).items() if not key.startswith(("_link", "warmfleet_"))}
 
     for task, submitter in (("deferred", "deferred"), ("on_worker", "on_worker"), ("sensor", "not_waiting")):
         (job,) = run.jobs(submitter)

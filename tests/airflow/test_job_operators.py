@@ -59,7 +59,6 @@ def test_a_job_gives_its_result_outputs_and_log(run, pool, client, deferrable, l
     assert run(job(pool, script, spec=spec, envs={"N": "{{ n }}"}, deferrable=deferrable), n=7) == [7]
 
     job_id = run.xcoms["job"]["job_id"]
-    assert run.xcoms["job"].pop("warmfleet_job")["id"] == job_id
     assert run.xcoms["job"] == {"job_id": job_id, "outputs": f"job://{job_id}", "return_value": [7]}
     assert bool(run.triggers) == deferrable
     output = ["::group::Setup", "preparing", "::endgroup::", "one", "two"]

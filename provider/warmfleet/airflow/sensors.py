@@ -128,6 +128,7 @@ class JobSensor(WarmfleetSensor):
 
     template_fields: Sequence[str] = ("job_id", *WarmfleetOperator.template_fields)
     operator_extra_links = (JobLink(),)
+    reads_job_handles = True
 
     def __init__(self, *, job_id: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)

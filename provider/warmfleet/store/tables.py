@@ -78,6 +78,7 @@ jobs = Table(
     Column("details", Text, nullable=False),
     Column("result", Text),  # last, so that SQLite reads the rest without paging through it
     Index("warmfleet_jobs_by_pool", "pool_id", "id"),
+    Index("warmfleet_jobs_by_status", "status"),
     Index("warmfleet_jobs_by_end", "ended_at"),
     _sparse("warmfleet_jobs_by_key", "key"),
     _sparse("warmfleet_jobs_by_request", "request_id"),

@@ -3,9 +3,9 @@ import tempfile
 from pathlib import Path
 
 from airflow.sdk import DAG, Asset
-from scenario_parts import AWAIT_GO, GATED, NOTE_START, PLACE, POOL, job
+from scenario_parts import AWAIT_GO, GATED, NOTE_START, PLACE, POOL, SMALL, job
 
-from warmfleet.airflow import JobSensor, PoolJobOperator, warm_pool
+from warmfleet.airflow import JobCancelOperator, JobSensor, PoolJobOperator, warm_pool
 
 ANSWER = f"{AWAIT_GO}; touch $WARMFLEET_OUTPUTS/file; echo 42 > $WARMFLEET_RESULT"
 
@@ -27,6 +27,10 @@ with DAG("every_mix"):
     job("not_waiting_on_worker", ANSWER, wait_for_completion=False, deferrable=False)
     JobSensor(task_id="sensor", job_id=job("not_waiting", ANSWER, wait_for_completion=False).job_id)
     job("skipped", f"{AWAIT_GO}; exit 99", skip_on_exit_code=99)
+
+with DAG("cancel_mapped"):
+    jobs = PoolJobOperator.partial(task_id="job", wait_for_completion=False, **SMALL).expand(run=["sleep 600"] * 2)
+    JobCancelOperator(task_id="cancel", job_id=jobs.output["job_id"])
 
 with DAG("secrets"):
     PoolJobOperator.partial(

@@ -131,7 +131,7 @@ class JobOperator(SpecOperator):
         for warning in set(job.warnings).difference(getattr(arguments.get("spec"), "warnings", ())):
             self.log.warning("%s", warning)
         self.job_submitted(context, job)
-        job_handles.push(context, job, self.hook.conn_id)
+        job_handles.push(context, self, job, self.hook.conn_id)
         if not self.wait_for_completion:
             self._own_job = None
             context["ti"].xcom_push(key="outputs", value=None)

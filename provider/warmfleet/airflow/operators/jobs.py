@@ -28,6 +28,7 @@ class JobCancelOperator(WarmfleetOperator):
     """
 
     template_fields: Sequence[str] = ("job_id", "job_name", "worker_pool", *WarmfleetOperator.template_fields)
+    reads_job_handles = True
 
     def __init__(self, *, job_id: Any = None, job_name: Any = None, worker_pool: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)

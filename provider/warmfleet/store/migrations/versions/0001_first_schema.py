@@ -50,6 +50,7 @@ def upgrade() -> None:
         Column("result", Text),
     )
     op.create_index("warmfleet_jobs_by_pool", "warmfleet_jobs", ["pool_id", "id"])
+    op.create_index("warmfleet_jobs_by_status", "warmfleet_jobs", ["status"])
     op.create_index("warmfleet_jobs_by_end", "warmfleet_jobs", ["ended_at"])
     for name, columns in (
         ("key", ["key"]),
