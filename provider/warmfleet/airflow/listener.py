@@ -17,11 +17,13 @@ def on_starting(component: Any) -> None:
     # The job that Airflow passes does not know its own type yet.
     if sys.argv[1:2] == ["scheduler"] and type(component).__name__ == "Job":
         try:
+            from warmfleet.airflow.preloading import preload
             from warmfleet.airflow.reaper import reaper
 
             reaper().start_sweeping()
+            preload()
         except Exception:
-            logger.exception("Warmfleet could not start its sweep")
+            logger.exception("Warmfleet could not start its part in the scheduler")
 
 
 @hookimpl

@@ -137,7 +137,7 @@ class JobSensor(WarmfleetSensor):
     def start(self, context: Context) -> Any:
         client = self.connect(self.job_id)
         job = client.job(job_handles.id_of(self.job_id))
-        JobLink().show(context, self.hook.conn_id, job.id)
+        JobLink().note(context, self.hook.conn_id, job.id)
         if self.reschedule and not job.status.ended:
             self.write(describe_wait(job))
             client.keepalive(jobs=[job])

@@ -15,6 +15,7 @@ from warmfleet.airflow.job_log import JobLog, readable
 from warmfleet.airflow.log_bookmark import Bookmark, remove_bookmark
 from warmfleet.airflow.progress import KEEPALIVE_SECONDS, Progress
 from warmfleet.airflow.triggers import FleetTrigger, JobTrigger, WarmfleetTrigger
+from warmfleet.airflow.ui.links import JobLink
 from warmfleet.airflow.waits import FleetWait, JobWait, Wait
 from warmfleet.client import Client, FleetHandle, describe_wait
 from warmfleet.client.pacing import Deadline
@@ -106,8 +107,12 @@ class WarmfleetOperator(BaseOperator):
             return self.fleet_reached(context, wait, FleetHandle.of(event["fleet"]) if "fleet" in event else None)
 
     def wait_for_job(self, context: Context, job: Job, wait: JobWait) -> Any:
-        log = self._job_log(wait)
-        job = self._follow_job(job, wait, log, self._time_on_worker(wait))
+        log, limit = self._job_log(wait), self._time_on_worker(wait)
+        if wait.goal == "ended" and not job.status.ended:
+            job = self.hook.client.pinned(wait.controller_id).poll_job(job, wait=limit.poll(_FIRST_POLL_SECONDS))
+        if not wait.reached(job):
+            JobLink().show(context, wait.conn_id, job.id)
+        job = self._follow_job(job, wait, log, limit)
         if not wait.reached(job):
             if not self._can_defer(wait):
                 self.job_overdue(wait, wait.overdue(job))
@@ -196,8 +201,6 @@ class WarmfleetOperator(BaseOperator):
     def _follow_job(self, job: Job, wait: JobWait, log: JobLog | None, limit: Deadline) -> Job:
         client = self.hook.client.pinned(wait.controller_id)
         progress, keepalive = self.job_trigger_class.progress_class(self.write), Deadline(KEEPALIVE_SECONDS)
-        if wait.goal == "ended" and not job.status.ended:
-            job = client.poll_job(job, wait=limit.poll(_FIRST_POLL_SECONDS))
         while not wait.reached(job):
             progress(job)
             if limit.passed:

@@ -127,7 +127,7 @@ class JobOperator(SpecOperator):
         if self._killed:
             self.on_kill()
         self.write(f"This task's job is {job.id}" + (f", on the pool {job.pool!r}." if job.pool else "."))
-        JobLink().show(context, self.hook.conn_id, job.id)
+        JobLink().note(context, self.hook.conn_id, job.id)
         for warning in set(job.warnings).difference(getattr(arguments.get("spec"), "warnings", ())):
             self.log.warning("%s", warning)
         self.job_submitted(context, job)

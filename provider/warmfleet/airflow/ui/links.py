@@ -20,12 +20,18 @@ class PageLink(BaseOperatorLink):
         # A task that has resumed is a new object, which knows the link only from the table.
         return getattr(operator, "_page_link", None) or BaseXCom.get_value(ti_key=ti_key, key=self.xcom_key) or ""
 
+    def note(self, context: Context, conn_id: str | None, subject_id: int | str) -> str:
+        """Enough for a task that is about to end."""
+        link = framed_path(f"/{self.section}/{subject_id}", conn_id)
+        if task := getattr(context["ti"], "task", None):
+            task._page_link = link
+        return link
+
     def show(self, context: Context, conn_id: str | None, subject_id: int | str) -> None:
         """Store the link now, so that it is there while the task runs."""
-        link = framed_path(f"/{self.section}/{subject_id}", conn_id)
+        link = self.note(context, conn_id, subject_id)
         try:
             instance: Any = context["ti"]
-            instance.task._page_link = link
             BaseXCom.set(
                 self.xcom_key,
                 link,
