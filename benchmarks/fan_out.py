@@ -1,15 +1,21 @@
-"""Ways to fan work out, one after another under one real scheduler, with Airflow's default timing options."""
+"""Ways to fan work out, one after another under one real scheduler, with Airflow's default timing options.
+
+Airflow's database is PostgreSQL, because on SQLite its API server stalls for five seconds at random.
+"""
 
 import statistics
 import tempfile
 from datetime import datetime
 from pathlib import Path
 
+import psycopg
+
 from benchmarks.measure import Measure
 from tests.support.airflow import Airflow, Run
+from tests.support.postgres import Postgres, find_programs
 
 TASKS, ITEMS, CALLS = 50, 10_000, 1000
-ROUNDS = 3
+ROUNDS = 5
 POOL = 'worker_pool="bench"'
 IMPORTS = "from warmfleet.airflow import PoolBatchOperator, PoolJobOperator"
 FUNCTIONS = "def load():\n    return 1\n\ndef nothing(item, value):\n    pass\n"
@@ -34,24 +40,42 @@ DAGS = {
 DEFAULT_TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 5}
 
 
+class AirflowOnPostgres(Airflow):
+    def __init__(self, folder: Path, database_url: str) -> None:
+        self.database_url = database_url
+        url = database_url.replace("postgresql:", "postgresql+psycopg:")
+        database = {"database.sql_alchemy_conn": url, "database.sql_alchemy_conn_async": url}
+        super().__init__(folder, dags=(), options=DEFAULT_TIMING | database)
+
+    def query(self, sql: str, *values: object) -> list[tuple]:
+        self.check()
+        with psycopg.connect(self.database_url) as database:
+            return database.execute(sql.replace("?", "%s"), values).fetchall()
+
+
 def run() -> list[Measure]:
-    with tempfile.TemporaryDirectory() as temporary:
+    if not find_programs():
+        print("Skipped: this needs PostgreSQL (apt-get install postgresql).")
+        return []
+    with tempfile.TemporaryDirectory() as temporary, Postgres() as postgres:
         folder = Path(temporary)
         (folder / "dags").mkdir()
         for dag_id, (head, task) in DAGS.items():
             text = f"from airflow.sdk import DAG\n{head}\nwith DAG({dag_id!r}):\n    {task}\n"
             (folder / "dags" / f"{dag_id}.py").write_text(text)
-        with Airflow(folder, dags=(), options=DEFAULT_TIMING).running() as airflow:
+        with AirflowOnPostgres(folder, postgres.new_database()).running() as airflow:
             airflow.client.wait_ready(airflow.client.apply_pool("bench", {"pool": {"workers": 2}}), timeout=120)
             rounds = [{dag_id: _seconds(airflow.run(dag_id).wait()) for dag_id in DAGS} for _ in range(ROUNDS)]
     bash, jobs, batch, shell, warm = (statistics.median(each[dag_id] for each in rounds) for dag_id in DAGS)
+    ratios = sorted(each["mapped_jobs"] / each["mapped_bash"] for each in rounds)
     mapped_rate, basis = TASKS / min(bash, jobs), f"medians of {ROUNDS}"
     return [
         Measure(
             f"{TASKS} mapped PoolJobOperator tasks against as many BashOperator tasks",
             jobs / bash,
             "times as long",
-            f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; {basis}",
+            f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; {basis}, "
+            f"whose own ratios range from {ratios[0]:.2f} to {ratios[-1]:.2f}",
             at_most=1.3,
         ),
         Measure(

@@ -12,16 +12,16 @@ import psycopg
 import pytest
 
 
-def _programs():
+def find_programs():
     found = shutil.which("pg_ctl") or max(glob.glob("/usr/lib/postgresql/*/bin/pg_ctl"), default=None)
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's pg_ctl is not installed")
-    return os.path.dirname(os.path.realpath(found))
+    return found and os.path.dirname(os.path.realpath(found))
 
 
 class Postgres:
     def __init__(self):
-        self._programs = _programs()
+        self._programs = find_programs()
+        if not self._programs:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's pg_ctl is not installed")
         self._numbers = itertools.count()
         # It refuses to run as root, and pytest's folders are closed to other users.
         self._user = "nobody" if os.geteuid() == 0 else None
