@@ -13,7 +13,8 @@ _KEY = "warmfleet_job"
 
 def push(context: Context, task: BaseOperator, job: Job, conn_id: str | None) -> None:
     """Only if a task may read it, for an XCom costs Airflow more than a short job costs us."""
-    followers = task.dag.get_task(task.task_id).downstream_list if task.has_dag() else ()
+    dag = task.get_dag()
+    followers = dag.get_task(task.task_id).downstream_list if dag else ()
     if any(getattr(_class_of(each), "reads_job_handles", False) for each in followers):
         context["ti"].xcom_push(key=_KEY, value={"id": job.id, "controller_id": job.controller_id, "conn_id": conn_id})
 
