@@ -205,3 +205,5 @@ def _name_deployment() -> None:
         with contextlib.suppress(IntegrityError), create_session(scoped=False) as session:
             name = secrets.token_hex(6)
             session.add(Variable(key=DEPLOYMENT_VARIABLE, val=name, description=description))  # type: ignore[no-untyped-call]
+    # The tasks that this process forks then need not ask the API server for it.
+    os.environ["AIRFLOW__WARMFLEET__DEPLOYMENT"] = deployment_name()
