@@ -1,6 +1,7 @@
-"""Ways to fan work out, one after another under one real scheduler, with Airflow's default timing options.
+"""Ways to fan work out, one after another under one real scheduler.
 
-Airflow's database is PostgreSQL, because on SQLite its API server stalls for five seconds at random.
+Two of Airflow's defaults add five seconds to a run at random, and would drown the difference: SQLite's lock, and a
+supervisor that misses its task's exit and sleeps until the next heartbeat. So it has PostgreSQL and a short heartbeat.
 """
 
 import statistics
@@ -15,7 +16,7 @@ from tests.support.airflow import Airflow, Run
 from tests.support.postgres import Postgres, find_programs
 
 TASKS, ITEMS, CALLS = 50, 10_000, 1000
-ROUNDS = 5
+MAPPED_ROUNDS, ROUNDS = 9, 3
 POOL = 'worker_pool="bench"'
 IMPORTS = "from warmfleet.airflow import PoolBatchOperator, PoolJobOperator"
 FUNCTIONS = "def load():\n    return 1\n\ndef nothing(item, value):\n    pass\n"
@@ -37,7 +38,7 @@ DAGS = {
         f'PoolBatchOperator(task_id="t", {ONE_BY_ONE}, function=nothing, warm={{"value": load}})',
     ),
 }
-DEFAULT_TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 5}
+TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 1}
 
 
 class AirflowOnPostgres(Airflow):
@@ -45,7 +46,7 @@ class AirflowOnPostgres(Airflow):
         self.database_url = database_url
         url = database_url.replace("postgresql:", "postgresql+psycopg:")
         database = {"database.sql_alchemy_conn": url, "database.sql_alchemy_conn_async": url}
-        super().__init__(folder, dags=(), options=DEFAULT_TIMING | database)
+        super().__init__(folder, dags=(), options=TIMING | database)
 
     def query(self, sql: str, *values: object) -> list[tuple]:
         self.check()
@@ -65,16 +66,19 @@ def run() -> list[Measure]:
             (folder / "dags" / f"{dag_id}.py").write_text(text)
         with AirflowOnPostgres(folder, postgres.new_database()).running() as airflow:
             airflow.client.wait_ready(airflow.client.apply_pool("bench", {"pool": {"workers": 2}}), timeout=120)
-            rounds = [{dag_id: _seconds(airflow.run(dag_id).wait()) for dag_id in DAGS} for _ in range(ROUNDS)]
-    bash, jobs, batch, shell, warm = (statistics.median(each[dag_id] for each in rounds) for dag_id in DAGS)
-    ratios = sorted(each["mapped_jobs"] / each["mapped_bash"] for each in rounds)
+            # The first round only warms the API server up, at the baseline's expense.
+            mapped = _rounds(airflow, ["mapped_bash", "mapped_jobs"], 1 + MAPPED_ROUNDS)[1:]
+            batches = _rounds(airflow, ["batch", "shell_jobs", "warm_calls"], ROUNDS)
+    bash, jobs = map(statistics.median, zip(*mapped, strict=True))
+    batch, shell, warm = map(statistics.median, zip(*batches, strict=True))
+    ratios = sorted(ours / theirs for theirs, ours in mapped)
     mapped_rate, basis = TASKS / min(bash, jobs), f"medians of {ROUNDS}"
     return [
         Measure(
             f"{TASKS} mapped PoolJobOperator tasks against as many BashOperator tasks",
             jobs / bash,
             "times as long",
-            f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; {basis}, "
+            f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; medians of {MAPPED_ROUNDS} rounds, "
             f"whose own ratios range from {ratios[0]:.2f} to {ratios[-1]:.2f}",
             at_most=1.3,
         ),
@@ -99,6 +103,10 @@ def run_seconds(run: Run) -> float:
     details = run.airflow.api("GET", run.path)
     start, end = (datetime.fromisoformat(details[key].replace("Z", "+00:00")) for key in ("start_date", "end_date"))
     return (end - start).total_seconds()
+
+
+def _rounds(airflow: Airflow, dag_ids: list[str], count: int) -> list[list[float]]:
+    return [[_seconds(airflow.run(dag_id).wait()) for dag_id in dag_ids] for _ in range(count)]
 
 
 def _seconds(run: Run) -> float:
