@@ -26,6 +26,8 @@ QUICK_OPTIONS = {
     "triggerer.triggerer_health_check_threshold": 15,
     "scheduler.scheduler_idle_sleep_time": 0.5,
     "warmfleet.sweep_seconds": 3600,
+    "warmfleet.worker_wait_seconds": 2,
+    "workers.min_heartbeat_interval": 1,
 }
 
 

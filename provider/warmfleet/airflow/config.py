@@ -7,6 +7,7 @@ from airflow.sdk.configuration import conf
 from warmfleet.airflow.provider_info import OPTIONS
 from warmfleet.model.errors import InvalidInputError
 
+_SCHEDULER_LOOP_SECONDS = 5
 _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
@@ -29,6 +30,16 @@ def flag(name: str) -> bool:
     if (value := _TRUTH.get(text(name).lower())) is None:
         raise InvalidInputError(f"[warmfleet] {name} is {text(name)!r}. Set it to True or False.")
     return value
+
+
+def min_deferral_seconds() -> float:
+    """A task that resumes before the scheduler has seen it defer is failed with "state mismatch".
+
+    A task's supervisor often notices its exit only at the next heartbeat, and the scheduler then needs a loop.
+    """
+    if text("min_deferral_seconds").lower() != "auto":
+        return number("min_deferral_seconds")
+    return conf.getfloat("workers", "min_heartbeat_interval") + _SCHEDULER_LOOP_SECONDS
 
 
 def allow_embedded() -> bool:

@@ -18,11 +18,12 @@ OPTIONS = {
         "which allows it only under the LocalExecutor.",
     ),
     "outage_seconds": ("float", "300", "How long to keep retrying a controller that is unreachable or failing."),
-    "worker_wait_seconds": ("float", "2", "How long a task waits on its worker before it defers."),
+    "worker_wait_seconds": ("float", "5", "How long a task waits on its worker before it defers."),
     "min_deferral_seconds": (
-        "float",
-        "5",
-        "A trigger fires no sooner than this after it starts, since Airflow can fail a task that resumes at once.",
+        "string",
+        "auto",
+        "A trigger fires no sooner than this after it starts, since Airflow can fail a task that resumes at once. "
+        "auto is [workers] min_heartbeat_interval and five seconds more.",
     ),
     "max_task_log_mb": ("float", "20", "How much of a job's output is copied into its task's log."),
     "sweep_seconds": ("float", "60", "How often the scheduler looks for what ended runs have left. 0 turns it off."),

@@ -66,8 +66,7 @@ class WarmfleetTrigger(BaseTrigger, Generic[W]):
             outcome = await self._wait_through_token_changes()
         except WarmfleetError as error:
             outcome = {"error": error.code, "message": str(error)}
-        # A task that resumes before the scheduler has seen it defer is failed with "state mismatch".
-        await asyncio.sleep(started + config.number("min_deferral_seconds") - time.monotonic())
+        await asyncio.sleep(started + config.min_deferral_seconds() - time.monotonic())
         yield TriggerEvent({**outcome, "wait": self.wait.model_dump(mode="json")})  # type: ignore[no-untyped-call]
 
     async def _wait(self, client: "AsyncClient") -> dict[str, Any]:
