@@ -39,7 +39,7 @@ def min_deferral_seconds() -> float:
     """
     if text("min_deferral_seconds").lower() != "auto":
         return number("min_deferral_seconds")
-    return conf.getfloat("workers", "min_heartbeat_interval") + _SCHEDULER_LOOP_SECONDS
+    return float(conf.getfloat("workers", "min_heartbeat_interval")) + _SCHEDULER_LOOP_SECONDS
 
 
 def allow_embedded() -> bool:
