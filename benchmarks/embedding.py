@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.fan_out import TIMING, run_seconds
+from benchmarks.fan_out import DEFAULT_TIMING, run_seconds
 from benchmarks.measure import Measure
 from tests.support.airflow import ROOT, Airflow
 from tests.support.waiting import wait_until
@@ -18,7 +18,7 @@ WITHOUT_WARM = {
 
 def run() -> list[Measure]:
     with tempfile.TemporaryDirectory() as temporary:
-        airflow = Airflow(Path(temporary), dags=(ROOT / "dags",), options=TIMING)
+        airflow = Airflow(Path(temporary), dags=(ROOT / "dags",), options=DEFAULT_TIMING)
         for dag_id, changes in (("warm", {}), ("cold", WITHOUT_WARM)):
             text = _edited({**ON_DEMAND, **changes, '"embed_documents"': f'"{dag_id}"'})
             (airflow.folder / "dags" / f"{dag_id}.py").write_text(text)

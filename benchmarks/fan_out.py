@@ -1,7 +1,7 @@
-"""Ways to fan work out, one after another under one real scheduler.
+"""Ways to fan work out, one after another under one real scheduler, with Airflow's default timing options.
 
-Two of Airflow's defaults add five seconds to a run at random, and would drown the difference: SQLite's lock, and a
-supervisor that misses its task's exit and sleeps until the next heartbeat. So it has PostgreSQL and a short heartbeat.
+A supervisor that misses its task's exit sleeps until the next heartbeat, so any task may take five seconds more at
+random. Mapped runs are therefore compared by their means over many rounds.
 """
 
 import statistics
@@ -16,7 +16,7 @@ from tests.support.airflow import Airflow, Run
 from tests.support.postgres import Postgres, find_programs
 
 TASKS, ITEMS, CALLS = 50, 10_000, 1000
-MAPPED_ROUNDS, ROUNDS = 9, 3
+MAPPED_ROUNDS, ROUNDS = 12, 3
 POOL = 'worker_pool="bench"'
 IMPORTS = "from warmfleet.airflow import PoolBatchOperator, PoolJobOperator"
 FUNCTIONS = "def load():\n    return 1\n\ndef nothing(item, value):\n    pass\n"
@@ -38,7 +38,7 @@ DAGS = {
         f'PoolBatchOperator(task_id="t", {ONE_BY_ONE}, function=nothing, warm={{"value": load}})',
     ),
 }
-TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 1}
+DEFAULT_TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 5}
 
 
 class AirflowOnPostgres(Airflow):
@@ -46,7 +46,7 @@ class AirflowOnPostgres(Airflow):
         self.database_url = database_url
         url = database_url.replace("postgresql:", "postgresql+psycopg:")
         database = {"database.sql_alchemy_conn": url, "database.sql_alchemy_conn_async": url}
-        super().__init__(folder, dags=(), options=TIMING | database)
+        super().__init__(folder, dags=(), options=DEFAULT_TIMING | database)
 
     def query(self, sql: str, *values: object) -> list[tuple]:
         self.check()
@@ -69,7 +69,7 @@ def run() -> list[Measure]:
             # The first round only warms the API server up, at the baseline's expense.
             mapped = _rounds(airflow, ["mapped_bash", "mapped_jobs"], 1 + MAPPED_ROUNDS)[1:]
             batches = _rounds(airflow, ["batch", "shell_jobs", "warm_calls"], ROUNDS)
-    bash, jobs = map(statistics.median, zip(*mapped, strict=True))
+    bash, jobs = map(statistics.mean, zip(*mapped, strict=True))
     batch, shell, warm = map(statistics.median, zip(*batches, strict=True))
     ratios = sorted(ours / theirs for theirs, ours in mapped)
     mapped_rate, basis = TASKS / min(bash, jobs), f"medians of {ROUNDS}"
@@ -78,7 +78,7 @@ def run() -> list[Measure]:
             f"{TASKS} mapped PoolJobOperator tasks against as many BashOperator tasks",
             jobs / bash,
             "times as long",
-            f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; medians of {MAPPED_ROUNDS} rounds, "
+            f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; means of {MAPPED_ROUNDS} rounds, "
             f"whose own ratios range from {ratios[0]:.2f} to {ratios[-1]:.2f}",
             at_most=1.3,
         ),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, exists, false, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, TextClause, exists, false, func, or_, select, true
 
 from warmfleet.model.records import (
     DefinitionRecord,
@@ -17,7 +17,7 @@ from warmfleet.model.records import (
 from warmfleet.model.requests import SearchJobs
 from warmfleet.model.statuses import JobStatus
 from warmfleet.store import rows
-from warmfleet.store.tables import definitions, ended_runs, fleets, jobs, replicas, versions
+from warmfleet.store.tables import IS_UNUSUAL, USUAL_STATUSES, definitions, ended_runs, fleets, jobs, replicas, versions
 
 T = TypeVar("T")
 
@@ -91,11 +91,13 @@ def unkeyed_ids_by_request(connection: Connection, request_id: str) -> list[int]
 def search_jobs(connection: Connection, query: SearchJobs) -> list[JobRecord]:
     """Newest first and without results; one more than the limit, if there is a next page."""
     equal = ("pool", "pool_id", "name", "deployment", "dag_id", "run_id", "task_id", "map_index")
-    where: list[ColumnElement[bool]] = [
+    where: list[ColumnElement[bool] | TextClause] = [
         jobs.c[name] == value for name in equal if (value := getattr(query, name)) is not None
     ]
     if query.status:
         where.append(jobs.c.status.in_(query.status))
+        if not any(status in USUAL_STATUSES for status in query.status):
+            where.append(IS_UNUSUAL)  # SQLite uses a partial index only if the query repeats its condition
     if query.active is not None:
         where.append(jobs.c.ended_at.is_(None) if query.active else jobs.c.ended_at.is_not(None))
     if query.batch is not None:

@@ -4,6 +4,10 @@ from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Tab
 
 metadata = MetaData()
 
+# Only other statuses are indexed, so that a job which simply succeeds never pays for it.
+USUAL_STATUSES = ("PENDING", "STARTING", "RUNNING", "SUCCEEDED")
+IS_UNUSUAL = text(f"status NOT IN {USUAL_STATUSES}")
+
 
 def _sparse(name: str, *columns: str) -> Index:
     present = text(f"{columns[0]} IS NOT NULL")
@@ -78,7 +82,7 @@ jobs = Table(
     Column("details", Text, nullable=False),
     Column("result", Text),  # last, so that SQLite reads the rest without paging through it
     Index("warmfleet_jobs_by_pool", "pool_id", "id"),
-    Index("warmfleet_jobs_by_status", "status"),
+    Index("warmfleet_jobs_by_status", "status", sqlite_where=IS_UNUSUAL, postgresql_where=IS_UNUSUAL),
     Index("warmfleet_jobs_by_end", "ended_at"),
     _sparse("warmfleet_jobs_by_key", "key"),
     _sparse("warmfleet_jobs_by_request", "request_id"),

@@ -50,7 +50,10 @@ def upgrade() -> None:
         Column("result", Text),
     )
     op.create_index("warmfleet_jobs_by_pool", "warmfleet_jobs", ["pool_id", "id"])
-    op.create_index("warmfleet_jobs_by_status", "warmfleet_jobs", ["status"])
+    unusual = text("status NOT IN ('PENDING', 'STARTING', 'RUNNING', 'SUCCEEDED')")
+    op.create_index(
+        "warmfleet_jobs_by_status", "warmfleet_jobs", ["status"], sqlite_where=unusual, postgresql_where=unusual
+    )
     op.create_index("warmfleet_jobs_by_end", "warmfleet_jobs", ["ended_at"])
     for name, columns in (
         ("key", ["key"]),
