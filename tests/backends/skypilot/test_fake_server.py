@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -34,7 +35,7 @@ class TestContract(BackendContract):
         return SkyPilotBackend(context)
 
     def settings(self):
-        return Settings(skypilot={"url": self.server.url})
+        return Settings(skypilot={"url": self.server.url, "shutdown_seconds": 0})
 
     def kill_agent(self, rig, replica):
         self.server.clusters[replica.name].jobs[0].kill()
@@ -50,7 +51,7 @@ def make_rig(server, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def make(**options):
-            settings = Settings(skypilot={"url": server.url, **options})
+            settings = Settings(skypilot={"url": server.url, "shutdown_seconds": 0, **options})
             contract = SimpleNamespace(
                 host="127.0.0.1", patience=60, settings=lambda: settings, make_backend=SkyPilotBackend
             )
@@ -70,6 +71,14 @@ def half_launched(rig, server, gate):
     launching = rig.submit(rig.launching_spec(replica, {}))
     wait_until(lambda: replica.handle.get("request_id") and (gate == "queued" or replica.log))
     return replica, launching
+
+
+def test_a_stop_outwaits_the_machine_which_skypilot_does_not(make_rig):
+    rig = make_rig(shutdown_seconds=2)
+    replica = rig.start()
+    began = time.monotonic()
+    rig.stop(replica)
+    assert time.monotonic() - began >= 1.99
 
 
 def test_a_launch_reports_what_was_chosen_and_logs_the_provisioning(rig, server):

@@ -126,6 +126,9 @@ class SkyPilotBackend(Backend):
             # A handle is saved before a launch is sent. A server that never let us in need not confirm a stop.
             if handle or name in self._listed:
                 raise
+        if "job_id" in handle:
+            # SkyPilot forgets a cluster once its removal is ordered, while the jobs of a dead agent may still run.
+            await asyncio.sleep(self._options.shutdown_seconds)
 
     async def close(self) -> None:
         await self._submissions.abandon()

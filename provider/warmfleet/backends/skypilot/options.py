@@ -12,5 +12,6 @@ class Options(Frozen):
     token: Annotated[str, Field(pattern=r"^\s*\S+\s*$")] | None = Field(default=None, repr=False)
     ca_file: str | None = None
     workspace: str | None = None
+    shutdown_seconds: Annotated[float, Field(ge=0)] = 40
     open_ports: bool = True
     allow_plain_http: bool = False
