@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
 @pytest.fixture(scope="module")
 def runs(start):
-    dags = ("stopped_by_hand", "execution_timeout", "setup_fails", "marked_during_setup", "no_teardown")
+    dags = ("stopped_by_hand", "setup_fails", "marked_during_setup", "no_teardown")
     return {
         dag_id: start(dag_id)
         for dag_id in (*dags, "cleared_when_finished", "marked_while_paused", "cleared_while_paused")
@@ -81,8 +81,9 @@ def test_a_clear_stops_the_job_even_if_no_next_try_is_scheduled(runs, airflow):
     run.wait_statuses("job", "CANCELLED")
 
 
-def test_the_execution_timeout_holds_while_deferred(runs):
-    run = runs["execution_timeout"]
+def test_the_execution_timeout_holds_while_deferred(start):
+    # Not with the others: in their rush, Airflow's API server can take the whole timeout to answer.
+    run = start("execution_timeout")
     run.wait_for("job", "failed")
 
     (job,) = run.jobs("job")
