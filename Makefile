@@ -25,10 +25,10 @@ demo: $(READY) ## Index a folder of text on a pool, serve it and query it (INPUT
 airflow: $(READY) ## Start Airflow with the example DAGs
 	@$(BIN)/python scripts/airflow_standalone.py
 
-test: $(READY) ## The tests that need only Python
-	$(PYTEST) $(PARALLEL) -m 'not (slow or $(EXTERNAL))'
+test: $(READY) ## The tests that need only Python (COVERAGE=1 also reports coverage)
+	$(PYTEST) $(PARALLEL) $(if $(COVERAGE),--cov) -m 'not (slow or $(EXTERNAL))'
 
-test-slow: $(READY) ## The long tests, and those that need PostgreSQL, Chromium or a model
+test-slow: $(READY) ## The long tests, and those that need PostgreSQL, Chromium, a model or the git history
 	$(PYTEST) $(PARALLEL) -m 'slow and not ($(EXTERNAL))'
 
 test-kubernetes: $(READY) ## Against a one-node cluster in a private network (as root, after .ci/kube-node install)

@@ -1,4 +1,4 @@
-# Airflow, PostgreSQL and a dedicated controller. docs/deployment.md explains it.
+# Airflow, PostgreSQL and a dedicated controller. docs/how-to/deploy.md explains it.
 #
 #   python3 deploy/compose/make_env.py
 #   docker compose up --build --detach --wait

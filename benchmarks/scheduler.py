@@ -31,7 +31,7 @@ def latency(client) -> Measure:
     detail = (
         f"{median * 1000:.1f} ms (p99 {statistics.quantiles(ours, n=100)[98] * 1000:.1f}) against {base * 1000:.2f} ms"
     )
-    return Measure("submit to result, median", median / base, "times `bash -c true`", detail, at_most=12)
+    return Measure("submit to result, median", median / base, "times `bash -c true`", detail, at_most=7)
 
 
 def throughput(client, count=2000) -> Measure:

@@ -46,7 +46,7 @@ def run() -> list[Measure]:
 
 async def _fired_at(job: Job) -> float:
     from warmfleet.airflow import JobTrigger
-    from warmfleet.airflow.job_log import LogPosition
+    from warmfleet.airflow.logs.job_log import LogPosition
     from warmfleet.airflow.waits import JobWait
 
     wait = JobWait(controller_id=job.controller_id, job_id=job.id, work=job.work, log=LogPosition())

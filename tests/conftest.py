@@ -1,10 +1,16 @@
 import contextlib
+import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.controller import Controller
 from tests.support.postgres import Postgres
+
+# Importing Airflow reads its home and writes to it, so this comes before any test module.
+_airflow_home = tempfile.TemporaryDirectory(prefix="airflow-home-")
+os.environ["AIRFLOW_HOME"] = _airflow_home.name
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from warmfleet.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from warmfleet.client import AsyncClient, Client
     from warmfleet.model.errors import WarmfleetError
     from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus
     from warmfleet.spec import Spec, load_spec
 
-__version__ = "0.1.0"
 __all__ = ["AsyncClient", "Client", "FleetStatus", "JobStatus", "ReplicaStatus", "Spec", "WarmfleetError", "load_spec"]
 
 # Loaded on first use, so that the command line and Airflow's provider scan start quickly.

@@ -1,4 +1,4 @@
-"""The layout of the state folder, `WARMFLEET_HOME`."""
+"""Names the files and folders in the controller's state folder, `WARMFLEET_HOME`."""
 
 import os
 import tempfile
@@ -8,13 +8,17 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Home:
+    """A state folder. Its properties give the path of each thing in it, whether or not that exists yet."""
+
     path: Path
 
     @classmethod
     def locate(cls) -> "Home":
+        """Return the folder that `WARMFLEET_HOME` names, or else `~/.warmfleet`."""
         return cls(Path(os.environ.get("WARMFLEET_HOME") or "~/.warmfleet").expanduser().absolute())
 
     def create(self) -> None:
+        """Create the folder if it is missing, and make it private to its owner."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A mounted volume may belong to someone else, and then its mode is theirs to set.
         if self.path.stat().st_uid == os.getuid():
@@ -30,26 +34,27 @@ class Home:
 
     @property
     def secret_key(self) -> Path:
+        """The key that encrypts secrets in the database."""
         return self.path / "secret.key"
 
     @property
     def token(self) -> Path:
-        """Tokens with full access, one a line; clients on this machine use the first."""
+        """The file of tokens with full access, one on each line. Clients on this machine use the first."""
         return self.path / "token"
 
     @property
     def read_only_token(self) -> Path:
-        """Tokens that can only read, one a line."""
+        """The file of tokens that can only read, one on each line."""
         return self.path / "token.read-only"
 
     @property
     def address(self) -> Path:
-        """JSON with the `id`, `url`, `port`, `pid` and `create_time` of the last controller, which it outlives."""
+        """A JSON file with the last controller's `id`, `url`, `port`, `pid` and `create_time`. It stays after exit."""
         return self.path / "controller.json"
 
     @property
     def controller_lock(self) -> Path:
-        """Held with `flock` by the running controller."""
+        """The file that the running controller holds locked with `flock`."""
         return self.path / "controller.lock"
 
     @property
@@ -58,6 +63,7 @@ class Home:
 
     @property
     def files(self) -> Path:
+        """The folder of uploads and of jobs' outputs."""
         return self.path / "files"
 
     @property
@@ -74,7 +80,7 @@ class Home:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file at once and durably, readable by its owner alone."""
+    """Replace a file atomically and durably, and make it readable by its owner alone."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "w", encoding="utf-8") as file:

@@ -1,6 +1,7 @@
-"""The controller's settings: `config.yaml` in the state folder, each overridden by `WARMFLEET_<NAME>`."""
+"""Reads the controller's settings from `config.yaml` in the state folder. `WARMFLEET_<NAME>` overrides each."""
 
 import difflib
+import json
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar, get_args
@@ -11,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from warmfleet.home import Home
 from warmfleet.model.base import Frozen
 from warmfleet.model.errors import InvalidInputError
-from warmfleet.spec.models import BackendName
+from warmfleet.model.spec import BackendName
 
 AboveZero = Annotated[float, Field(gt=0)]
 AtLeastOne = Annotated[int, Field(ge=1)]
@@ -20,18 +21,19 @@ Section = TypeVar("Section", bound=BaseModel)
 _BACKEND_SECTIONS = ("local", "kubernetes", "skypilot")
 
 
-def _split(value: object) -> object:
+def _split_list(value: object) -> object:
+    """Split a list that is written as text, as in an environment variable, at commas and spaces."""
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class Settings(Frozen):
-    """`docs/settings.md` describes each."""
+    """The controller's settings. The manual's reference describes each of them."""
 
     listen: Annotated[str, Field(pattern=r"^.+:\d{1,5}$")] | None = None
     advertise_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     database_url: str | None = Field(default=None, repr=False)
     default_backend: BackendName = "local"
-    allowed_backends: Annotated[tuple[BackendName, ...], BeforeValidator(_split)] = get_args(BackendName)
+    allowed_backends: Annotated[tuple[BackendName, ...], BeforeValidator(_split_list)] = get_args(BackendName)
     token: str | None = Field(default=None, repr=False)
     read_only_token: str | None = Field(default=None, repr=False)
     secret_key: str | None = Field(default=None, repr=False)
@@ -70,6 +72,7 @@ class Settings(Frozen):
 
     @classmethod
     def load(cls, home: Home, environ: Mapping[str, str] = os.environ) -> "Settings":
+        """Read the file and the environment, or raise an `InvalidInputError` that names the wrong setting."""
         values = _read_config(home)
         for name in cls.model_fields.keys() - _BACKEND_SECTIONS:
             if text := environ.get(f"WARMFLEET_{name.upper()}"):
@@ -86,26 +89,33 @@ class Settings(Frozen):
         return _validate(cls, values, "")
 
     def section(self, name: BackendName, model: type[Section]) -> Section:
+        """Validate the section of the backend `name` against that backend's own `model`."""
         return _validate(model, getattr(self, name), f"{name}.")
 
 
 def _section_value(name: str, text: str) -> Any:
+    """Return the value of a backend's environment variable: a list or map if it starts like one, else text."""
     if not text.startswith(("[", "{")):
         return text
     try:
         return yaml.safe_load(text)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError):
         raise InvalidInputError(f"{name} starts like a list or map but is not one. Write it as JSON.") from None
 
 
 def _read_config(home: Home) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(home.config.read_bytes())
+        data = home.config.read_bytes()
+        values = yaml.safe_load(data.decode(json.detect_encoding(data)))
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise InvalidInputError(f"Cannot read {home.config}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
+    except UnicodeDecodeError as error:
+        raise InvalidInputError(
+            f"{home.config} is not valid {error.encoding.upper()} text. Save it as UTF-8."
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:  # ValueError: a date that does not exist
         # The parser's own message quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}," if mark else ""
@@ -116,6 +126,7 @@ def _read_config(home: Home) -> dict[str, Any]:
 
 
 def _validate(model: type[Section], values: dict[str, Any], prefix: str) -> Section:
+    """Build `model`, or raise an error that says where to correct the first wrong setting."""
     try:
         return model.model_validate(values)
     except ValidationError as error:

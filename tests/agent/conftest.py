@@ -11,7 +11,11 @@ import pytest
 
 from tests.agent.peer import Peer
 from tests.support.controller import processes_under
-from warmfleet.agent import bundle, ports
+from warmfleet import agent_bundle
+from warmfleet.agent.service import ports
+
+# Python 3.9 mistakes a TLS connection that its peer has closed for a leak.
+WARNINGS = ("-Wdefault", "-Wignore::ResourceWarning:asyncio.sslproto")
 
 
 @functools.cache
@@ -33,7 +37,7 @@ class Agent:
         self.workdir = self.home / "sky_workdir"
         self.line = peer.expect(**plan)
         self.home.mkdir()
-        (folder / "agent.pyz").write_bytes(bundle.build())
+        (folder / "agent.pyz").write_bytes(agent_bundle.build())
         env = {
             "PATH": f"{Path(oldest_python()).parent}:{os.environ['PATH']}",
             "HOME": str(self.home),
@@ -43,7 +47,7 @@ class Agent:
             **(env or {}),
         }
         with (folder / "output").open("wb") as output:
-            command = [*wrapper, oldest_python(), "-IS", folder / "agent.pyz"]
+            command = [*wrapper, oldest_python(), "-IS", *WARNINGS, folder / "agent.pyz"]
             self.process = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
 
     @property
@@ -71,6 +75,7 @@ class Agent:
                 process.kill()
         assert not leaked
         assert "Traceback" not in self.output, self.output
+        assert "Warning: " not in self.output, self.output
 
 
 @pytest.fixture
@@ -113,7 +118,7 @@ def worker(tmp_path_factory):
 @pytest.fixture
 def declared():
     """A free port for a service to declare."""
-    claims = ports.Claims()
+    claims = ports.PortClaims()
     port = claims.free_port(besides=0)
     claims.release(port)
     return port

@@ -10,8 +10,9 @@ import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from warmfleet.agent import archive, bundle
+from warmfleet import agent_bundle
 from warmfleet.model.agent_protocol import REPLICA_LOG, AgentOrders, AgentReport, Assignment, ReplicaPlan
+from warmfleet.system import archive
 
 
 class Line:
@@ -209,7 +210,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self._line() is None:
             self._answer(401)
         elif self.path == "/v1/agent.pyz":
-            self._answer(200, bundle.build())
+            self._answer(200, agent_bundle.build())
         elif digest in peer.files:
             peer.downloads.append(digest)
             self._answer(200, peer.files[digest])

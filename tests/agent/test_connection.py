@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from warmfleet.agent.config import Config
-from warmfleet.agent.connection import Connection
+from warmfleet.agent.config import AgentConfig
+from warmfleet.agent.link.connection import ControllerConnection
 
 
 async def answer_to(reply, hang_up):
@@ -18,8 +18,8 @@ async def answer_to(reply, hang_up):
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        config = Config({"WARMFLEET_AGENT_URL": url, "WARMFLEET_AGENT_TOKEN": "t", "WARMFLEET_AGENT_FOLDER": "."})
-        connection = await Connection.dial(config)
+        config = AgentConfig({"WARMFLEET_AGENT_URL": url, "WARMFLEET_AGENT_TOKEN": "t", "WARMFLEET_AGENT_FOLDER": "."})
+        connection = await ControllerConnection.connect(config)
         answer = await connection.post(b"{}", timeout=60 if reply else 0.05)
         connection.close()
         return answer

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.waiting import wait_until
-from warmfleet.agent import marks, process_table
+from warmfleet.system import process_table, tags
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -97,12 +97,12 @@ def test_as_pid_1_it_reaps_orphans_and_obeys_sigterm(start_worker):
 
 @pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
 def test_ps_shows_the_mark_where_there_is_no_proc():
-    mark = marks.for_replica(os.urandom(8)) + 5
+    tag = tags.for_replica(os.urandom(8)) + 5
     command = [sys.executable, "-c", "print(flush=True); input()"]
     with subprocess.Popen(
-        command, env={marks.VARIABLE: str(mark)}, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        command, env={tags.VARIABLE: str(tag)}, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as child:
         child.stdout.readline()
-        rows = [row for row in process_table.rows_from_ps() if row.mark == mark]
+        rows = [row for row in process_table.rows_from_ps() if row.tag == tag]
         child.communicate(b"\n")
-    assert rows == [(child.pid, os.getpid(), os.getpgrp(), mark)]
+    assert rows == [(child.pid, os.getpid(), os.getpgrp(), tag)]

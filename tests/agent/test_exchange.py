@@ -8,7 +8,7 @@ import pytest
 from tests.agent.peer import Peer
 from tests.balancer.certificates import self_signed
 from tests.support.waiting import wait_until
-from warmfleet.agent import archive
+from warmfleet.system import archive
 
 
 def test_it_reports_its_machine(start_worker):

@@ -121,6 +121,13 @@ def test_a_failure_names_its_cause(worker, body, words):
     assert words in ending.reason
 
 
+def test_a_result_that_is_too_large_is_explained_after_the_function_s_output(worker):
+    ending = call(worker.line, "def work():\n    print('done')\n    return 'x' * 2**21")
+    assert (ending.outcome, ending.exit_code, ending.result) == ("failed", 1, None)
+    assert ending.reason.startswith("The result has 2097154 bytes")
+    assert worker.line.log(ending.key) == f"done\n{ending.reason}\n"
+
+
 def test_a_loader_that_fails_is_named_and_tried_again(worker):
     options = {"key": "flaky", "loader": "def load():\n    return open('model').read()"}
     ending = call(worker.line, "def work(state):\n    return state", **options)

@@ -7,8 +7,11 @@ import psutil
 import pytest
 
 from tests.support.waiting import wait_until
-from warmfleet.agent import archive, config, results, shell
+from warmfleet.agent import config
+from warmfleet.agent.files import results
+from warmfleet.agent.processes import shell
 from warmfleet.model import base, limits, views
+from warmfleet.system import archive
 
 
 def test_the_agent_s_copies_of_shared_constants_agree():
@@ -99,6 +102,16 @@ def test_a_bad_result_fails_the_job_and_says_why(worker, command, problem):
     ending = worker.line.run(f'{command} "$WARMFLEET_RESULT"')
     assert (ending.outcome, ending.exit_code, ending.result) == ("failed", 0, None)
     assert problem in ending.reason
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_result_is_read_in_any_encoding_of_json(encoding):
+    assert results.check('["é"]'.encode(encoding)) == '["é"]'
+
+
+def test_a_result_s_size_is_that_of_its_utf_8():
+    with pytest.raises(results.ResultError, match="has 1200002 bytes"):
+        results.check(f'"{"字" * 400_000}"'.encode("utf-16"))
 
 
 def test_a_bad_result_does_not_hide_the_job_s_own_failure(worker):

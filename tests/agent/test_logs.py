@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmfleet.agent.logs import SEGMENT_BYTES, Log, Spool
-from warmfleet.agent.masking import Masker
+from warmfleet.agent.link.logs import SEGMENT_BYTES, Log, Spool
+from warmfleet.agent.link.masking import Masker
 
 
 @given(st.lists(st.text("ab", min_size=4, max_size=7), max_size=3), st.lists(st.text("ab-", max_size=9), max_size=9))

@@ -7,24 +7,24 @@ import sys
 import pytest
 
 from warmfleet.agent.errors import AgentError
-from warmfleet.agent.stand_ins import StandIns
+from warmfleet.agent.files.redirects import MountRedirects
 
 OUTRANKED = """
 import asyncio, os
-from warmfleet.agent import marks
+from warmfleet.system import tags
 from warmfleet.agent.errors import AgentError
-from warmfleet.agent.trees import Forest
+from warmfleet.agent.processes.trees import ProcessTrees
 
 async def main():
-    forest = Forest(marks.for_replica(os.urandom(8)))
-    tree, (reader, writer) = forest.plant(), os.pipe()
-    forest.spawn(tree, ["/bin/sh", "-c", "read line <&3"], {}, "/", 2, reader)
+    trees = ProcessTrees(tags.for_replica(os.urandom(8)))
+    tree, (reader, writer) = trees.create(), os.pipe()
+    trees.spawn(tree, ["/bin/sh", "-c", "read line <&3"], {}, "/", 2, reader)
     os.setuid(65534)
     try:
-        await forest.fell([tree], 0.1)
+        await trees.kill([tree], 0.1)
     except AgentError as error:
         print(error)
-    await forest.clear(0.1)
+    await trees.kill_all(0.1)
 
 asyncio.run(main())
 """
@@ -44,14 +44,14 @@ def test_a_mount_where_the_user_cannot_write_is_linked_with_sudo_or_refused(tmp_
     sudo.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setattr(os, "access", lambda path, mode, access=os.access: path != str(closed) and access(path, mode))
-    stand_ins, wanted = StandIns(str(tmp_path / "own"), may_use_sudo), closed / "my data"
-    place = stand_ins.place_for(str(wanted))
-    assert stand_ins.place_for(str(tmp_path / "open")) == str(tmp_path / "open")
+    redirects, wanted = MountRedirects(str(tmp_path / "own"), may_use_sudo), closed / "my data"
+    place = redirects.real_path(str(wanted))
+    assert redirects.real_path(str(tmp_path / "open")) == str(tmp_path / "open")
     if may_use_sudo:
-        stand_ins.link(place)
+        redirects.link(place)
         os.mkdir(place)
         assert wanted.samefile(place)
-        assert stand_ins.place_for(str(wanted / "inner")) == f"{place}/inner"
+        assert redirects.real_path(str(wanted / "inner")) == f"{place}/inner"
     else:
         with pytest.raises(AgentError, match="Mount it under ~/"):
-            stand_ins.link(place)
+            redirects.link(place)

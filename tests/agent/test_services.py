@@ -6,7 +6,7 @@ import socket
 import pytest
 import requests
 
-from warmfleet.agent import ports
+from warmfleet.agent.service import ports
 
 # One thread. It waits for as long as ~/busy exists, and answers 503 while ~/unwell does.
 SERVER = """

@@ -1,6 +1,4 @@
 import json
-import os
-import tempfile
 
 import pytest
 
@@ -8,10 +6,6 @@ from tests.airflow.manual import write_documented_dags
 from tests.airflow.scenario import Scenario
 from tests.support.airflow import PATIENCE, Airflow
 from tests.support.controller import unique_name
-
-# Importing Airflow reads its home and writes to it, so this comes before any test module.
-_home = tempfile.TemporaryDirectory(prefix="airflow-home-")
-os.environ["AIRFLOW_HOME"] = _home.name
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,13 @@
-"""The examples of docs/authoring.md, each of which names its file in its first line."""
+"""The DAGs and specs of the manual, each of which names its file in its first line."""
 
-import re
-from pathlib import Path
+from tests.docs.pages import manual_pages
 
-MANUAL = (Path(__file__).parents[2] / "docs/authoring.md").read_text()
-EXAMPLES = dict(re.findall(r"^```\w+\n# dags/(\S+)\n(.*?)^```$", MANUAL, re.DOTALL | re.MULTILINE))
+EXAMPLES = {
+    path.removeprefix("dags/"): text
+    for page in manual_pages()
+    for path, text in page.files().items()
+    if path.startswith("dags/")
+}
 
 
 def write_documented_dags(folder):

@@ -64,5 +64,6 @@ async def first_event(trigger):
 def _fresh(operator, context):
     task = copy.copy(operator).prepare_for_execution()
     task.render_template_fields(context)
+    context["ti"].task = task
     ExecutorSafeguard.tracker.set(task)
     return task

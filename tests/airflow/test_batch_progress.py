@@ -1,4 +1,4 @@
-from warmfleet.airflow.batch_progress import BatchLog, last_line
+from warmfleet.airflow.logs.batch_progress import BatchProgressLog, summary_line
 from warmfleet.model.views import BatchProgress, Job
 
 START = 1000.0
@@ -12,7 +12,7 @@ def view(succeeded, status="RUNNING", ended_at=None, **counts):
 
 def lines_for(moments):
     lines, now = [], START
-    log = BatchLog(lines.append, lambda: now)
+    log = BatchProgressLog(lines.append, lambda: now)
     for seconds, job in moments:
         now = START + seconds
         log(job)
@@ -29,7 +29,7 @@ def test_a_line_has_the_counts_the_rate_and_the_time_left():
 def test_what_an_earlier_try_did_is_no_part_of_the_rate():
     (line,) = lines_for([(60, view(9006, resumed=9000))])
     assert line.endswith("(9,000 in an earlier try), 0 failed, 2 running; 6.0 items a minute, about 2.8 h left.")
-    assert last_line(view(10_000, "SUCCEEDED", START + 500, resumed=9000)).endswith("2.0 items a second for 8 min.")
+    assert summary_line(view(10_000, "SUCCEEDED", START + 500, resumed=9000)).endswith("2.0 items a second for 8 min.")
 
 
 def test_an_hour_of_changes_makes_few_lines_and_the_rate_follows_a_pool_that_grew():

@@ -5,7 +5,7 @@ import signal
 from collections import Counter
 
 from tests.support.waiting import wait_until
-from warmfleet.airflow.decorators.remote_function import RemoteFunction
+from warmfleet.airflow.functions.remote_function import RemoteFunction
 from warmfleet.model.requests import Batch
 
 ITEMS, HELD = 200, 100

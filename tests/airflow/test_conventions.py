@@ -64,7 +64,8 @@ def test_every_mix_of_deferring_and_waiting(runs, airflow):
     run.go().wait()
 
     def ours(task):
-        return {key: value for key, value in run.xcoms(task).items() if not key.startswith(("_link", "warmfleet_"))}
+        xcoms = run.xcoms(task).items()
+        return {key: value for key, value in xcoms if not key.startswith("_link") and key != "warmfleet_job"}
 
     for task, submitter in (("deferred", "deferred"), ("on_worker", "on_worker"), ("sensor", "not_waiting")):
         (job,) = run.jobs(submitter)

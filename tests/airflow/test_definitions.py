@@ -10,7 +10,7 @@ from airflow.sdk import DAG
 from airflow.serialization.serialized_objects import DagSerialization
 
 import warmfleet.airflow as provider
-from warmfleet.airflow.identity import generation_of
+from warmfleet.airflow.deployment.identity import generation_of
 
 SPEC = {"spec": "spec.yaml", "envs": {"A": "{{ ds }}"}, "secrets": {"B": "{{ var.value.b }}"}, "spec_overrides": {}}
 ARGUMENTS = {

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmfleet.airflow import PoolBatchOperator
-from warmfleet.airflow.decorators.source import source_of
-from warmfleet.airflow.json_values import as_json
+from warmfleet.airflow.functions.source import source_of
+from warmfleet.client.uploads.json_values import as_json
 from warmfleet.model.errors import InvalidInputError
 
 LIMIT = 3

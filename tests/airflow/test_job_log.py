@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmfleet.airflow.job_log import JobLog, LogPosition, readable
+from warmfleet.airflow.logs.job_log import JobLog, LogPosition, readable
 from warmfleet.model.views import SETUP_BEGINS, SETUP_ENDS, LogPage
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 from datetime import timedelta
 from types import SimpleNamespace
@@ -132,6 +133,28 @@ def test_the_execution_timeout_stops_the_job(run, pool, client, deferrable):
     with pytest.raises(AirflowTaskTimeout):
         run(job(pool, "sleep 300", execution_timeout=timedelta(seconds=1), deferrable=deferrable))
     assert client.wait(run.xcoms["job"]["job_id"], timeout=60).status != "SUCCEEDED"
+
+
+def test_airflows_alarm_cancels_a_reservation_that_has_no_deadline_of_its_own(run, pool, client):
+    class Interrupted(WorkerAcquireOperator):
+        def wait_for_job(self, context, job, wait):
+            raise AirflowTaskTimeout
+
+    with pytest.raises(AirflowTaskTimeout):
+        run(Interrupted(task_id="get", worker_pool=pool))
+    assert client.wait(run.xcoms["get"]["job_id"], timeout=60).status == "CANCELLED"
+
+
+@pytest.mark.parametrize("arguments", [{}, {"wait_for_completion": False}], ids=["deferred", "not waited for"])
+def test_a_signal_leaves_alone_a_job_that_the_process_has_handed_on(run, pool, client, arguments):
+    class Signalled(PoolJobOperator):
+        def execute(self, context):
+            with contextlib.suppress(TaskDeferred):
+                super().execute(context)
+            self.on_kill()
+
+    run(Signalled(task_id="job", worker_pool=pool, run="sleep 300", **arguments))
+    assert client.job(run.xcoms["job"]["job_id"]).status in ("PENDING", "STARTING", "RUNNING")
 
 
 def test_a_deferral_that_no_triggerer_took_cancels_the_job(run, pool, client):

@@ -5,7 +5,7 @@ from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
 from airflow.sdk.execution_time import task_runner
 from airflow.sdk.execution_time.comms import ErrorResponse
 
-from warmfleet.airflow.lookups import afind_connection, find_connection, find_variable
+from warmfleet.airflow.deployment.lookups import afind_connection, find_connection, find_variable
 from warmfleet.model.errors import UnavailableError
 
 lookups = pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""docs/authoring.md: its code runs under a real scheduler, and it leaves nothing out."""
+"""The manual's DAGs run under a real scheduler, and its reference leaves no operator, argument or option out."""
 
 import inspect
 import re
@@ -7,11 +7,14 @@ import pytest
 from airflow.sdk import BaseOperator
 
 import warmfleet.airflow as provider
-from tests.airflow.manual import EXAMPLES, MANUAL
+from tests.airflow.manual import EXAMPLES
+from tests.docs.pages import manual_page, manual_pages
+from warmfleet.airflow.provider_info import OPTIONS
 
 pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
-TUTORIAL, REFERENCE = ("first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
+TUTORIAL, GUIDES = ("first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
+OPERATORS = manual_page("reference/operators.md")
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +23,22 @@ def tutorial(airflow):
 
 
 def test_every_example_is_run():
-    assert MANUAL.count("```") == 2 * len(EXAMPLES)
-    assert {name.removesuffix(".py") for name in EXAMPLES if name.endswith(".py")} == {*TUTORIAL, *REFERENCE}
+    dags = [example for page in manual_pages() for example in page.examples("python") if "DAG(" in example]
+
+    assert len(dags) == len(TUTORIAL + GUIDES)
+    assert {name.removesuffix(".py") for name in EXAMPLES if name.endswith(".py")} == {*TUTORIAL, *GUIDES}
+
+
+def test_the_example_in_the_reference_builds_its_operator():
+    (example,) = OPERATORS.examples()
+
+    assert set(eval(example, {"PoolJobOperator": provider.PoolJobOperator}).secrets) == {"HUB_TOKEN", "API_KEY"}
+
+
+def test_the_reference_lists_exactly_the_options():
+    text = manual_page("reference/airflow-configuration.md").text.partition("## Options")[2]
+
+    assert set(re.findall(r"^\| \[?`(\w+)`", text, re.MULTILINE)) == set(OPTIONS)
 
 
 @pytest.mark.parametrize("name", [name for name in provider.__all__ if not name.endswith("Trigger")])
@@ -30,10 +47,8 @@ def test_every_name_and_argument_is_described(name):
     ours = [each for each in getattr(exported, "__mro__", ()) if each.__module__.startswith("warmfleet")]
     operators = [each for each in ours if issubclass(each, BaseOperator) and "__init__" in vars(each)]
     arguments = {word for each in operators for word in inspect.signature(each.__init__).parameters}
-    prose = re.sub(r"```.*?```", "", MANUAL, flags=re.DOTALL)
-    described = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]+`", prose))))
 
-    assert {name, *arguments} - {"self", "kwargs"} <= described
+    assert {name, *arguments} - {"self", "kwargs"} <= OPERATORS.code_words()
 
 
 def test_a_command_on_a_pool(tutorial):
@@ -58,8 +73,8 @@ def test_many_items_in_one_task(tutorial):
 
 
 @pytest.mark.slow
-def test_the_examples_of_the_reference(airflow):
-    pool, release = [run.wait() for run in [airflow.run(dag_id) for dag_id in REFERENCE]]
+def test_the_examples_of_the_guides(airflow):
+    pool, release = [run.wait() for run in [airflow.run(dag_id) for dag_id in GUIDES]]
 
     assert (pool.xcom("read"), pool.xcom("await_report")) == (42, True)
     assert pool.xcom("stop_monitor") == [pool.xcom("monitor", "job_id")]

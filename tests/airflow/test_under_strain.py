@@ -22,9 +22,10 @@ def wait_for_next_watcher(run, epoch):
 
 
 def watched(run):
+    """Return the job's epoch once its first trigger has raised it, which is some time after that trigger starts."""
     run.wait_triggered("job")
     run.wait_started("job")
-    return run.jobs("job")[0]["epoch"]
+    return wait_until(lambda: run.jobs("job")[0]["epoch"], PATIENCE, "a trigger to watch the job")
 
 
 def test_a_job_and_its_flood_of_output_survive_a_restart_of_the_triggerer(airflow, start):

@@ -19,8 +19,8 @@ from tests.agent.peer import Peer
 from tests.support.waiting import wait_until
 from warmfleet.backends.base import BackendContext, BackendError, Launch
 from warmfleet.home import Home
+from warmfleet.model.spec import Resources, Spec
 from warmfleet.settings import Settings
-from warmfleet.spec.models import Resources, Spec
 
 _STUBBORN = """
 import os, signal, socket, sys

@@ -10,7 +10,7 @@ import pytest
 
 from tests.agent.peer import Peer
 from tests.balancer.certificates import self_signed
-from warmfleet.agent import bundle
+from warmfleet import agent_bundle
 from warmfleet.backends import bootstrap
 from warmfleet.backends.base import BackendContext
 from warmfleet.home import Home
@@ -45,7 +45,7 @@ def boot(tmp_path):
 def complaint(process):
     output = process.stderr.read()
     assert process.wait(60) != 0
-    return bootstrap.complaint(output)
+    return bootstrap.failure_reason(output)
 
 
 def test_it_outwaits_a_controller_that_is_restarting(peer, boot):
@@ -60,7 +60,7 @@ def test_it_outwaits_a_controller_that_is_restarting(peer, boot):
 
 def test_an_agent_with_another_hash_is_never_written_or_run(peer, boot, tmp_path, monkeypatch):
     script = bootstrap.script()
-    monkeypatch.setattr(bundle, "build", lambda: b"print('another agent')")
+    monkeypatch.setattr(agent_bundle, "build", lambda: b"print('another agent')")
     assert "is not the one named at launch" in complaint(boot(peer, peer.expect().token, script))
     assert not (tmp_path / "agent").exists()
 

@@ -17,8 +17,8 @@ from warmfleet.backends.base import BackendError, NoCapacityError
 from warmfleet.backends.local import LocalBackend
 from warmfleet.backends.processes import ProcessId
 from warmfleet.model.errors import SpecError
+from warmfleet.model.spec import Resources, Spec
 from warmfleet.settings import Settings
-from warmfleet.spec.models import Resources, Spec
 
 
 class TestContract(BackendContract):

@@ -1,6 +1,8 @@
 import asyncio
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +19,13 @@ def test_an_id_survives_being_written_down(child):
     process = ProcessId.of(child.pid)
     assert ProcessId.parse(f"{process}\n") == process
     assert [ProcessId.parse(text) for text in ("", "12", "x y")] == [None] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_an_id_keeps_the_form_that_the_first_release_stored(child):
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    ticks = Path(f"/proc/{child.pid}/stat").read_text().split()[21]
+    assert ProcessId.parse(f"{child.pid} {boot}:{ticks}").alive()
 
 
 def test_a_later_owner_of_the_pid_is_neither_signalled_nor_waited_for(child):

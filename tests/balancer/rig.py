@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import uvloop
 
 from tests.support.waiting import wait_until
-from warmfleet.balancer.journal import Journal
 from warmfleet.balancer.listeners import Listeners
+from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.proxy import Proxy
 from warmfleet.model.balancer_protocol import BalancerConfig, Route
 
@@ -144,11 +144,11 @@ class Rig:
         self._thread.start()
         self._sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
         self.port, self.preview_port = (listening.getsockname()[1] for listening in self._sockets)
-        self.journal = Journal()
+        self.balancer_log = BalancerLog()
         self.on_loop(self._build)
 
     def _build(self):
-        self.proxy = Proxy(self.journal)
+        self.proxy = Proxy(self.balancer_log)
         handlers = [functools.partial(self.proxy.handle, port) for port in (self.proxy.main, self.proxy.preview)]
         self.listeners = Listeners(dict(zip(self._sockets, handlers, strict=True)), logging.getLogger(__name__))
 
@@ -193,10 +193,10 @@ class Rig:
 
     @property
     def log(self):
-        return self.on_loop(lambda: "\n".join(self.journal.lines))
+        return self.on_loop(lambda: "\n".join(self.balancer_log.lines))
 
     def wait_in_flight(self, counts):
-        wait_until(lambda: self.on_loop(self.proxy.roster.in_flight) == counts, what=f"{counts} in flight")
+        wait_until(lambda: self.on_loop(self.proxy.routing_table.in_flight) == counts, what=f"{counts} in flight")
 
     def wait_held(self, count):
         wait_until(lambda: self.proxy.main.held + self.proxy.preview.held == count, what=f"{count} held")
@@ -216,7 +216,7 @@ class Rig:
 
     async def _shut_down(self):
         self.listeners.close()
-        self.proxy.roster.update()
+        self.proxy.routing_table.update()
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()

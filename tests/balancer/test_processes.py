@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.controller import processes_under
-from warmfleet.controller.balancer_processes import BalancerProcesses, PortError
+from warmfleet.controller.fleets.balancer_processes import BalancerProcesses, PortError
 from warmfleet.home import Home
 from warmfleet.settings import Settings
 

@@ -44,7 +44,7 @@ def test_an_idle_connection_is_closed_so_that_a_one_thread_replica_can_take_othe
     server.head()
     server.send(OK)
     client.head()
-    wait_until(lambda: rig.on_loop(rig.proxy.roster.sweep) or server.readable())
+    wait_until(lambda: rig.on_loop(rig.proxy.routing_table.sweep) or server.readable())
     assert server.read() == b""
 
 
@@ -114,18 +114,18 @@ def test_a_removed_replica_finishes_its_request_and_that_is_news(rig, replica):
     rig.configure(rig.replica().serve())
     assert rig.fetch().text == "2"
     rig.wait_in_flight({1: 1})
-    assert not rig.proxy.news.is_set()
+    assert not rig.proxy.report_due.is_set()
     server.send(OK)
     assert client.body(client.head()) == b"ok"
     assert server.ended()
-    wait_until(rig.proxy.news.is_set)
+    wait_until(rig.proxy.report_due.is_set)
 
 
 def test_requests_wait_for_a_replica_up_to_a_number(rig):
     rig.configure(hold_requests=2)
     waiting = [rig.begin("POST"), rig.begin()]
     rig.wait_held(2)
-    assert rig.proxy.news.is_set()
+    assert rig.proxy.report_due.is_set()
     refused = rig.fetch()
     assert (refused.status, refused.headers["Retry-After"]) == (503, "5")
     rig.configure(rig.replica().serve())

@@ -2,15 +2,16 @@ import argparse
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.client.samples import fleet, replica
+from tests.docs.pages import manual_page, manual_pages
 from warmfleet.cli import terminal
 from warmfleet.cli.parser import build_parser
 from warmfleet.cli.status import print_fleets
-from warmfleet.cli.tables import duration
+from warmfleet.cli.tables import print_facts, print_table
+from warmfleet.cli.wording import duration
 from warmfleet.home import Home
 
 SERVICE = """
@@ -33,18 +34,18 @@ def test_help_loads_no_library():
     script = "import sys; from warmfleet.cli import main; main(['--help']); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "usage:" in loaded
-    assert not loaded & {"airflow", "pydantic", "rich", "yaml", "warmfleet.client"}
+    assert not loaded & {"airflow", "argcomplete", "pydantic", "rich", "yaml", "warmfleet.client"}
 
 
 def test_every_command_has_help_and_json_and_is_in_the_manual(run):
-    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    manual = manual_page("reference/cli.md").text
     for words, _ in commands(build_parser()):
         assert ("--json" in run(*words, "--help").out) == (words != ("controller", "run"))
         assert " ".join(words) in manual
 
 
 def test_the_manuals_examples_parse():
-    manual = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    manual = "\n".join(page.text for page in manual_pages())
     examples = [shlex.split(line, comments=True) for line in manual.splitlines() if line.startswith("warmfleet ")]
     assert examples
     for words in examples:
@@ -108,6 +109,22 @@ def test_replicas_are_cut_at_ten_unless_all_are_asked_for(capsys):
     assert (short.count("[red]etl"), short.count("7,8"), full.count("7,8")) == (11, 10, 12)
     assert "2 more; --all" in short
     assert ("POLICY" in short, "POLICY" in full) == (False, True)
+
+
+@pytest.mark.parametrize("variables", [{}, {"COLUMNS": "20"}, {"TERM": "dumb"}, {"FORCE_COLOR": "1"}])
+def test_a_piped_table_has_one_whole_line_for_each_row_and_reads_no_markup(capsys, monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    long = " ".join(["word"] * 500)
+    print_table([{"NAME": "[/b] :fire:", "REASON": long}, {"NAME": "日本", "REASON": "two\nlines\x1b[2J"}])
+    print_facts({"[red]id": None, "ports": (1, 2)})
+    assert capsys.readouterr().out.splitlines() == [
+        "NAME         REASON",
+        f"[/b] :fire:  {long}",
+        "日本         two lines",
+        "[red]id: -",
+        "ports:   1,2",
+    ]
 
 
 def test_a_log_cannot_steer_the_terminal():

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import select
 import socket
 import threading
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ class Request:
 class Server:
     """`answer(request)` gives a status and a body, or raw bytes to send before hanging up."""
 
-    def __init__(self, answer, tls=None):
+    def __init__(self, answer, tls=None, read_bodies=True):
+        self.read_bodies = read_bodies
         self.answer = answer
         self.requests = []
         self.connections = []
@@ -61,7 +63,7 @@ class Server:
                 server.connections.append(self.connection)
 
             def respond(self):
-                body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                body = self.rfile.read(int(self.headers.get("content-length", 0))) if server.read_bodies else b""
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 request = Request(self.command, self.path, headers, body, self.client_address[1])
                 server.requests.append(request)
@@ -79,6 +81,17 @@ class Server:
                     self.wfile.write(content)
 
             do_GET = do_POST = do_PUT = do_HEAD = respond
+
+            def do_CONNECT(self):
+                """Act as a proxy, and tunnel to the server that the request names."""
+                server.requests.append(Request(self.command, self.path, {}, b"", self.client_address[1]))
+                self.close_connection = True
+                with socket.create_connection(tuple(self.path.split(":"))) as upstream:
+                    self.send_response(200)
+                    self.end_headers()
+                    peers = {upstream: self.connection, self.connection: upstream}
+                    while block := (source := select.select(list(peers), [], [])[0][0]).recv(65536):
+                        peers[source].sendall(block)
 
             def log_message(self, *_):
                 pass

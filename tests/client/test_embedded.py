@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 from warmfleet import AsyncClient, Client
 from warmfleet.backends.local.environment import INHERITED
 from warmfleet.client import embedded
-from warmfleet.client.environment import controller_environment
+from warmfleet.client.embedded.environment import controller_environment
 from warmfleet.home import Home
 from warmfleet.model import errors
 

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
@@ -64,6 +65,14 @@ def test_a_wait_shows_the_log_when_it_times_out_and_ends_when_its_version_is_sup
     with pytest.raises(errors.FleetFailedError, match=r"Version 1 .* superseded"):
         client.wait_ready(first.fleet, timeout=60, version=first.version)
     assert client.wait_ready("slow", timeout=120).version == 2
+
+
+def test_a_fleet_is_waited_for_before_it_exists(client):
+    assert client.wait_found("later", timeout=0.05) is None
+    with ThreadPoolExecutor(1) as thread:
+        found = thread.submit(client.wait_found, "later", timeout=60)
+        applied = client.apply_pool("later", SLEEPING_POOL)
+        assert found.result().id == applied.fleet.id
 
 
 def test_a_failed_pool_shows_its_log_and_can_be_put_right(client):

@@ -6,8 +6,8 @@ from tests.client.servers import HANG_UP, forward
 from tests.client.specs import POOL, SLEEPING_POOL, ready_pool, until_exists
 from tests.support.waiting import wait_until
 from warmfleet import Client
-from warmfleet.client import jobs as job_methods
-from warmfleet.client import wire
+from warmfleet.client.http import wire
+from warmfleet.client.sync import jobs as job_methods
 from warmfleet.model import errors
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.requests import Batch, FunctionCall, FunctionSource
@@ -117,6 +117,9 @@ def test_a_batch_of_uploaded_items_runs_a_function(client, pool):
         ("abc", "must be a list"),
         ([1, {2}], "Item 1 .* not JSON"),
         ([float("nan")], "not JSON"),
+        ([1, {"rows": [0, b"secret"]}], r"Item 1 .* item\['rows'\]\[1\] is of type bytes"),
+        (["\udc80"], "Item 0 .* not valid Unicode"),
+        ([range(3)], "Item 0 .* not JSON.*range"),
         (["x" * 200_000], "120 KiB"),
     ],
 )

@@ -5,11 +5,11 @@ import tarfile
 
 import pytest
 
-from warmfleet.client.packing import chosen_paths, pack_path, pack_repository
-from warmfleet.client.uploads import locate
+from warmfleet.client.uploads.packing import chosen_paths, pack_path, pack_repository
+from warmfleet.client.uploads.uploader import locate
 from warmfleet.home import Home
 from warmfleet.model.errors import SpecError
-from warmfleet.spec.models import GitRepository, LocalPath
+from warmfleet.model.spec import GitRepository, LocalPath
 
 
 def make(root, files):

@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from tests.support.waiting import wait_until
-from warmfleet.controller.supervisor import BoundedLog
+from warmfleet.controller.process.supervisor import BoundedLog
 from warmfleet.home import Home
 
 SUPERVISE = """
 import sys
-from warmfleet.controller.supervisor import Home, Supervisor
+from warmfleet.controller.process.supervisor import Home, Supervisor
 sys.exit(Supervisor(["/bin/sh", "-c", sys.argv[1]], Home.locate()).run())
 """
 LISTEN = """echo "{\\"pid\\": $$}" > controller.json"""

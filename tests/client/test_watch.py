@@ -106,6 +106,29 @@ def test_a_fleet_is_waited_for_from_before_it_exists_until_it_is_gone(controller
     assert client.fleets() == []
 
 
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_both_clients_follow_the_wanted_version_of_a_name_and_the_version_of_a_handle(controller, client, asynchronous):
+    def wait_ready_through_an_update(fleet):
+        def update(current):
+            if current.version == 1:
+                client.apply_pool(current.name, POOL)
+
+        async def wait():
+            async with AsyncClient(controller.url, controller.token) as own:
+                return await own.wait_ready(fleet, timeout=120, on_change=update)
+
+        if asynchronous:
+            return asyncio.run(wait())
+        with controller.client() as own:
+            return own.wait_ready(fleet, timeout=120, on_change=update)
+
+    stuck = {**POOL, "setup": "sleep 600"}
+    client.apply_pool("by name", stuck)
+    assert wait_ready_through_an_update("by name").version == 2
+    with pytest.raises(errors.FleetFailedError, match=r"Version 1 .* superseded"):
+        wait_ready_through_an_update(client.apply_pool("by handle", stuck))
+
+
 def test_a_change_during_an_outage_is_heard_after_it_and_only_the_impatient_give_up(controller, client, serve):
     job = client.submit({"run": "sleep 600"}, pool=client.apply_pool("outage", SLEEPING_POOL))
     down = False

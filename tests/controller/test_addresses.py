@@ -1,7 +1,6 @@
 import pytest
 
-from warmfleet.controller import machine
-from warmfleet.controller.addresses import describe
+from warmfleet.controller.process.addresses import describe
 from warmfleet.model.errors import InvalidInputError
 from warmfleet.settings import Settings
 
@@ -31,26 +30,3 @@ def test_endpoints_that_listen_everywhere_are_named_by_the_advertised_host():
 def test_half_a_tls_pair_is_refused():
     with pytest.raises(InvalidInputError, match="both tls_cert_file and tls_key_file"):
         describe(Bound("127.0.0.1"), Settings(tls_key_file="key.pem"))
-
-
-@pytest.mark.parametrize(
-    ("membership", "files"),
-    [
-        ("0::/pod/app", {"pod/memory.max": "1048576", "pod/app/memory.max": "max", "pod/app/cpu.max": "50000 100000"}),
-        (
-            "4:memory:/app\n3:cpu,cpuacct:/app",
-            {
-                "memory/memory.limit_in_bytes": "1048576",
-                "cpu,cpuacct/cpu.cfs_quota_us": "-1",
-                "cpu,cpuacct/app/cpu.cfs_quota_us": "50000",
-                "cpu,cpuacct/app/cpu.cfs_period_us": "100000",
-            },
-        ),
-    ],
-)
-def test_container_limits_count(tmp_path, membership, files):
-    for name, text in {**files, "membership": membership}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    where = (tmp_path, tmp_path / "membership")
-    assert (machine.usable_memory(*where), machine.usable_cpus(*where)) == (1048576, 0.5)

@@ -2,10 +2,10 @@ import pytest
 
 from warmfleet.model.limits import GIB
 from warmfleet.model.records import Shape
+from warmfleet.model.spec import Accelerator, PoolSection, ServiceSection
 from warmfleet.policy.admission import default_limits, may_launch, may_stop
 from warmfleet.policy.autoscaling import Load, Trend, follow, replica_weight, replicas_wanted, workers_wanted
 from warmfleet.policy.demand import Demand, Need
-from warmfleet.spec.models import PoolSection, ServiceSection
 
 
 def changes(desired_each_second, start=1):
@@ -79,7 +79,7 @@ def test_replicas_wanted(fields, load, weights, expected):
 def test_targets_by_accelerator():
     service = ServiceSection(port=80, target_qps_per_replica={"A100:2": 30, "A100": 10, "L4": 2})
     asked = [("a100", 2), ("A100", 4), ("H100", 1)]
-    assert [replica_weight(service, *each) for each in asked] == [30, 40, 2]
+    assert [replica_weight(service, Accelerator(name=name, count=count)) for name, count in asked] == [30, 40, 2]
 
 
 def test_limits_follow_the_machine_and_a_stop_is_half_a_launch():

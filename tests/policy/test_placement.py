@@ -38,7 +38,7 @@ def pool(*used):
 
 def chosen(waiting, board):
     placement = next_placement(waiting, board)
-    return placement and (waiting.index(placement.job), [worker.id for worker, _ in placement.seats])
+    return placement and (waiting.index(placement.job), [worker.id for worker, _ in placement.shares])
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def test_no_worker_is_overbooked_and_every_job_gets_its_turn(demands, random):
     while waiting:
         if placement := next_placement(waiting, board):
             waiting.remove(placement.job)
-            running.append(placement.seats)
-            assert len({worker for worker, _ in placement.seats}) == placement.job.demand.nodes
-            for worker, share in placement.seats:
+            running.append(placement.shares)
+            assert len({worker for worker, _ in placement.shares}) == placement.job.demand.nodes
+            for worker, share in placement.shares:
                 worker.take(share)
         else:
             assert running, "nothing runs and nothing can start"

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from warmfleet.model.spec import Accelerator, UpdatePolicy
 from warmfleet.policy.rollout import Member, Mix, Steps, resize, roll
 from warmfleet.policy.spot import Location, market_mix, narrow_choices, rank_locations
 from warmfleet.spec import load_spec
-from warmfleet.spec.models import Accelerator, UpdatePolicy
 
 
 def test_shrinking_takes_the_unready_then_the_newest_idle_then_the_busy():

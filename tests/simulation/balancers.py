@@ -3,10 +3,8 @@
 import asyncio
 from collections import Counter
 
-from warmfleet.controller.balancer_processes import Ports
-from warmfleet.controller.fleets.service_role import service_of
+from warmfleet.controller.fleets.balancer_processes import Ports
 from warmfleet.model.balancer_protocol import BalancerReport
-from warmfleet.model.errors import GoneError
 
 
 class Balancers:
@@ -37,7 +35,7 @@ class Balancers:
 
     def kill(self, fleet_id):
         del self.alive[fleet_id]
-        if self.world.core is not None:
+        if self.world.controller is not None:
             self.world.loop.call_soon(self.exited, fleet_id, "")
 
 
@@ -73,12 +71,7 @@ class Balancer:
             in_flight=+self.in_flight,
         )
 
-        async def exchange(core):
-            if self.fleet_id not in core.state.fleets:
-                raise GoneError("gone")
-            return await service_of(core.state.fleets[self.fleet_id]).link.exchange(report)
-
-        self.world.call(exchange, self._hear)
+        self.world.call(lambda controller: controller.balancer_exchanges.exchange(self.fleet_id, report), self._hear)
 
     def _hear(self, orders):
         alive = self.world.balancers.alive.get(self.fleet_id) is self

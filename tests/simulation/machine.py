@@ -46,7 +46,10 @@ class Machine:
             ended=tuple(self._ended.values()),
         )
         if self.time.now >= self.cut_off_until:
-            self.world.call(lambda core: core.agents.exchange(self.name, report), lambda got: self._hear(report, got))
+            self.world.call(
+                lambda controller: controller.agent_exchanges.exchange(self.name, report),
+                lambda got: self._hear(report, got),
+            )
         self.time.later(POLL_SECONDS + 1, self._retry, report.number)
 
     def _retry(self, number):

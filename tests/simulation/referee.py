@@ -44,7 +44,7 @@ class Referee:
             self.results[int(job_id)] = ending.result
 
     def stop_requested(self, name):
-        replica = self.world.core.state.replicas.get(name) if self.world.core else None
+        replica = self.world.controller.state.replicas.get(name) if self.world.controller else None
         balancer = replica and self.world.balancers.alive.get(replica.fleet_id)
         if balancer and not replica.lost and name in self.world.cloud.machines:
             drained = not balancer.in_flight[replica.id]
@@ -54,11 +54,11 @@ class Referee:
 
     def after_step(self):
         """An update may retire a serving replica only while enough others serve."""
-        core = self.world.core
-        if core is None:
+        controller = self.world.controller
+        if controller is None:
             self._serving = {}
             return
-        for fleet in core.state.fleets.values():
+        for fleet in controller.state.fleets.values():
             if fleet.kind == "service" and not fleet.removing and not fleet.failed:
                 serving = {
                     each for each in fleet.replicas.values() if each.exposed and each.status is ReplicaStatus.READY

@@ -7,12 +7,12 @@ from warmfleet.spec import load_spec
 
 def apply(world, spec, name="fleet", **options):
     request = ApplyFleet(name=name, spec=load_spec(spec), request_id=str(world.time.now), **options)
-    return world.ask(lambda core: core.applying.apply(request)).fleet
+    return world.ask(lambda controller: controller.applier.apply(request)).fleet
 
 
 def send(world, job, **fields):
     request = SubmitJobs(jobs=(job,), **{"pool": "fleet", "request_id": str(world.time.now), **fields})
-    return world.ask(lambda core: core.submission.submit(request))[0]
+    return world.ask(lambda controller: controller.submission.submit(request))[0]
 
 
 def submit(world, pool="fleet", seconds=1000, **spec):

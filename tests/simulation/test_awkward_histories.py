@@ -9,11 +9,12 @@ from tests.simulation.cloud import FlakyBackend
 from tests.simulation.steps import apply, machines, send, submit
 from tests.simulation.users import OWNER, script
 from warmfleet.backends.base import BackendError
-from warmfleet.controller.fleets.pool_role import PoolRole
+from warmfleet.controller.fleets.applying import Applier
+from warmfleet.controller.jobs import kind
 from warmfleet.model.errors import ConflictError, SpecError
 from warmfleet.model.requests import NewJob, RemoveFleet
+from warmfleet.model.spec import Accelerator, Resources, Spec
 from warmfleet.spec import load_spec
-from warmfleet.spec.models import Accelerator, Resources, Spec
 
 
 def service(setup="one", **fields):
@@ -51,7 +52,7 @@ def test_an_update_that_comes_to_nothing_spares_a_service_that_was_still_coming_
     world.cloud.full = lambda _: False
     apply(world, service(setup, replicas=3), promote=promote, owner=OWNER)
     world.run_for(60)
-    world.loop.call_soon(world.core.owners.end, OWNER, None)
+    world.loop.call_soon(world.controller.owners.end, OWNER, None)
     world.run_for(60)
     assert (fleet.status, fleet.wanted_version.spec.setup) == ("READY", "one")
     assert set(serving) <= set(machines(world))
@@ -159,7 +160,7 @@ def test_hung_stops_do_not_hold_up_the_recovery_of_a_job(world, monkeypatch):
     world.run_until(lambda: doomed.ready, 60)
     hang = lambda self, name, *rest: asyncio.sleep(1e6) if doomed.id in name else stop(self, name, *rest)  # noqa: E731
     monkeypatch.setattr(FlakyBackend, "stop", hang)
-    world.ask(lambda core: core.removal.request(doomed.id, RemoveFleet()))
+    world.ask(lambda controller: controller.teardown.take_down(doomed.id, RemoveFleet()))
     world.cloud.preempt(next(machine for machine in machines(world) if machine.running))
     world.run_until(lambda: len(job.history) == 2, 60)
 
@@ -181,8 +182,27 @@ def test_a_vanishing_share_runs_and_a_job_that_breaks_the_scheduler_fails_alone(
     job = send(world, NewJob(spec=Spec(run=script("tiny", 1), resources=(tiny,))))
     world.run_until(lambda: job.status == "SUCCEEDED", 60)
     monkeypatch.setattr(world.crashes, "emit", lambda record: None)
-    monkeypatch.setattr(PoolRole, "shortfall", lambda *_: 1 / 0)
+    monkeypatch.setattr(kind, "too_large_for_pool", lambda *_: 1 / 0)
     assert send(world, NewJob(spec=Spec(run="x"))).status == "FAILED_PRECHECKS"
+
+
+def test_a_job_whose_own_pool_cannot_be_made_fails_alone_also_after_waiting_for_room(world, monkeypatch):
+    create = Applier.create
+
+    def break_for_one(applier, fleet_id, name, proposal, *rest):
+        if proposal.spec.setup == "unforeseen":
+            raise RuntimeError("Nobody thought of this.")
+        return create(applier, fleet_id, name, proposal, *rest)
+
+    monkeypatch.setattr(world.crashes, "emit", lambda record: None)
+    monkeypatch.setattr(Applier, "create", break_for_one)
+    monkeypatch.setattr(Applier, "has_room", lambda _: not world.controller.state.fleets)
+    submit(world, pool=None, seconds=20)
+    broken = send(world, NewJob(spec=Spec(run="x", setup="unforeseen")), pool=None, request_id="broken")
+    behind = send(world, NewJob(spec=Spec(run=script("behind", 1))), pool=None, request_id="behind")
+    assert (broken.status, behind.status) == ("PENDING", "PENDING")
+    world.run_until(lambda: behind.status == "SUCCEEDED", 120)
+    assert (broken.status, broken.reason) == ("FAILED_PRECHECKS", "It cannot be scheduled: Nobody thought of this.")
 
 
 def test_a_first_try_that_arrives_after_its_repeat_and_a_restart_makes_no_second_job(world):
@@ -191,5 +211,5 @@ def test_a_first_try_that_arrives_after_its_repeat_and_a_restart_makes_no_second
     first = send(world, job, request_id="one call", repeat=True)
     world.crash()
     world.boot()
-    world.run_until(lambda: world.core, 10)
+    world.run_until(lambda: world.controller, 10)
     assert send(world, job, request_id="one call").id == first.id

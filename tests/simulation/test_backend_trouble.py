@@ -7,8 +7,7 @@ import pytest
 from tests.simulation.cloud import FlakyBackend
 from tests.simulation.steps import apply, machines, submit
 from warmfleet.backends.base import BackendError, BackendUnreachableError, NeverFitsError
-from warmfleet.controller.fleets.pool_role import PoolRole
-from warmfleet.controller.views import job_view
+from warmfleet.controller.fleets.pool import PoolRole
 from warmfleet.model.requests import RemoveFleet
 
 ZONES = {"use_spot": True, "any_of": [{"infra": f"aws/region/{zone}"} for zone in "abc"]}
@@ -100,7 +99,7 @@ def test_an_outage_of_the_backend_or_the_controller_kills_no_worker(world, monke
     world.run_for(300)
     world.boot()
     world.run_for(100)
-    assert (len(world.cloud.launches), len(world.core.state.jobs[job.id].history)) == (2, 1)
+    assert (len(world.cloud.launches), len(world.controller.state.jobs[job.id].history)) == (2, 1)
 
 
 def test_a_job_waits_while_its_worker_cannot_be_confirmed_gone_and_a_purge_overrides_that(world, monkeypatch):
@@ -110,8 +109,8 @@ def test_a_job_waits_while_its_worker_cannot_be_confirmed_gone_and_a_purge_overr
     machines(world)[0].power_off()
     world.run_for(300)
     assert (job.status, len(job.history), fleet.replicas[1].status) == ("RECOVERING", 1, "FAILED_CLEANUP")
-    assert "node cannot be reached" in job_view(world.core, job).reason
-    world.loop.call_soon(lambda: world.core.removal.take_down_replica(fleet, 1, purge=True))
+    assert "node cannot be reached" in world.views.job(job).reason
+    world.loop.call_soon(lambda: world.controller.teardown.take_down_replica(fleet, 1, purge=True))
     world.run_until(lambda: len(job.history) == 2, 5)
 
 
@@ -122,11 +121,11 @@ def test_a_failed_cleanup_keeps_trying_until_it_passes_or_is_purged(world, monke
     name = fleet.replicas[1].name
     with monkeypatch.context() as patch:
         patch.setattr(FlakyBackend, "stop", failing(BackendError("Forbidden.")))
-        world.ask(lambda core: core.removal.request(fleet.id, RemoveFleet()))
+        world.ask(lambda controller: controller.teardown.take_down(fleet.id, RemoveFleet()))
         world.run_for(300)
         assert (fleet.status, "Forbidden" in fleet.reason) == ("FAILED_CLEANUP", True)
         if purge:
-            removal = world.ask(lambda core: core.removal.request(fleet.id, RemoveFleet(purge=True)))
+            removal = world.ask(lambda controller: controller.teardown.take_down(fleet.id, RemoveFleet(purge=True)))
             assert (removal.gone, removal.leaked) == (True, (f"local replica {name}",))
     # After a purge it is the sweep that removes it.
     world.run_until(lambda: fleet.gone and not machines(world), 120)
@@ -137,7 +136,7 @@ def test_launches_past_the_limit_wait_and_say_so(world):
     waiting = [replica.reason for replica in fleet.replicas.values() if replica.status == "PENDING"]
     assert len(waiting) >= 5
     assert all("limit of 4 launches" in reason for reason in waiting)
-    world.run_until(lambda: fleet.ready or world.core.provisioner.launching > 4, 60)
+    world.run_until(lambda: fleet.ready or world.controller.provisioner.launching > 4, 60)
     assert fleet.ready
 
 
@@ -149,13 +148,13 @@ def test_a_setup_that_hangs_is_given_up(world, monkeypatch):
 
 
 def test_a_fleet_whose_reconciling_raises_is_marked_retried_and_harms_no_other(world, monkeypatch):
-    def arrange(role, arrange=PoolRole.arrange):
-        if role.fleet.name == "cursed":
+    def plan_replicas(role, fleet, snapshot, plan=PoolRole.plan_replicas):
+        if fleet.name == "cursed":
             raise ZeroDivisionError("a bug")
-        arrange(role)
+        return plan(role, fleet, snapshot)
 
     with monkeypatch.context() as patch:
-        patch.setattr(PoolRole, "arrange", arrange)
+        patch.setattr(PoolRole, "plan_replicas", plan_replicas)
         patch.setattr(world.crashes, "emit", lambda record: None)
         cursed, healthy = apply(world, {"pool": {}}, "cursed"), apply(world, {"pool": {}}, "healthy")
         world.run_for(30)

@@ -6,11 +6,11 @@ import pytest
 
 from tests.simulation.users import Users
 from tests.simulation.world import World
-from warmfleet.controller.fleets import service_role
-from warmfleet.controller.fleets.balancer_link import BalancerLink
-from warmfleet.controller.fleets.provisioner import Provisioner
-from warmfleet.controller.jobs.attempts import Attempts
 from warmfleet.controller.jobs.lifecycle import Jobs
+from warmfleet.controller.jobs.pool_changes import PoolChanges
+from warmfleet.controller.replicas.calls import BackendCalls
+from warmfleet.controller.state.balancer_link import BalancerLink
+from warmfleet.policy import service_plan
 from warmfleet.policy.rollout import Steps, resize
 from warmfleet.policy.workers import Worker
 from warmfleet.store.journal import Journal
@@ -36,11 +36,8 @@ def test_a_run_replays_exactly(tmp_path):
     assert simulate(tmp_path / "first", 1) == simulate(tmp_path / "second", 1)
 
 
-def recover_without_proof(self, replica, reason, worker_lost=Attempts.worker_lost):
-    worker_lost(self, replica, reason)
-    for seat in list(replica.seats.values()):
-        if seat.job.kind != "reservation" and not seat.node.ended:
-            self.end_node(seat, "lost")
+def recover_without_proof(self, event):
+    self.on_replica_stopped(event)
 
 
 def start_beside_the_old_job(self, job, register=Jobs.register):
@@ -64,22 +61,24 @@ def retire_the_old_at_once(new, old, leaving, wanted, size, policy):
 
 
 async def forget_without_stopping(self, replica):
-    self._core.replicas.bury(replica)
+    self._replicas.finish_stop(replica)
 
 
+@pytest.mark.no_cover  # a bug may take several histories to show, and coverage makes each three times as slow
 @pytest.mark.parametrize(
-    ("target", "name", "bug", "caught_as"),
+    ("target", "name", "bug", "caught_as", "first_seed"),
     [
-        (Attempts, "worker_lost", recover_without_proof, "two places"),
-        (Jobs, "register", start_beside_the_old_job, "two places"),
-        (Journal, "settled", answer_before_the_commit, "lost|two places|doubled"),
-        (Worker, "_adjust", book_no_cpus, "overbooked"),
-        (service_role, "roll", retire_the_old_at_once, "capacity"),
-        (BalancerLink, "has_let_go", lambda *_: True, "dropped"),
-        (Provisioner, "_stop", forget_without_stopping, "leaked|two places"),
+        (PoolChanges, "on_replica_lost", recover_without_proof, "two places", 10),
+        (Jobs, "register", start_beside_the_old_job, "two places", 0),
+        (Journal, "settled", answer_before_the_commit, "lost|two places|doubled", 0),
+        (Worker, "_adjust", book_no_cpus, "overbooked", 0),
+        (service_plan, "roll", retire_the_old_at_once, "capacity", 0),
+        (BalancerLink, "has_drained", lambda *_: True, "dropped", 0),
+        (BackendCalls, "stop", forget_without_stopping, "leaked|two places", 0),
     ],
 )
-def test_a_planted_bug_is_caught(tmp_path, monkeypatch, target, name, bug, caught_as):
+def test_a_planted_bug_is_caught(tmp_path, monkeypatch, target, name, bug, caught_as, first_seed):
+    """`first_seed` only saves time, by skipping histories in which the bug is known not to show."""
     monkeypatch.setattr(target, name, bug)
     with pytest.raises(AssertionError, match=f"^({caught_as}):"):
-        [simulate(tmp_path / str(seed), seed) for seed in range(20)]
+        [simulate(tmp_path / str(seed), seed) for seed in range(first_seed, first_seed + 20)]

@@ -49,6 +49,13 @@ class SteppedLoop(asyncio.BaseEventLoop):
     def time(self):
         return self._timeline.now
 
+    def create_task(self, coroutine, **options):
+        if not self.dead:
+            return super().create_task(coroutine, **options)
+        # Unwinding makes the controller start new tasks, which would be left over and never awaited.
+        coroutine.close()
+        return self.create_future()
+
     def select(self, timeout):
         return []
 

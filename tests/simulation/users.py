@@ -5,8 +5,6 @@ import itertools
 import json
 
 from tests.simulation.machine import CPUS
-from warmfleet.controller.fleets import releases
-from warmfleet.controller.jobs import control
 from warmfleet.model.errors import UnavailableError
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.requests import (
@@ -20,8 +18,8 @@ from warmfleet.model.requests import (
     SearchJobs,
     SubmitJobs,
 )
+from warmfleet.model.spec import Upload
 from warmfleet.spec import load_spec
-from warmfleet.spec.models import Upload
 from warmfleet.store import queries
 
 OWNER = Owner(deployment="simulated", dag_id="dag", run_id="run")
@@ -40,7 +38,7 @@ class Users:
         self._numbers = itertools.count(1)
         self._reservations = []
         self._items = hashlib.sha256(ITEMS).hexdigest()
-        world.core.files.path(self._items).write_bytes(ITEMS)
+        world.controller.files.path(self._items).write_bytes(ITEMS)
 
     def play(self, seconds):
         world, actions = self.world, self._actions()
@@ -63,25 +61,25 @@ class Users:
             self._cancel(reservation)
         world.run_until(self._converged, 1500, self._describe)
         for job_id, name in self.accepted.items():
-            found = world.ask(lambda core, job_id=job_id: core.state.read(queries.jobs_by_id, [job_id]))
+            found = world.ask(lambda controller, job_id=job_id: controller.state.read(queries.jobs_by_id, [job_id]))
             assert [job.name for job in found] == [name], f"lost: job {job_id}, which was accepted as {name}"
         everything = SearchJobs(with_items=True, limit=1000)
-        for listed in world.ask(lambda core: core.state.read(queries.search_jobs, everything)):
-            world.referee.check_job(world.ask(lambda core, listed=listed: core.state.job(listed.id)))
-        for fleet_id in list(world.core.state.fleets):
-            world.ask(lambda core, fleet_id=fleet_id: core.removal.request(fleet_id, RemoveFleet()))
-        world.run_until(lambda: not world.core.state.fleets, 600, self._describe)
+        for listed in world.ask(lambda controller: controller.state.read(queries.search_jobs, everything)):
+            world.referee.check_job(world.ask(lambda controller, listed=listed: controller.state.job(listed.id)))
+        for fleet_id in list(world.controller.state.fleets):
+            world.ask(lambda controller, fleet_id=fleet_id: controller.teardown.take_down(fleet_id, RemoveFleet()))
+        world.run_until(lambda: not world.controller.state.fleets, 600, self._describe)
         assert not world.cloud.machines, f"leaked: {list(world.cloud.machines)}"
         assert not world.balancers.alive, f"leaked: the balancers {list(world.balancers.alive)}"
 
     def _converged(self):
-        state = self.world.core.state
+        state = self.world.controller.state
         fleets = state.fleets.values()
         settled = all(fleet.ready and len(fleet.replicas) == fleet.target for fleet in fleets)
         return not self._pending and not state.jobs and len(fleets) == 2 and settled
 
     def _describe(self):
-        state = self.world.core.state
+        state = self.world.controller.state
         fleets = [(str(fleet), fleet.status, fleet.reason) for fleet in state.fleets.values()]
         return fleets, [(job.id, job.kind, job.status, job.reason) for job in state.jobs.values()]
 
@@ -118,7 +116,7 @@ class Users:
 
         def attempt(repeat):
             if not answered:
-                self.world.call(lambda core: handler(core, repeat), hear)
+                self.world.call(lambda controller: handler(controller, repeat), hear)
                 self.world.time.later(3, attempt, True)
 
         attempt(False)
@@ -127,11 +125,11 @@ class Users:
         name = f"job {next(self._numbers)}"
         job = NewJob(spec=load_spec(spec), name=options.pop("name", name), **options)
 
-        async def submit(core, repeat):
+        async def submit(controller, repeat):
             request = SubmitJobs(
                 jobs=(job,), request_id=name, repeat=repeat, pool=pool, owner=owner, reservation=reservation
             )
-            return (await core.submission.submit(request))[0].id
+            return (await controller.submission.submit(request))[0].id
 
         def accepted(job_id):
             self.accepted[job_id] = job.name
@@ -175,14 +173,14 @@ class Users:
     def _cancel(self, job_id=None):
         if job_id or self.accepted:
             job_id = job_id or self.random.choice(list(self.accepted)[-10:])
-            self._persist(lambda core, _: control.cancel(core, job_id, CancelJob()))
+            self._persist(lambda controller, _: controller.control.cancel(job_id, CancelJob()))
 
     def _apply(self, name, spec, broken, **options):
         number = next(self._numbers)
         broken = self.random.random() < 0.2 if broken is None else broken
         spec = load_spec({**spec, "setup": "broken" if broken else f"setup {number}"})
         request = ApplyFleet(name=name, spec=spec, request_id=str(number), **options)
-        self._persist(lambda core, _: core.applying.apply(request))
+        self._persist(lambda controller, _: controller.applier.apply(request))
 
     def _apply_pool(self, broken=None):
         size = {"min_workers": self.random.randrange(2), "max_workers": 4, "downscale_delay_seconds": 10}
@@ -195,18 +193,18 @@ class Users:
         self._apply("service", spec, broken, mode=mode, promote=promote)
 
     def _promote(self):
-        async def promote(core):
-            if fleet := core.state.fleets_by_name.get("service"):
-                await releases.promote(core, fleet, Promote())
+        async def promote(controller):
+            if fleet := controller.state.fleets_by_name.get("service"):
+                await controller.releases.promote(fleet, Promote())
 
         self.world.call(promote, lambda _: None)
 
     def _resize(self):
         request = Resize(min_replicas=self.random.randrange(1, 4))
 
-        async def resize(core):
-            if fleet := core.state.fleets_by_name.get("service"):
-                releases.resize(core, fleet, request)
+        async def resize(controller):
+            if fleet := controller.state.fleets_by_name.get("service"):
+                controller.releases.resize(fleet, request)
 
         self.world.call(resize, lambda _: None)
 

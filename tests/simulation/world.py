@@ -7,16 +7,19 @@ from tests.simulation.balancers import Balancers
 from tests.simulation.cloud import Cloud, FlakyBackend
 from tests.simulation.referee import Referee
 from tests.simulation.timeline import SteppedLoop, Timeline
-from warmfleet.controller.addresses import Addresses
-from warmfleet.controller.clock import Clock
-from warmfleet.controller.core import Core
+from tests.simulation.traces import start_trace
+from warmfleet.controller.api.views import Views
+from warmfleet.controller.app import Addresses, Controller
+from warmfleet.controller.state.clock import Clock
 from warmfleet.home import Home
 from warmfleet.model.errors import UnavailableError, WarmfleetError
+from warmfleet.policy.admission import Limits
 from warmfleet.settings import Settings
 from warmfleet.store.database import Database
 from warmfleet.store.sealing import Sealer
 
-SETTINGS = {"agent_poll_seconds": 5, "agent_lost_seconds": 30, "provision_timeout_seconds": 120, "max_launches": 4}
+SETTINGS = {"agent_poll_seconds": 5, "agent_lost_seconds": 30, "provision_timeout_seconds": 120}
+LIMITS = Limits(fleets=500, running_jobs=20_000, launches=4)
 
 
 class _Crashes(logging.Handler):
@@ -33,6 +36,7 @@ class _Crashes(logging.Handler):
 
 class World:
     EPOCH = 1_000_000_000
+    CONTROLLER_ID = "c0ffee00"
 
     def __init__(self, folder, seed=0, faulty=True, **settings):
         self.home = Home(folder)
@@ -41,7 +45,8 @@ class World:
         self.time = Timeline(seed)
         self.time.faulty = faulty
         self.cloud, self.balancers, self.referee = Cloud(self), Balancers(self), Referee(self)
-        self.core = self.loop = self._database = None
+        self.trace = start_trace(self)
+        self.controller = self.loop = self._database = None
         self.outage_until = 0
         self.crashes = _Crashes()
         self._dead = []
@@ -49,11 +54,12 @@ class World:
     def __enter__(self):
         logging.getLogger().addHandler(self.crashes)
         self.boot()
-        self.run_until(lambda: self.core, 10)
+        self.run_until(lambda: self.controller, 10)
         return self
 
     def __exit__(self, *_):
         self.crash()
+        self.trace.close()
         for loop in self._dead:
             loop.discard()
         logging.getLogger().removeHandler(self.crashes)
@@ -70,7 +76,7 @@ class World:
             self._dead.append(self.loop)
             if self._database is not None:
                 self._database.close()
-            self.core = self.loop = self._database = None
+            self.controller = self.loop = self._database = None
             self.cloud.changed = lambda: None
 
     def loop_is_dead(self):
@@ -80,44 +86,49 @@ class World:
         sealer = Sealer("a key for the simulation")
         self._database = database = Database(f"sqlite:///{self.home.database}")
         identity = database.open("check")
+        identity.id = self.CONTROLLER_ID
         commit = database.commit
 
         def unreliable_commit(batch):
             if self.time.now >= self.outage_until or self.time.fault(0.3):
                 commit(batch)
+                self.trace.commit(batch)
             if self.time.now < self.outage_until:
                 raise UnavailableError("The database is down.")
 
         database.commit = unreliable_commit
         clock = Clock(lambda: self.time.now, lambda: self.time.now + self.EPOCH)
         addresses = Addresses("http://controller", "http://controller", "endpoint")
-        backend = lambda _, context: FlakyBackend(context, self.cloud)  # noqa: E731
-        core = Core(
-            self.home, self.settings, addresses, database, identity, sealer, clock, backend, self.balancers.attach
+        controller = Controller(
+            *(self.home, self.settings, LIMITS, addresses, database, identity, sealer, clock),
+            make_backend=lambda _, context: FlakyBackend(context, self.cloud),
+            make_balancer_processes=self.balancers.attach,
+            random_id=lambda: f"{self.time.random.getrandbits(32):08x}",
         )
-        core.random_id = lambda: f"{self.time.random.getrandbits(32):08x}"
-        await core.start()
-        self.core = core
+        await controller.start()
+        self.controller = controller
 
     def call(self, handler, reply):
         """One request over the network. Like the real API, it is answered once the state is on disk."""
 
-        async def serve(core):
+        async def serve(controller):
             try:
                 try:
-                    answer = await handler(core)
+                    answer = await handler(controller)
                 except WarmfleetError as error:
                     answer = error
-                await core.journal.settled()
+                await controller.state.journal.settled()
             except UnavailableError as error:
                 answer = error
+            if not self.loop_is_dead():
+                self.trace.answer(answer)
             self.time.send(reply, answer)
 
         def arrive():
-            if self.core is None:
+            if self.controller is None:
                 self.time.send(reply, UnavailableError("Connection refused."))
             else:
-                self.loop.call_soon(lambda core=self.core: core.spawn(serve(core)))
+                self.loop.call_soon(lambda controller=self.controller: controller.tasks.spawn(serve(controller)))
 
         self.time.send(arrive)
 
@@ -129,6 +140,17 @@ class World:
         if isinstance(answers[0], Exception):
             raise answers[0]
         return answers[0]
+
+    @property
+    def views(self):
+        controller = self.controller
+        return Views(
+            controller.state,
+            controller.logs,
+            controller.queues,
+            controller.dispatcher,
+            controller.addresses.endpoint_host,
+        )
 
     def run_for(self, seconds):
         end = self.time.now + seconds
@@ -146,3 +168,4 @@ class World:
             if self.crashes.errors:
                 raise self.crashes.errors[0]
             self.referee.after_step()
+            self.trace.after_step()

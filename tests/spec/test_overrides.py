@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
+from warmfleet.model.spec import Upload
 from warmfleet.spec import Spec, load_spec
-from warmfleet.spec.models import Upload
 
 SCALED = {"min_replicas": 1, "max_replicas": 3, "target_qps_per_replica": 1}
 

@@ -14,6 +14,7 @@ SAVED = {
     "utf-16-be with a mark": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "utf-16-le with no mark": lambda text: text.encode("utf-16-le"),
     "utf-32": lambda text: text.encode("utf-32"),
+    "utf-32-be with no mark": lambda text: text.encode("utf-32-be"),
     "markers": lambda text: f"%YAML 1.1\n---\n{text}...\n",
     "empty documents": lambda text: f"---\n---\n{text}---\n# nothing\n",
     "quoted numbers": lambda text: re.sub(r"(?m)^( {0,4}\w+): ([\d.]+)$", r'\1: "\2"', text),
@@ -46,6 +47,9 @@ def test_reads_like_the_clean_file(load, samples, save):
         ("pool: {workers:2}", 1, "Write `workers: value`"),
         ("pool:\n\xa0\xa0workers: 1", 2, "no-break space"),
         ("name: a\nrun:\xa0b\nsetup: c", 2, "no-break"),
+        ("name:\xa0a\n\nrun: b", 1, "no-break"),
+        ("pool:\n  min_workers:\xa01\n  # At most\n  max_workers: 2", 2, "no-break"),
+        ("name:a\n\nrun: b", 1, "no space after the colon"),
         ("name: a\nrun: echo a: b", 2, "put in quotes"),
         ("name: 'a\nrun: b\n", 1, "never closed"),
         ('workdir: "C:\\Users\\me"', 1, "single quotes"),
@@ -79,3 +83,16 @@ def test_a_relative_path_is_tried_in_the_folder_and_then_here(tmp_path, monkeypa
 
     assert load_spec("both.yaml", folder="dags").workdir.spec_folder == str(tmp_path / "dags")
     assert load_spec("here.yaml", folder="dags").workdir.spec_folder == str(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "line 1: is not valid UTF-8 text"),
+        (b"\0" * 64, "line 1: holds a NUL byte"),
+        ("name: a\nrun: b".encode("utf-8-sig") + b"\xff", "line 2: is not valid UTF-8 text"),
+        ("name: a\nrun: b".encode("utf-16-be")[:-1], "line 2: is not valid UTF-16-BE text"),
+    ],
+)
+def test_a_file_that_is_not_text(refusal, content, cause):
+    assert cause in refusal(content)

@@ -4,8 +4,7 @@ from types import MappingProxyType
 
 import pytest
 
-from warmfleet.spec import load_spec
-from warmfleet.spec.models import (
+from warmfleet.model.spec import (
     Bucket,
     Cpus,
     GitRepository,
@@ -21,6 +20,7 @@ from warmfleet.spec.models import (
     Spec,
     UpdatePolicy,
 )
+from warmfleet.spec import load_spec
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
+from warmfleet.model.spec import Bucket
 from warmfleet.spec import load_spec
-from warmfleet.spec.models import Bucket
 
 
 @pytest.mark.parametrize(

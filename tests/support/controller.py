@@ -3,17 +3,23 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
+import coverage
 import psutil
 import requests
 
+import warmfleet
 from tests.support.waiting import wait_until
 from warmfleet.home import Home
 
 QUICK_SETTINGS = {"retry_delay_seconds": 0.1, "stop_grace_seconds": 1, "max_launches": 8, "max_fleets": 200}
+# Python prints a warning after the file and line that it points at.
+_OUR_WARNING = re.compile(rf"{re.escape(str(Path(warmfleet.__file__).parent))}/\S+:\d+: \w*Warning: .*")
 
 
 def processes_under(folder):
@@ -29,6 +35,17 @@ def processes_under(folder):
     return found
 
 
+def _coverage_variables():
+    """Return the variables that make a controller measure its own coverage, if this test run measures any.
+
+    Coverage can follow every subprocess by itself, but that would slow the many processes of Airflow down too.
+    """
+    if (measuring := coverage.Coverage.current()) is None:
+        return {}
+    data_file = os.path.abspath(measuring.get_option("run:data_file"))
+    return {"COVERAGE_PROCESS_START": str(Path(__file__).parents[2] / "pyproject.toml"), "COVERAGE_FILE": data_file}
+
+
 class Controller:
     """Settings are given by name, as in `config.yaml`; `env` adds variables, and `command` replaces the usual one."""
 
@@ -38,7 +55,8 @@ class Controller:
         self.home.create()
         self.home.config.write_text(json.dumps({"listen": "127.0.0.1:0", **QUICK_SETTINGS, **settings}))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("WARMFLEET_")}
-        self.env = {**inherited, "WARMFLEET_HOME": str(folder), **(env or {})}
+        ours = {"WARMFLEET_HOME": str(folder), "PYTHONWARNINGS": "default", **_coverage_variables()}
+        self.env = {**inherited, **ours, **(env or {})}
         self.ca_file = settings.get("ca_file")
         self.process = None
 
@@ -95,12 +113,14 @@ class Controller:
         wait_until(lambda: not self.request("GET", "/v1/fleets").json(), timeout=120, what="every fleet to go")
 
     def close(self):
-        """Take everything down as a user would, and fail if that leaves a process."""
+        """Take everything down as a user would, and fail if that leaves a process or if our code has warned."""
         try:
             if self.process is not None:
                 if self.process.poll() is not None:
                     self.start()
                 self.remove_fleets()
+                # A controller that is killed saves no coverage.
+                self.stop()
         finally:
             if self.process is not None:
                 self.kill()
@@ -110,6 +130,7 @@ class Controller:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
         assert not descriptions, f"left running: {descriptions}"
+        assert self.process is None or not (warnings := _OUR_WARNING.findall(self.log)), warnings
 
 
 def unique_name(prefix):

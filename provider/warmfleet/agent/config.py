@@ -1,4 +1,4 @@
-"""How the agent finds its controller, read from its environment."""
+"""Read the controller's address and the replica's token from the agent's environment."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ _PREFIX = "WARMFLEET_AGENT_"
 
 
 class ConfigError(Exception):
-    pass
+    """A variable is missing or wrong. The message names it."""
 
 
-class Config:
+class AgentConfig:
+    """The `WARMFLEET_AGENT_` variables. Reading them removes them from `environ`, so that no script inherits them."""
+
     def __init__(self, environ: MutableMapping[str, str]) -> None:
-        """The variables are taken out of `environ`, so that no script inherits them."""
         given = {name[len(_PREFIX) :]: environ.pop(name) for name in list(environ) if name.startswith(_PREFIX)}
         try:
             url = urlsplit(given.get("URL", ""))
@@ -59,13 +60,10 @@ def _token(given: dict[str, str]) -> str:
 
 def _tls_context(ca_pem: str | None) -> ssl.SSLContext:
     try:
-        import ssl
+        from warmfleet.tls import client_context
     except ImportError:
         raise ConfigError("The controller uses TLS, but this Python has no ssl module. Use another image.") from None
     try:
-        context = ssl.create_default_context(cadata=ca_pem or None)
-    except (ssl.SSLError, TypeError, ValueError) as error:
+        return client_context(ca_pem=ca_pem or None)
+    except (OSError, TypeError, ValueError) as error:
         raise ConfigError(f"{_PREFIX}CA_PEM does not hold certificates as PEM text: {error}.") from None
-    # Python 3.13 turned this on. It refuses most home-made authorities, which must work on any image alike.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context

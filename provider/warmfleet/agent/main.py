@@ -1,4 +1,4 @@
-"""Where `agent.pyz` starts."""
+"""The entry point of `agent.pyz`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ import sys
 def main() -> None:
     if sys.version_info < (3, 9):  # noqa: UP036
         sys.exit(f"The Warmfleet agent needs Python 3.9 or newer, and this is {sys.version.split()[0]}.")
+
+    from warmfleet.agent.watchdog import Watchdog
+
+    watchdog = Watchdog()
     if not os.environ.get("WARMFLEET_AGENT_URL", "").lower().startswith("https:"):
         # asyncio does without it, and OpenSSL would be a fifth of the agent's memory.
         sys.modules["ssl"] = None  # type: ignore[assignment]
@@ -16,12 +20,12 @@ def main() -> None:
     import asyncio
     import traceback
 
-    from .config import Config, ConfigError
-    from .exchange import note
-    from .replica import Replica
+    from warmfleet.agent.config import AgentConfig, ConfigError
+    from warmfleet.agent.console import note
+    from warmfleet.agent.lifecycle import Agent
 
     async def run() -> None:
-        await Replica(Config(os.environ)).run()
+        await Agent(AgentConfig(os.environ), watchdog).run()
 
     code = 1
     try:
@@ -29,7 +33,8 @@ def main() -> None:
         code = 0
     except (ConfigError, OSError) as error:
         note(f"cannot run: {error}")
-    except Exception:
+    except BaseException:
         note(traceback.format_exc())
-    # Every process of ours has ended, and no transfer that is still in a thread is worth waiting for.
-    os._exit(code)
+    finally:
+        # A normal exit would wait for threads, such as one that is stuck looking up the controller's name.
+        os._exit(code)

@@ -1,4 +1,4 @@
-"""Blocking work, off the event loop."""
+"""Run blocking work outside the event loop."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 
 def in_thread(work: Callable[..., Value], *arguments: Any) -> asyncio.Future[Value]:
-    """Each call gets its own thread: in a pool, one long transfer could hold up a probe."""
+    """Start `work` in a thread of its own. In a pool of threads, a long transfer could hold up a probe."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[Value] = loop.create_future()
 
@@ -30,8 +30,8 @@ def in_thread(work: Callable[..., Value], *arguments: Any) -> asyncio.Future[Val
     return future
 
 
-async def to_completion(work: Callable[..., Value], *arguments: Any) -> Value:
-    """If cancelled, wait for the thread all the same, so that it writes nothing after the clean-up."""
+async def in_thread_to_completion(work: Callable[..., Value], *arguments: Any) -> Value:
+    """Run `work` in a thread, and wait for it even if cancelled, so that it writes nothing after the clean-up."""
     future = in_thread(work, *arguments)
     try:
         return await asyncio.shield(future)

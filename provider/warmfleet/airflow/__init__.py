@@ -1,4 +1,4 @@
-"""Warmfleet's operators, sensors, blocks and hook. `docs/authoring.md` describes them."""
+"""Warmfleet's operators, sensors, blocks, triggers and hook. Import them from this package."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

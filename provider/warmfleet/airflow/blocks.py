@@ -1,16 +1,16 @@
-"""`warm_pool`, `running_service` and `gated_release`: a setup and a teardown around the tasks of a `with` block."""
+"""The blocks `warm_pool`, `running_service` and `gated_release`, which put a setup and a teardown around tasks."""
 
 import re
 from typing import Any, TypeVar
 
 from airflow.sdk import XComArg
-from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
+from warmfleet.airflow.compat import TaskGroupContext
+from warmfleet.airflow.graph.references import ScopedArg
+from warmfleet.airflow.graph.scope import BlockScope
 from warmfleet.airflow.operators.down import PoolDownOperator, ServiceDownOperator
 from warmfleet.airflow.operators.releases import ServicePromoteOperator, ServiceRollbackOperator, ServiceUpdateOperator
 from warmfleet.airflow.operators.up import ApplyOperator, PoolUpOperator, ServiceUpOperator
-from warmfleet.airflow.references import ScopedArg
-from warmfleet.airflow.scope import Scope
 
 _Block = TypeVar("_Block", bound="Block")
 # Given to a block, these reach all of its own tasks. Any other argument is for the setup alone.
@@ -18,19 +18,25 @@ _COMMON_ARGUMENTS = ("dag", "task_group", "deferrable", "queue", "pool", "execut
 
 
 class Block(ScopedArg):
-    """The fleet's handle. `x >> block` is before its setup and `block >> y` after its work."""
+    """A context manager that stands for its fleet's handle, so a task can take it wherever a fleet is wanted.
+
+    `x >> block` puts `x` before the setup, and `block >> y` puts `y` after the block's work. The attributes `up` and
+    `down` are the setup and the teardown.
+    """
 
     def __init__(self, up: ApplyOperator, down: Any, last: Any = None) -> None:
-        super().__init__(Scope(up, down, last), up)
+        super().__init__(BlockScope(up, down, last), up)
         self.up, self.down = up, down
         up.on_dag_complete = self.scope.finish
 
     @property
     def handle(self) -> XComArg:
+        """The fleet's handle."""
         return self["return_value"]
 
     @property
     def version(self) -> XComArg:
+        """The number of the version that the setup applied."""
         return self["version"]
 
     def __enter__(self: _Block) -> _Block:
@@ -51,33 +57,45 @@ class Block(ScopedArg):
 
 
 class ServiceBlock(Block):
+    """The block of `running_service`."""
+
     @property
     def endpoint(self) -> XComArg:
+        """The service's URL."""
         return self["endpoint"]
 
 
 class ReleaseBlock(Block):
+    """The block of `gated_release`."""
+
     @property
     def endpoint(self) -> XComArg:
-        """Reaches the new version, which takes no other traffic yet."""
+        """The URL of the new version, which takes no other traffic until it is promoted."""
         return self["preview_endpoint"]
 
     preview_endpoint = endpoint
 
     @property
     def live_endpoint(self) -> XComArg:
-        """The service's own endpoint, which outlives the block."""
+        """The service's own URL, which outlives the block."""
         return XComArg(self.up, key="endpoint")
 
     @property
     def promote(self) -> Any:
+        """The task that promotes the new version."""
         return self.scope.last
 
 
 def warm_pool(name: str, spec: Any, *, task_id: str | None = None, **kwargs: Any) -> Block:
-    """A pool that belongs to the DAG run. Takes the arguments of `PoolUpOperator`.
+    """Start a pool before the tasks of a `with` block, and remove it after them. The pool belongs to the DAG run.
 
+        with warm_pool("etl", spec="pool.yaml") as workers:
+            PoolJobOperator(task_id="load", worker_pool=workers, run="./load.sh")
+
+    :param name: the start of the pool's name, which gets a suffix for the run
+    :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec
     :param task_id: the start of the two tasks' ids, `..._up` and `..._down`; by default the name
+    :param kwargs: other arguments of `PoolUpOperator`
     """
     prefix = _free_prefix(task_id or name, kwargs)
     up = PoolUpOperator(task_id=f"{prefix}_up", name=name, spec=spec, owned=True, **_for_setup(kwargs))
@@ -86,16 +104,30 @@ def warm_pool(name: str, spec: Any, *, task_id: str | None = None, **kwargs: Any
 
 
 def running_service(name: str, spec: Any, *, task_id: str | None = None, **kwargs: Any) -> ServiceBlock:
-    """A service that belongs to the DAG run. Takes the arguments of `ServiceUpOperator`."""
+    """Start a service before the tasks of a `with` block, and remove it after them. It belongs to the DAG run.
+
+    The block's `.endpoint` is the service's URL.
+
+    :param name: the start of the service's name, which gets a suffix for the run
+    :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec
+    :param task_id: the start of the two tasks' ids, `..._up` and `..._down`; by default the name
+    :param kwargs: other arguments of `ServiceUpOperator`
+    """
     prefix = _free_prefix(task_id or name, kwargs)
     up = ServiceUpOperator(task_id=f"{prefix}_up", name=name, spec=spec, owned=True, **_for_setup(kwargs))
     return ServiceBlock(up, ServiceDownOperator(task_id=f"{prefix}_down", name=up.handle, **_common(kwargs)))
 
 
 def gated_release(name: Any, spec: Any, *, task_id: str | None = None, **kwargs: Any) -> ReleaseBlock:
-    """A new version of a service, promoted if every task in the block succeeds and discarded otherwise.
+    """Start a new version of a service, and promote it only if every task in the `with` block succeeds.
 
-    A missing service is created, and takes no traffic before that. Takes the arguments of `ServiceUpdateOperator`.
+    Until then only the block's `.endpoint` reaches the version, and if a task does not succeed, the version is
+    discarded. A missing service is created, and takes no traffic before the promotion.
+
+    :param name: the service's name or handle
+    :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec
+    :param task_id: the start of the three tasks' ids, `..._up`, `..._promote` and `..._down`; by default the name
+    :param kwargs: other arguments of `ServiceUpdateOperator`
     """
     prefix = _free_prefix(task_id or name, kwargs)
     gated: dict[str, Any] = {"mode": "blue_green", "promote": False, "create_missing": True}
@@ -114,6 +146,7 @@ def _common(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _free_prefix(name: object, arguments: dict[str, Any]) -> str:
+    """Return a start for the block's task ids that no other block in the task group has, made from its name."""
     group = arguments.get("task_group") or TaskGroupContext.get_current(arguments.get("dag"))
     if group is None:
         raise ValueError("A Warmfleet block needs a DAG. Put it inside `with DAG(...):`, or pass dag=.")

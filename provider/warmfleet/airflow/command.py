@@ -1,12 +1,14 @@
-"""`airflow warmfleet ...`, which hands its arguments to our own command line."""
+"""The command `airflow warmfleet ...`, which hands its arguments to Warmfleet's own command line."""
 
 import argparse
 import sys
 
-from airflow.cli.cli_config import ActionCommand, Arg
+from warmfleet.airflow.compat import ActionCommand, Arg
 
 
 class _AllArguments(Arg):
+    """An argument that takes the rest of the command line unparsed."""
+
     def add_to_parser(self, parser: argparse.ArgumentParser) -> None:
         # With no prefix character that anyone can type, `--help` and the like are passed on, not parsed.
         parser.prefix_chars = "\0"
@@ -21,6 +23,7 @@ def _run(parsed: argparse.Namespace) -> None:
 
 
 def commands() -> list[ActionCommand]:
+    """Return the commands that the provider adds to Airflow's command line."""
     arguments = [_AllArguments(("arguments",))]  # type: ignore[no-untyped-call]
     return [
         ActionCommand(name="warmfleet", help="Manage Warmfleet pools, services and jobs", func=_run, args=arguments)

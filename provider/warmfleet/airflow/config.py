@@ -1,50 +1,80 @@
-"""The `[warmfleet]` section of Airflow's configuration."""
+"""Reads the `[warmfleet]` section of Airflow's configuration. `provider_info.OPTIONS` describes the options."""
 
 import contextlib
+from collections.abc import Callable
+from typing import TypeVar
 
-from airflow.sdk.configuration import conf
+from airflow.sdk import conf
+from airflow.sdk.exceptions import AirflowConfigException
 
 from warmfleet.airflow.provider_info import OPTIONS
 from warmfleet.model.errors import InvalidInputError
 
+T = TypeVar("T")
+
 _SCHEDULER_LOOP_SECONDS = 5
-_TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_LARGEST_NUMBER = 1e9
+_FIX_NUMBER = "Set it to a number, 0 or above."
 
 
 def text(name: str) -> str:
-    return str(conf.get("warmfleet", name, fallback=OPTIONS[name][1])).strip()
+    return str(_get(conf.get, name)).strip()
 
 
-def number(name: str) -> float:
-    return parse_number(text(name), f"[warmfleet] {name}")
-
-
-def parse_number(written: object, what: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= (value := float(str(written))) <= 1e9:
-            return value
-    raise InvalidInputError(f"{what} is {written!r}. Set it to a number, 0 or above.")
+def names(name: str) -> list[str]:
+    """Return the entries of a comma-separated option."""
+    return list(filter(None, _get(conf.getlist, name)))
 
 
 def flag(name: str) -> bool:
-    if (value := _TRUTH.get(text(name).lower())) is None:
-        raise InvalidInputError(f"[warmfleet] {name} is {text(name)!r}. Set it to True or False.")
-    return value
+    return bool(_get(conf.getboolean, name, fix="Set it to True or False."))
+
+
+def number(name: str) -> float:
+    return require_number(_get(conf.getfloat, name, fix=_FIX_NUMBER), f"[warmfleet] {name}")
+
+
+def require_number(value: object, what: str) -> float:
+    """Return a number of 0 or above from an option, a connection's extra or a template. An error calls it `what`."""
+    with contextlib.suppress(ValueError):
+        if 0 <= (parsed := float(str(value))) <= _LARGEST_NUMBER:
+            return parsed
+    raise InvalidInputError(f"{what} is {value!r}. {_FIX_NUMBER}")
 
 
 def min_deferral_seconds() -> float:
-    """A task that resumes before the scheduler has seen it defer is failed with "state mismatch".
+    """Return how long a trigger must run before it may fire.
 
-    A task's supervisor often notices its exit only at the next heartbeat, and the scheduler then needs a loop.
+    Airflow fails a task with "state mismatch" if it resumes before the scheduler has seen it defer. The task's
+    supervisor often notices the deferral only at its next heartbeat, and the scheduler then needs one more loop.
     """
-    if text("min_deferral_seconds").lower() != "auto":
+    if not _is_auto("min_deferral_seconds"):
         return number("min_deferral_seconds")
     return float(conf.getfloat("workers", "min_heartbeat_interval")) + _SCHEDULER_LOOP_SECONDS
 
 
 def allow_embedded() -> bool:
-    if text("allow_embedded").lower() != "auto":
-        return flag("allow_embedded")
-    # An entry may carry a team, an alias and a module path: "team=alias:path.LocalExecutor".
+    """Tell whether a task may start a controller on its machine. By default it may if all tasks share that machine."""
+    return all(_executors_are_local()) if _is_auto("allow_embedded") else flag("allow_embedded")
+
+
+def uses_local_executor() -> bool:
+    return any(_executors_are_local())
+
+
+def _executors_are_local() -> list[bool]:
+    # Semicolons separate teams. An entry may carry a team, an alias and a module: "team=alias:path.LocalExecutor".
     executors = str(conf.get("core", "executor", fallback="LocalExecutor")).replace(";", ",").split(",")
-    return all(executor.strip().endswith("LocalExecutor") for executor in executors)
+    return [executor.strip().endswith("LocalExecutor") for executor in executors]
+
+
+def _is_auto(name: str) -> bool:
+    return text(name).lower() == "auto"
+
+
+def _get(getter: Callable[..., T], name: str, fix: str = "") -> T:
+    try:
+        return getter("warmfleet", name, fallback=OPTIONS[name].default)
+    except AirflowConfigException as error:
+        # As an InvalidInputError, it fails a task without retries, which could not cure it.
+        raise InvalidInputError(f"{error} {fix}".rstrip()) from None

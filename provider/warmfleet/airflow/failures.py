@@ -1,4 +1,4 @@
-"""Which errors are worth a retry of the task."""
+"""Decides which errors are worth a retry of the task."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from warmfleet.model import errors
 
-_INCURABLE = (
+_PERMANENT = (
     errors.ApiVersionError,
     errors.AuthenticationError,
     errors.ConflictError,
@@ -18,16 +18,17 @@ _INCURABLE = (
 
 
 class JobFailedError(errors.WarmfleetError):
-    """A job ended in any way but success."""
+    """A job has ended without succeeding."""
 
     code = "job_failed"
 
 
 @contextlib.contextmanager
 def without_useless_retries() -> Iterator[None]:
+    """Fail the task for good on an error that a retry would only meet again. A limit that was reached may clear."""
     try:
         yield
     except errors.LimitError:
         raise
-    except _INCURABLE as error:
+    except _PERMANENT as error:
         raise AirflowFailException(str(error)) from None

@@ -1,4 +1,4 @@
-"""From an Airflow connection to a client."""
+"""The hook, which turns an Airflow connection into a client of the controller."""
 
 from collections.abc import Iterator
 from typing import Any, TypedDict
@@ -6,8 +6,9 @@ from typing import Any, TypedDict
 from airflow.sdk import BaseHook, Connection
 
 from warmfleet.airflow import config
-from warmfleet.airflow.batch_results import ResultsReference
-from warmfleet.airflow.lookups import afind_connection, find_connection
+from warmfleet.airflow.deployment.lookups import afind_connection, find_connection
+from warmfleet.airflow.provider_info import CONN_TYPE, DEFAULT_CONN_ID
+from warmfleet.airflow.xcoms.batch_results import ResultsReference
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.views import ItemResult, ResultPage
@@ -16,6 +17,8 @@ _TEST_SECONDS = 5
 
 
 class ClientOptions(TypedDict, total=False):
+    """The arguments of `Client` and `AsyncClient` that a connection or the configuration sets."""
+
     url: str | None
     token: str | None
     ca_file: str | None
@@ -27,7 +30,7 @@ class ClientOptions(TypedDict, total=False):
 
 
 class WarmfleetHook(BaseHook):
-    """Gives a `warmfleet.Client` for a connection.
+    """Gives a `warmfleet.Client` for an Airflow connection, and reads the results of batches.
 
     :param conn_id: a connection that must exist. None takes `warmfleet_default` if there is one, else `WARMFLEET_URL`,
         else the embedded controller.
@@ -35,8 +38,8 @@ class WarmfleetHook(BaseHook):
     """
 
     conn_name_attr = "conn_id"
-    default_conn_name = "warmfleet_default"
-    conn_type = "warmfleet"
+    default_conn_name = DEFAULT_CONN_ID
+    conn_type = CONN_TYPE
     hook_name = "Warmfleet"
 
     def __init__(self, conn_id: str | None = None, **client_options: Any) -> None:
@@ -47,40 +50,47 @@ class WarmfleetHook(BaseHook):
         self._client: Client | None = None
 
     def get_conn(self) -> Client:
+        """Return the client, which is made on the first call."""
         if self._client is None:
             self._client = Client(**self.options())
         return self._client
 
     @property
     def client(self) -> Client:
+        """The client that `get_conn` returns."""
         return self.get_conn()
 
     def results(self, reference: object) -> Iterator[ItemResult]:
-        """Every item of a batch, in order, fetched a page at a time. `reference` is the batch's `results`."""
+        """Yield the result of every item of a batch, in order. They are fetched a page at a time.
+
+        :param reference: the `.results` of a `PoolBatchOperator`, or its whole return value
+        """
         batch = ResultsReference.of(reference)
         return self._client_of(batch).results(batch.batch_id)
 
     def result_page(self, reference: object, offset: int = 0, limit: int | None = None) -> ResultPage:
-        """One page of them, whose `next` is the offset of the page after it, or None."""
+        """Return one page of a batch's results. Its `next` is the offset of the following page, or None at the end."""
         batch = ResultsReference.of(reference)
         return self._client_of(batch).result_page(batch.batch_id, offset, limit)
 
     def impatient_client(self, seconds: float) -> Client:
-        """A new client that soon gives up, and never starts an embedded controller."""
+        """Return a new client that gives up after `seconds`, and never starts an embedded controller."""
         return Client(
             **self.options() | {"retry_seconds": seconds, "request_timeout": seconds, "start_embedded": False}
         )
 
     def options(self) -> ClientOptions:
-        """The arguments for `Client` or `AsyncClient`. The connection is looked up once."""
+        """Return the arguments for `Client` or `AsyncClient`. The connection is looked up only once."""
         if self._found is None:
             self._found = self._options(find_connection(self.conn_id or self.default_conn_name))
         return self._found
 
     async def aoptions(self) -> ClientOptions:
+        """Return the same as `options` without blocking the event loop. Each call looks the connection up again."""
         return self._options(await afind_connection(self.conn_id or self.default_conn_name))
 
     def test_connection(self) -> tuple[bool, str]:
+        """Try to reach the controller, for the Test button of Airflow's connection form."""
         try:
             with self.impatient_client(_TEST_SECONDS) as client:
                 info = client.info()
@@ -91,6 +101,7 @@ class WarmfleetHook(BaseHook):
         return True, f"Reached controller {info.id}, version {info.version}."
 
     def _client_of(self, batch: ResultsReference) -> Client:
+        """Return a client for the batch's controller, through the batch's connection unless this hook names one."""
         hook = WarmfleetHook(batch.conn_id, **self._client_options) if batch.conn_id and not self.conn_id else self
         return hook.client.pinned(batch.controller_id)
 
@@ -101,12 +112,12 @@ class WarmfleetHook(BaseHook):
             )
         options: Any = {"retry_seconds": config.number("outage_seconds"), "allow_embedded": config.allow_embedded()}
         if connection is not None:
-            options |= _read(connection)
+            options |= _options_from(connection)
         options |= self._client_options
         return options  # type: ignore[no-any-return]
 
 
-def _read(connection: Connection) -> ClientOptions:
+def _options_from(connection: Connection) -> ClientOptions:
     label, extra = f"connection {connection.conn_id!r}", connection.extra_dejson
     # A connection written as a plain URL has its scheme for a type.
     if connection.conn_type not in (None, "warmfleet", "generic", "http", "https"):
@@ -116,11 +127,12 @@ def _read(connection: Connection) -> ClientOptions:
         )
     options = ClientOptions(url=_url(connection), token=connection.password, ca_file=extra.get("ca_file"), label=label)
     if extra.get("outage_seconds") not in (None, ""):
-        options["retry_seconds"] = config.parse_number(extra["outage_seconds"], f"outage_seconds of the {label}")
+        options["retry_seconds"] = config.require_number(extra["outage_seconds"], f"outage_seconds of the {label}")
     return options
 
 
 def _url(connection: Connection) -> str | None:
+    """Return the controller's URL from a connection, whose host may be a name, an address or a whole URL."""
     host = (connection.host or "").strip()
     if not host:
         return None

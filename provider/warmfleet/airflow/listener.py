@@ -1,12 +1,19 @@
-"""Tell the reaper when a run or a task has ended. These hooks run in the scheduler's loop, so they never wait."""
+"""Tells the cleaner when a DAG run or a task has ended.
+
+These hooks run in the scheduler's loop and in requests to the API server, so they never wait. They log an error instead
+of raising it, which would keep the listeners of other plugins from being called. Every Airflow process loads this
+module, so the cleaner, which needs Airflow's database, is imported only once there is work for it.
+"""
 
 import logging
-import sys
 from typing import Any
 
+import sqlalchemy
 from airflow.listeners import hookimpl
 
-# Every operator that can own something has this, whatever its class is called.
+from warmfleet.airflow import compat
+
+# Every operator that can own a fleet or a job has this template field, whatever its class is called.
 _OUR_FIELD = "spec_overrides"
 
 logger = logging.getLogger(__name__)
@@ -14,16 +21,15 @@ logger = logging.getLogger(__name__)
 
 @hookimpl
 def on_starting(component: Any) -> None:
-    # The job that Airflow passes does not know its own type yet.
-    if sys.argv[1:2] == ["scheduler"] and type(component).__name__ == "Job":
-        try:
-            from warmfleet.airflow.preloading import preload
-            from warmfleet.airflow.reaper import reaper
+    try:
+        if compat.is_scheduler(component):
+            from warmfleet.airflow.cleanup.cleaner import cleaner
+            from warmfleet.airflow.preloading import preload_for_local_tasks
 
-            reaper().start_sweeping()
-            preload()
-        except Exception:
-            logger.exception("Warmfleet could not start its part in the scheduler")
+            cleaner().start_sweeping()
+            preload_for_local_tasks()
+    except Exception:
+        logger.exception("Warmfleet could not start its part in the scheduler")
 
 
 @hookimpl
@@ -52,27 +58,28 @@ def on_task_instance_skipped(previous_state: Any, task_instance: Any) -> None:
 
 
 def _run_ended(run: Any) -> None:
+    """Report the end of a run, unless its DAG is known to have no Warmfleet task."""
     try:
         ours = None if run.dag is None else [task for task in run.dag.tasks if _is_ours(task)]
         if ours is None or ours:
-            from warmfleet.airflow.reaper import reaper
+            from warmfleet.airflow.cleanup.cleaner import cleaner
 
-            reaper().run_ended(run.dag_id, run.run_id, run.start_date, _conn_ids(ours or []))
+            cleaner().run_ended(run.dag_id, run.run_id, run.start_date, _conn_ids(ours or []))
     except Exception:
         logger.exception("Warmfleet could not note the end of a run; its sweep will")
 
 
 def _task_ended(instance: Any) -> None:
-    """A task that was ended from outside may have had neither a process nor a trigger to cancel its job."""
-    # A task's own process passes an instance that is no database row, and has dealt with its job itself.
-    if not hasattr(instance, "_sa_instance_state"):
+    """Report the end of a task. A task ended from outside may have had no process or trigger to cancel its job."""
+    # A task's own process passes an instance that is not a database row, and has dealt with its job itself.
+    if sqlalchemy.inspect(instance, raiseerr=False) is None:
         return
     try:
-        task = getattr(instance, "task", None)
+        task = instance.task
         if task is None or _is_ours(task):
-            from warmfleet.airflow.reaper import reaper
+            from warmfleet.airflow.cleanup.cleaner import cleaner
 
-            reaper().task_ended(instance.key, _conn_ids([task]))
+            cleaner().task_ended(instance, _conn_ids([] if task is None else [task]))
     except Exception:
         logger.exception("Warmfleet could not note the end of a task; its job ends with the run")
 
@@ -82,5 +89,6 @@ def _is_ours(task: Any) -> bool:
 
 
 def _conn_ids(tasks: list[Any]) -> set[str]:
-    given = (getattr(task, "partial_kwargs", {}).get("conn_id") or getattr(task, "conn_id", None) for task in tasks)
+    """Return the connections that the tasks name, leaving out templates, which cannot be rendered here."""
+    given = (compat.arguments_of(task).get("conn_id") for task in tasks)
     return {conn_id for conn_id in given if isinstance(conn_id, str) and "{" not in conn_id}

@@ -1,12 +1,13 @@
-"""The Airflow plugin. Every Airflow process loads it, each task's too, so it imports next to nothing."""
-
-from airflow.sdk.plugins_manager import AirflowPlugin
+"""The Airflow plugin. Every Airflow process loads it, tasks included, so it imports next to nothing."""
 
 from warmfleet.airflow import listener
+from warmfleet.airflow.compat import AirflowPlugin
 from warmfleet.airflow.ui import registration
 
 
 class WarmfleetPlugin(AirflowPlugin):
+    """Adds the listener that cleans up after DAG runs, and Warmfleet's page in Airflow's UI."""
+
     name = "warmfleet"
     listeners = [listener]  # noqa: RUF012
     fastapi_apps = registration.fastapi_apps()

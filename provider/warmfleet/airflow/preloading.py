@@ -1,17 +1,23 @@
-"""The local executor forks its tasks from the scheduler, so what is loaded there once, no task loads again."""
+"""Loads in the scheduler what every Warmfleet task needs, so that the tasks forked from it need not."""
 
 from importlib import import_module
 
 from pydantic import BaseModel
 
+from warmfleet.airflow import config
 from warmfleet.model.base import Frozen, Report
 
 _MODULES = ("blocks", "decorators.task", "operators.batch", "operators.jobs", "operators.reservations", "sensors")
 
 
-def preload() -> None:
+def preload_for_local_tasks() -> None:
+    """Import the operators and build the models. Only the local executor forks tasks from the scheduler, and gains."""
+    if not config.uses_local_executor():
+        return
     for name in _MODULES:
         import_module(f"warmfleet.airflow.{name}")
+    # The client imports this module, and with it `requests`, only when a `Client` is made.
+    import_module("warmfleet.client.http.session")
     # Models are built on first use, which would cost each task more than its job does.
     models: list[type[BaseModel]] = [Frozen, Report]
     for model in models:

@@ -1,39 +1,52 @@
-"""What Airflow's provider scan reads. Every Airflow process imports this, so it imports nothing heavy."""
+"""Describes the provider to Airflow. Every Airflow process imports this module, so it imports nothing heavy."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmfleet import __version__
+from warmfleet.version import __version__
 
-# name: (type, default, description)
+CONN_TYPE = "warmfleet"
+DEFAULT_CONN_ID = "warmfleet_default"
+
+
+class Option(NamedTuple):
+    """An option of the `[warmfleet]` section, as Airflow's configuration reference lists it."""
+
+    type: str
+    default: str
+    description: str
+
+
 OPTIONS = {
-    "deferrable": (
+    "deferrable": Option(
         "boolean",
         "True",
         "Whether operators and sensors defer while they wait, unless they say otherwise.",
     ),
-    "allow_embedded": (
+    "allow_embedded": Option(
         "string",
         "auto",
         "Whether a task with no connection may start a controller on its own machine: True, False, or auto, "
         "which allows it only under the LocalExecutor.",
     ),
-    "outage_seconds": ("float", "300", "How long to keep retrying a controller that is unreachable or failing."),
-    "worker_wait_seconds": ("float", "5", "How long a task waits on its worker before it defers."),
-    "min_deferral_seconds": (
+    "outage_seconds": Option("float", "300", "How long to keep retrying a controller that is unreachable or failing."),
+    "worker_wait_seconds": Option("float", "5", "How long a task waits on its worker before it defers."),
+    "min_deferral_seconds": Option(
         "string",
         "auto",
         "A trigger fires no sooner than this after it starts, since Airflow can fail a task that resumes at once. "
         "auto is [workers] min_heartbeat_interval and five seconds more.",
     ),
-    "max_task_log_mb": ("float", "20", "How much of a job's output is copied into its task's log."),
-    "sweep_seconds": ("float", "60", "How often the scheduler looks for what ended runs have left. 0 turns it off."),
-    "deployment": (
+    "max_task_log_mb": Option("float", "20", "How much of a job's output is copied into its task's log."),
+    "sweep_seconds": Option(
+        "float", "60", "How often the scheduler looks for what ended runs have left. 0 turns it off."
+    ),
+    "deployment": Option(
         "string",
         "",
         "The name of this Airflow, among those that share a controller. "
         "If empty, the scheduler makes one and keeps it in the variable warmfleet_deployment.",
     ),
-    "connections": (
+    "connections": Option(
         "string",
         "",
         "Comma-separated ids of Warmfleet connections that live in a secrets backend, which cannot be listed. "
@@ -42,7 +55,7 @@ OPTIONS = {
 }
 
 _CONNECTION_TYPE = {
-    "connection-type": "warmfleet",
+    "connection-type": CONN_TYPE,
     "hook-class-name": "warmfleet.airflow.hook.WarmfleetHook",
     "hook-name": "Warmfleet",
     "ui-field-behaviour": {
@@ -66,10 +79,8 @@ _CONNECTION_TYPE = {
 
 
 def get_provider_info() -> dict[str, Any]:
-    options = {
-        name: {"type": kind, "default": default, "description": text, "version_added": "0.1.0", "example": None}
-        for name, (kind, default, text) in OPTIONS.items()
-    }
+    """Return the provider's connection type, options, decorator, links and command, for Airflow's provider scan."""
+    options = {name: {**each._asdict(), "version_added": "0.1.0", "example": None} for name, each in OPTIONS.items()}
     return {
         "package-name": "airflow-provider-warmfleet",
         "name": "Warmfleet",

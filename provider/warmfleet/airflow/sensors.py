@@ -1,4 +1,4 @@
-"""Wait for a fleet or a job that another task, DAG or person has made."""
+"""Sensors, which wait for a fleet or a job that another task, DAG or person has made."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,17 @@ from typing import Any, ClassVar, Literal
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout
 
-from warmfleet.airflow import job_handles
-from warmfleet.airflow.batch_results import batch_summary
 from warmfleet.airflow.failures import JobFailedError, without_useless_retries
-from warmfleet.airflow.job_log import LogPosition
+from warmfleet.airflow.logs.job_log import LogPosition
 from warmfleet.airflow.operators.base import WarmfleetOperator
-from warmfleet.airflow.operators.up import ServiceEndpoints, publish
+from warmfleet.airflow.operators.up import ServiceEndpoints
 from warmfleet.airflow.ui.links import FleetLink, JobLink
 from warmfleet.airflow.waits import FleetWait, JobWait
-from warmfleet.client import FleetHandle, describe_wait, is_ready, is_registered
+from warmfleet.airflow.xcoms import job_handles
+from warmfleet.airflow.xcoms.batch_results import batch_summary
+from warmfleet.airflow.xcoms.fleet_handles import push_fleet_xcoms
+from warmfleet.client import FleetHandle, describe_wait
+from warmfleet.client.deadline import Deadline
 from warmfleet.model.base import FleetKind
 from warmfleet.model.errors import FleetFailedError, InvalidInputError, WaitTimeoutError
 from warmfleet.model.statuses import JobStatus
@@ -26,7 +28,7 @@ _NOT_YET = PokeReturnValue(is_done=False)
 
 @contextlib.contextmanager
 def _as_sensor_errors() -> Iterator[None]:
-    """These are the two that `soft_fail` turns into a skip, and neither is retried."""
+    """Raise timeouts and failures as the two Airflow errors that `soft_fail` turns into a skip. Neither is retried."""
     try:
         with without_useless_retries():
             yield
@@ -37,7 +39,11 @@ def _as_sensor_errors() -> Iterator[None]:
 
 
 class WarmfleetSensor(BaseSensorOperator, WarmfleetOperator):
-    """It hears of a change at once, so `poke_interval` counts only with `mode="reschedule"`, which never defers."""
+    """The base of the sensors.
+
+    One poke waits until the end, and hears of a change at once. So `poke_interval` matters only with
+    `mode="reschedule"`, in which a poke looks once and the sensor never defers.
+    """
 
     def poke(self, context: Context) -> PokeReturnValue:
         with _as_sensor_errors():
@@ -54,7 +60,7 @@ class WarmfleetSensor(BaseSensorOperator, WarmfleetOperator):
 
 
 class FleetSensor(WarmfleetSensor):
-    """Returns the fleet's handle, and fails as soon as the fleet has failed.
+    """The base of the sensors that wait for a fleet. It returns the fleet's handle, or fails when the fleet does.
 
     :param name: the fleet's name or handle
     """
@@ -70,6 +76,7 @@ class FleetSensor(WarmfleetSensor):
 
     @property
     def handle(self) -> Any:
+        """The fleet's handle."""
         return self.output
 
     def start(self, context: Context) -> Any:
@@ -78,19 +85,19 @@ class FleetSensor(WarmfleetSensor):
         client, by_name = self.connect(self.name), isinstance(self.name, str)
         may_be_missing = by_name and self.goal == "registered"
         fleet = client.find(self.name) if may_be_missing else client.status(self.name, kind=self.kind)
-        # A name stands for whichever version is wanted, even one that comes during the wait.
+        # A name stands for whichever version is wanted, even a version that is applied during the wait.
         target = self.name if fleet is None or not by_name else FleetHandle.of(fleet).to_json() | {"version": None}
         if fleet is not None:
             FleetLink().show(context, self.hook.conn_id, fleet.id)
+        deadline = self.deadline(self.timeout)
+        wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal=self.goal, fleets=(target,))
         if self.reschedule:
             if fleet is None:
                 return _NOT_YET
             self.write(describe_wait(fleet))
-            if not (is_ready(fleet, target["version"]) if self.goal == "ready" else is_registered(fleet)):
+            if not wait.waiter(target, Deadline(0), self.write).reached(fleet):
                 client.keepalive(fleets=[fleet])
                 return _NOT_YET
-        deadline = self.deadline(self.timeout)
-        wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal=self.goal, fleets=(target,))
         return self.wait_for_fleet(context, wait)
 
     def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
@@ -99,31 +106,58 @@ class FleetSensor(WarmfleetSensor):
         handle: Any = FleetHandle.of(fleet or {}).to_json() if by_name else target
         if isinstance(target, str):
             FleetLink().show(context, wait.conn_id, handle["id"])
-        return publish(context, {**handle, "conn_id": wait.conn_id}, fleet)
+        return push_fleet_xcoms(context, {**handle, "conn_id": wait.conn_id}, fleet)
 
 
 class RegistrationSensor(FleetSensor):
-    """Wait until a service or pool exists, and a service's endpoint listens."""
+    """Wait until a service or pool exists and, for a service, its endpoint listens. Returns the fleet's handle.
+
+    :param name: the fleet's handle, or its name, which need not exist yet
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param conn_id: the connection; by default that of the handle, else as in `WarmfleetHook`
+    :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
+    """
 
     goal = "registered"
 
 
 class ServiceReadySensor(FleetSensor, ServiceEndpoints):
-    """Wait until a service has its minimum of ready replicas. A missing one fails at once."""
+    """Wait until a service has its minimum of ready replicas. Returns its handle, and pushes `endpoint`.
+
+    The sensor fails at once if the service is missing or has failed.
+
+    :param name: the service's name or handle
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param conn_id: the connection; by default that of the handle, else as in `WarmfleetHook`
+    :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
+    """
 
     kind = "service"
 
 
 class PoolReadySensor(FleetSensor):
-    """Wait until a pool has its minimum of ready workers. A missing one fails at once."""
+    """Wait until a pool has its minimum of ready workers. Returns the pool's handle.
+
+    The sensor fails at once if the pool is missing or has failed.
+
+    :param name: the pool's name or handle
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param conn_id: the connection; by default that of the handle, else as in `WarmfleetHook`
+    :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
+    """
 
     kind = "pool"
 
 
 class JobSensor(WarmfleetSensor):
-    """Wait for a job, copy its log and return its result. Stopping the sensor leaves the job running.
+    """Wait for a job to end, and copy its log. Returns the job's result, and pushes `job_id` and `outputs`.
 
-    :param job_id: such as the `.job_id` of an operator with `wait_for_completion=False`
+    The sensor fails if the job does not succeed. Stopping the sensor leaves the job running.
+
+    :param job_id: a job's id, such as the `.job_id` of an operator with `wait_for_completion=False`
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param conn_id: the connection; by default that of the task whose `.job_id` is given, else as in `WarmfleetHook`
+    :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
     """
 
     template_fields: Sequence[str] = ("job_id", *WarmfleetOperator.template_fields)

@@ -1,4 +1,7 @@
-"""The triggers. All of those in one triggerer share one watch on each controller."""
+"""The triggers, which wait for a deferred task. Airflow stores their class paths, so they must stay in this module.
+
+All the triggers of one triggerer share one watch on each controller.
+"""
 
 import asyncio
 import contextlib
@@ -9,14 +12,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from warmfleet.airflow import config
+from warmfleet.airflow import compat, config
 from warmfleet.airflow.hook import ClientOptions, WarmfleetHook
-from warmfleet.airflow.log_bookmark import Bookmark
-from warmfleet.airflow.log_relay import LogRelay
-from warmfleet.airflow.progress import KEEPALIVE_SECONDS, Progress
-from warmfleet.airflow.waits import FleetWait, JobWait, Wait
+from warmfleet.airflow.logs.checkpoint import LogCheckpoint
+from warmfleet.airflow.logs.progress import ProgressLog
+from warmfleet.airflow.logs.relay import LogRelay
+from warmfleet.airflow.waits import KEEPALIVE_SECONDS, FleetWait, JobWait, Wait
 from warmfleet.client import FleetHandle
-from warmfleet.model.errors import AuthenticationError, StaleError, WaitTimeoutError, WarmfleetError
+from warmfleet.client.deadline import Deadline
+from warmfleet.model.errors import AuthenticationError, StaleError, WarmfleetError
+from warmfleet.model.views import Job
 
 if TYPE_CHECKING:
     from warmfleet.client import AsyncClient
@@ -24,18 +29,17 @@ if TYPE_CHECKING:
 W = TypeVar("W", bound=Wait)
 
 _CONNECTION_CACHE_SECONDS = 10
-_ITEM_POLL_SECONDS = 1.0
 _ENDED_STATES = ("failed", "success", "skipped", "upstream_failed", "removed")
 
 
-class _Connections:
-    """A thousand triggers that start together look their connection up once."""
+class _ConnectionCache:
+    """Remembers connections briefly, so that a thousand triggers that start together cause one lookup."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
         self._known: dict[str | None, tuple[float, ClientOptions]] = {}
 
-    async def options(self, conn_id: str | None, max_age: float = _CONNECTION_CACHE_SECONDS) -> ClientOptions:
+    async def options(self, conn_id: str | None, max_age: float) -> ClientOptions:
         oldest = time.monotonic() - max_age
         async with self._lock:
             if conn_id not in self._known or self._known[conn_id][0] < oldest:
@@ -44,12 +48,18 @@ class _Connections:
             return self._known[conn_id][1]
 
 
-_connections: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Connections] = weakref.WeakKeyDictionary()
+_caches: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _ConnectionCache] = weakref.WeakKeyDictionary()
+# An event loop holds its tasks only weakly.
 _cancels: set[asyncio.Task[None]] = set()
 
 
 class WarmfleetTrigger(BaseTrigger, Generic[W]):
-    """Fires once, with what `_wait` returned or with `error` and `message`, and the `wait` that it was given."""
+    """The base of the triggers. It fires exactly once, and no sooner than `[warmfleet] min_deferral_seconds`.
+
+    The event holds `wait`, and either what `_wait` returned or the `error` code and `message` of a failure.
+
+    :param wait: a `wait_class` as JSON
+    """
 
     wait_class: type[W]
 
@@ -70,9 +80,11 @@ class WarmfleetTrigger(BaseTrigger, Generic[W]):
         yield TriggerEvent({**outcome, "wait": self.wait.model_dump(mode="json")})  # type: ignore[no-untyped-call]
 
     async def _wait(self, client: "AsyncClient") -> dict[str, Any]:
+        """Wait until the goal is reached, and return what the event should say about it."""
         raise NotImplementedError
 
     async def _wait_through_token_changes(self) -> dict[str, Any]:
+        """Run `_wait`, and start it again if the token is refused and the connection has changed since it was read."""
         options = await self._options()
         while True:
             try:
@@ -83,9 +95,9 @@ class WarmfleetTrigger(BaseTrigger, Generic[W]):
                 if options == refused:
                     raise
 
-    async def _options(self, **freshness: float) -> ClientOptions:
-        connections = _connections.setdefault(asyncio.get_running_loop(), _Connections())
-        return await connections.options(self.wait.conn_id, **freshness)
+    async def _options(self, max_age: float = _CONNECTION_CACHE_SECONDS) -> ClientOptions:
+        cache = _caches.setdefault(asyncio.get_running_loop(), _ConnectionCache())
+        return await cache.options(self.wait.conn_id, max_age)
 
     def _write(self, text: str) -> None:
         self.log.info("%s", text)
@@ -97,71 +109,58 @@ class FleetTrigger(WarmfleetTrigger[FleetWait]):
     wait_class = FleetWait
 
     async def _wait(self, client: "AsyncClient") -> dict[str, Any]:
-        wait = self.wait
-        try:
-            if wait.goal == "gone":
-                for each in wait.fleets:
-                    await client.wait_gone(each, wait.seconds_left)
-                return {}
-            target: Any = wait.fleets[0]
-            if isinstance(target, str):
-                target = await client.wait_found(target, wait.seconds_left, kind=wait.kind)
-            if target is None:
-                fleet = None
-            elif wait.goal == "registered":
-                fleet = await client.wait_registered(target, wait.seconds_left)
-            else:
-                fleet = await client.wait_ready(
-                    target, wait.seconds_left, on_change=Progress(self._write), keepalive_seconds=KEEPALIVE_SECONDS
-                )
-        except WaitTimeoutError as error:
-            raise wait.overdue(error) from None
-        if fleet is None:
-            raise wait.never_appeared()
-        return {"fleet": FleetHandle.of(fleet).to_json()}
+        wait, deadline, fleet = self.wait, Deadline(self.wait.seconds_left), None
+        for each in wait.fleets:
+            target = (
+                wait.require_found(await client.wait_found(each, deadline.remaining, kind=wait.kind))
+                if isinstance(each, str)
+                else each
+            )
+            waiter = wait.waiter(target, deadline, self._write)
+            fleet = await client.wait_for(waiter, keepalive_seconds=wait.keepalive_seconds)
+        return {} if fleet is None else {"fleet": FleetHandle.of(fleet).to_json()}
 
 
 class JobTrigger(WarmfleetTrigger[JobWait]):
     """Waits for a job and copies its log. The event leaves out the result, since Airflow logs events."""
 
     wait_class = JobWait
-    progress_class: ClassVar[type[Progress]] = Progress
+    progress_class: ClassVar[type[ProgressLog]] = ProgressLog
 
     async def _wait(self, client: "AsyncClient") -> dict[str, Any]:
         client, wait = client.pinned(self.wait.controller_id), self.wait
         if wait.work:
             watched = await client.watch_job(wait.job_id, wait.work)
             self.wait = wait = wait.model_copy(update={"epoch": watched.epoch})
-        job, progress = await client.job(wait.job_id), self.progress_class(self._write)
-        # The change feed leaves out the items of a batch.
-        poll_seconds = None if job.parent_id is None else _ITEM_POLL_SECONDS
-        async with self._copying_log(client, poll_seconds):
-            with client.subscribe(jobs=[job], keepalive_seconds=KEEPALIVE_SECONDS) as changes:
-                while not wait.reached(job := await client.job(job)):
-                    progress(job)
-                    if wait.seconds_left == 0:
-                        raise WaitTimeoutError(wait.overdue(job))
-                    limits = [limit for limit in (wait.seconds_left, poll_seconds) if limit is not None]
-                    await changes.wait(min(limits, default=None))
+        progress = self.progress_class(self._write)
+
+        def report(job: Job) -> None:
+            if not waiter.reached(job):  # the resumed task reports the end
+                progress(job)
+
+        waiter = wait.waiter(Deadline(wait.seconds_left), report)
+        async with self._copying_log(client, await client.job(wait.job_id)):
+            await client.wait_for(waiter, keepalive_seconds=KEEPALIVE_SECONDS)
         return {}
 
     @contextlib.asynccontextmanager
-    async def _copying_log(self, client: "AsyncClient", poll_seconds: float | None) -> AsyncIterator[None]:
-        """Afterwards, `self.wait.log` is where the resumed task must go on from."""
+    async def _copying_log(self, client: "AsyncClient", job: Job) -> AsyncIterator[None]:
+        """Copy the job's log during the block. Afterwards, `self.wait.log` is where the resumed task must go on."""
         if self.wait.log is None:
             yield
             return
-        bookmark = Bookmark(self.task_instance, self.wait.job_id)
-        relay = LogRelay(self.wait.job_id, await bookmark.load(self.wait.log), bookmark, self._write)
-        copying = asyncio.create_task(relay.run(client, poll_seconds))
+        checkpoint = LogCheckpoint(self.task_instance, self.wait.job_id)
+        relay = LogRelay(job, await checkpoint.load(self.wait.log), checkpoint, self._write)
+        copying = asyncio.create_task(relay.run(client))
         try:
             yield
         finally:
             copying.cancel()
             await asyncio.wait([copying])
-            self.wait = self.wait.model_copy(update={"log": await relay.hand_over()})
+            self.wait = self.wait.model_copy(update={"log": await relay.drain()})
 
     async def on_kill(self) -> None:
+        """Cancel the job of a task that was marked, cleared or timed out."""
         # Airflow repeats its cancel every second until the trigger has ended, which would cut a slow call short.
         cancelling = asyncio.create_task(self._cancel_job())
         _cancels.add(cancelling)
@@ -169,7 +168,10 @@ class JobTrigger(WarmfleetTrigger[JobWait]):
         await asyncio.shield(cancelling)
 
     async def _cancel_job(self) -> None:
-        """Airflow also asks for this in a stalled triggerer whose trigger has since moved to another."""
+        """Cancel the task's own job, unless another trigger now watches it.
+
+        Airflow also calls `on_kill` in a stalled triggerer whose trigger has since moved to another triggerer.
+        """
         wait = self.wait
         if wait.work is None or (state := await self._task_state()) == "deferred":
             return
@@ -182,12 +184,13 @@ class JobTrigger(WarmfleetTrigger[JobWait]):
                 self._write(f"Cancelled job {wait.job_id}.")
 
     async def _task_state(self) -> str | None:
-        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
+        """Return the task's state in Airflow, or None if that cannot be read."""
+        # Outside the `try`, so that an incompatible Airflow is reported.
+        get_states = compat.RuntimeTaskInstance.get_task_states
         task: Any = self.task_instance
         try:
             runs = await asyncio.to_thread(
-                RuntimeTaskInstance.get_task_states, task.dag_id, task.map_index, [task.task_id], run_ids=[task.run_id]
+                get_states, task.dag_id, task.map_index, [task.task_id], run_ids=[task.run_id]
             )
             return next(iter(runs[task.run_id].values()))  # type: ignore[no-any-return]
         except Exception:
@@ -196,7 +199,7 @@ class JobTrigger(WarmfleetTrigger[JobWait]):
 
 
 def _client(options: ClientOptions) -> "AsyncClient":
-    # Not at the top: DAG files import this module, and only a triggerer needs that one.
+    # Imported here because DAG files import this module, and only a triggerer needs the asynchronous client.
     from warmfleet.client import AsyncClient
 
     return AsyncClient(**options)

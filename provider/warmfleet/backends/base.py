@@ -1,13 +1,14 @@
-"""What a backend must do. `tests/backends/contract.py` holds every backend to it."""
+"""The interface of a backend. `tests/backends/contract.py` tests every backend against it."""
 
+import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from warmfleet.home import Home
+from warmfleet.model.spec import Accelerator, Resources, Spec
 from warmfleet.settings import Settings
-from warmfleet.spec.models import Accelerator, Resources, Spec
 
 Handle = Mapping[str, Any]  # JSON that the controller stores for the backend, and hands back
 
@@ -17,11 +18,11 @@ class BackendError(Exception):
 
 
 class NoCapacityError(BackendError):
-    """Full right now: the controller backs off and tries the next alternative, without counting a failure."""
+    """There is no room now. The controller backs off and tries the next alternative, without counting a failure."""
 
 
 class NeverFitsError(BackendError):
-    """No retry can help this alternative."""
+    """This alternative of the spec's resources can never be launched, so the controller does not retry it."""
 
 
 class BackendUnreachableError(BackendError):
@@ -30,6 +31,8 @@ class BackendUnreachableError(BackendError):
 
 @dataclass(frozen=True)
 class BackendContext:
+    """What the controller gives a backend when it creates it."""
+
     controller_id: str  # 8 lower-case hexadecimal digits
     settings: Settings
     home: Home
@@ -40,10 +43,12 @@ class BackendContext:
 
 @dataclass(frozen=True)
 class Launch:
+    """A request to start one replica."""
+
     # "wf-CONTROLLER-FLEET-N": lower case, at most 30 characters, never used twice.
     name: str
     fleet_name: str  # any printable text
-    token: str = field(repr=False)  # the agent's
+    token: str = field(repr=False)  # with which its agent calls the controller
     spec: Spec = field(repr=False)  # for its volumes, config and bucket mounts; the agent fetches the rest
     # In order of preference. More than one only for a backend that `chooses`.
     choices: tuple[Resources, ...]
@@ -54,7 +59,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Launched:
-    """A field left `None` is taken from the first choice, or from what the agent reports."""
+    """What a launch made. A field left `None` is taken from the first choice, or from what the agent reports."""
 
     handle: Handle = field(default_factory=dict)
     infra: str | None = None
@@ -67,6 +72,8 @@ class Launched:
 
 @dataclass(frozen=True)
 class Observation:
+    """The state of one replica, as `list` found it."""
+
     # "ended": its agent will not run again, though `stop` must still confirm that nothing of it is left.
     # "unreachable": it may well be running.
     state: Literal["starting", "running", "ended", "unreachable"]
@@ -78,7 +85,7 @@ class Observation:
 
 
 class Backend(ABC):
-    """Three idempotent calls. None of them may block the event loop."""
+    """Makes replicas through `launch`, `list` and `stop`. Each can be repeated, and none may block the event loop."""
 
     name: ClassVar[str]
     shared_machine: ClassVar[bool] = False  # replicas share one machine's ports
@@ -89,7 +96,7 @@ class Backend(ABC):
         self.context = context
 
     @abstractmethod
-    def check(self, spec: Spec, resources: Resources) -> list[str]:
+    def check(self, spec: Spec, resources: Resources) -> builtins.list[str]:
         """Raise `SpecError`, naming the field, for what can never work here; return what will have no effect.
 
         Called in a thread, when a spec is applied.
@@ -104,10 +111,10 @@ class Backend(ABC):
 
     @abstractmethod
     async def list(self, known: Mapping[str, Handle], silent: Collection[str]) -> Mapping[str, Observation]:
-        """Every replica of this controller that exists, by name, whether `known` or not.
+        """Return every replica of this controller that exists, by name, whether `known` or not.
 
         A name whose `launch` had returned before this call, and that is left out, no longer exists. Raise rather
-        than answer in part. The agents of `silent` have stopped reporting, so check those afresh.
+        than answer in part. The agents of `silent` have stopped reporting, so check those replicas afresh.
         """
 
     @abstractmethod

@@ -1,14 +1,15 @@
-"""How a pod or VM gets its agent: it fetches the file from the controller and checks it against a hash."""
+"""Build the script with which a pod or VM fetches its agent from the controller, and checks it against a hash."""
 
 import hashlib
 import shlex
 
-from warmfleet.agent import bundle
+from warmfleet import agent_bundle
 from warmfleet.backends.base import BackendContext
 
-_COMPLAINT = "warmfleet: "
+_ERROR_PREFIX = "warmfleet: "
 
-# Written so that a Python too old for the agent can still parse it and say so.
+# This runs before there is a bundle, so it repeats what `warmfleet.tls` does and has its own retry loop. It is written
+# so that a Python too old for the agent can still parse it and say so.
 _FETCH = """
 import hashlib, http.client, os, signal, sys, time, urllib.parse
 
@@ -20,7 +21,7 @@ def fetch(url, token):
     if parts.scheme == "https":
         import ssl
         context = ssl.create_default_context(cadata=os.environ.get("WARMFLEET_AGENT_CA_PEM") or None)
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as the agent does
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         connection = http.client.HTTPSConnection(parts.netloc, timeout=20, context=context)
     else:
         connection = http.client.HTTPConnection(parts.netloc, timeout=20)
@@ -55,15 +56,21 @@ os.makedirs(folder, 0o700, exist_ok=True)
 path = os.path.join(folder, "agent.pyz")
 with open(path, "wb") as file:
     file.write(body)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # or PID 1 would lose it until the agent listens
 os.execv(sys.executable, [sys.executable, path])
 """
 
-_NO_PYTHON = f"{_COMPLAINT}The image has no python3. Set resources.image_id to one with Python 3.9 or newer and bash."
+_NO_PYTHON = (
+    f"{_ERROR_PREFIX}The image has no python3. Set resources.image_id to one with Python 3.9 or newer and bash."
+)
 
 
 def script(patience_seconds: float = 120) -> str:
-    """Bash that becomes the agent. It needs `variables`, and WARMFLEET_AGENT_TOKEN or WARMFLEET_AGENT_TOKEN_FILE."""
-    digest = hashlib.sha256(bundle.build()).hexdigest()
+    """Return a bash script that fetches the agent and replaces itself with it.
+
+    The script needs `variables`, and either WARMFLEET_AGENT_TOKEN or WARMFLEET_AGENT_TOKEN_FILE.
+    """
+    digest = hashlib.sha256(agent_bundle.build()).hexdigest()
     return (
         f"command -v python3 >/dev/null || {{ echo {shlex.quote(_NO_PYTHON)} >&2; exit 127; }}\n"
         f"exec python3 -c {shlex.quote(_FETCH)} {digest} {patience_seconds:g}\n"
@@ -71,17 +78,17 @@ def script(patience_seconds: float = 120) -> str:
 
 
 def variables(context: BackendContext, folder: str) -> dict[str, str]:
-    """None of them is secret. `folder` may start with `~`."""
+    """Return the variables that `script` and the agent need. None is secret, and `folder` may start with `~`."""
     found = {"WARMFLEET_AGENT_URL": context.controller_url, "WARMFLEET_AGENT_FOLDER": folder}
     if context.controller_ca_pem:
         found["WARMFLEET_AGENT_CA_PEM"] = context.controller_ca_pem
     return found
 
 
-def complaint(output: str) -> str | None:
-    """Why `script` gave up, if its output says so."""
+def failure_reason(output: str) -> str | None:
+    """Return why `script` gave up, if its output says so."""
     for line in reversed(output.splitlines()):
-        _, marker, message = line.partition(_COMPLAINT)
+        _, marker, message = line.partition(_ERROR_PREFIX)
         if marker:
             return message.strip()
     return None

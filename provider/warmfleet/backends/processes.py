@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from warmfleet.system.process_table import parse_stat
+
 _POLL_SECONDS = 0.05
 
 
@@ -25,13 +27,13 @@ class ProcessId:
 
     @classmethod
     def of(cls, pid: int) -> "ProcessId | None":
-        """The process that has this pid now; None if there is none, or only a zombie."""
+        """Return the process that has this pid now, or None if there is none or only a zombie."""
         started = _start_time(pid)
         return None if started is None else cls(pid, started)
 
     @classmethod
     def parse(cls, text: str) -> "ProcessId | None":
-        """The reverse of `str`; None for anything else, such as a file that was cut short."""
+        """Read what `str` wrote. Return None for any other text, such as a file that was cut short."""
         pid, _, started = text.strip().partition(" ")
         return cls(int(pid), started) if pid.isdecimal() and started else None
 
@@ -42,13 +44,16 @@ class ProcessId:
         return _start_time(self.pid) == self.started
 
     def send(self, number: signal.Signals) -> None:
-        """Signal it. If it is gone, whoever has its pid now is left alone."""
+        """Signal the process. If it is gone, whichever process has its pid now is left alone."""
         if self.alive():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
     async def wait(self) -> None:
-        """Return once it has exited. It need not be our child; if it is, the caller still has to reap it."""
+        """Return once the process has exited. It need not be our child; if it is, the caller still has to reap it.
+
+        psutil's `wait` would block a thread, poll, and take a child's exit code from its `Popen`.
+        """
         loop = asyncio.get_running_loop()
         with _exit_descriptor(self.pid) as descriptor:
             # Checked after the descriptor is open, so that it cannot belong to a later owner of the pid.
@@ -72,16 +77,14 @@ def _boot_id() -> str:
 
 
 def _start_time(pid: int) -> str | None:
+    """Return the start time of a live process. Earlier releases have stored this text, so its form must stay."""
     if sys.platform == "linux":
-        # psutil adds the time of boot, which moves with the clock; ticks since boot do not.
+        # Not psutil's create_time(): it adds the time of boot, which moves with the clock. Ticks since boot do not.
         try:
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            stat = parse_stat(Path(f"/proc/{pid}/stat").read_bytes())
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
-        # The first thread turns zombie while the others may still hold the files and ports.
-        if len(fields) < 20 or (fields[0] in (b"Z", b"X") and int(fields[17]) <= 1):
-            return None
-        return f"{_boot_id()}:{fields[19].decode()}"
+        return None if stat is None else f"{_boot_id()}:{stat.start_ticks}"
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
@@ -95,7 +98,7 @@ def _start_time(pid: int) -> str | None:
 
 @contextlib.contextmanager
 def _exit_descriptor(pid: int) -> Iterator[int | None]:
-    """A descriptor that turns readable when the process exits, if the kernel gives one."""
+    """Yield a descriptor that turns readable when the process exits, if the kernel gives one."""
     with contextlib.ExitStack() as stack:
         descriptor = None
         with contextlib.suppress(OSError, AttributeError):

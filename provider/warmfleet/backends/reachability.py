@@ -1,4 +1,4 @@
-"""Whether an agent on another machine could, and should, dial the controller's advertised address."""
+"""Check that an agent on another machine could safely connect to the controller's advertised address."""
 
 import ipaddress
 import socket

@@ -1,10 +1,10 @@
-"""Backends by name. Each is imported only when a fleet needs it."""
+"""Create a backend by its name. Each backend is imported only when a fleet needs it."""
 
 from importlib import import_module
 
 from warmfleet.backends.base import Backend, BackendContext
 from warmfleet.model.errors import SpecError
-from warmfleet.spec.models import BackendName
+from warmfleet.model.spec import BackendName
 
 _CLASSES = {"local": "LocalBackend", "kubernetes": "KubernetesBackend", "skypilot": "SkyPilotBackend"}
 

@@ -1,4 +1,4 @@
-"""Requests that create something, and so must outlive a launch that is cancelled."""
+"""Keep track of requests that create something, which must run to their end even if their launch is cancelled."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -8,18 +8,24 @@ Result = TypeVar("Result")
 
 
 class UnfinishedRequests:
-    """Hanging up does not recall a request. Unless `stop` waits for it, it may land after the removal."""
+    """The requests that are still under way, by the name of their replica.
+
+    Closing a connection does not recall a request. Unless `stop` waits for the request, it may create the replica
+    after the removal.
+    """
 
     def __init__(self) -> None:
         self._names: dict[asyncio.Task[Any], str] = {}
 
     async def send(self, name: str, request: Coroutine[Any, Any, Result]) -> Result:
+        """Return the request's result. If the caller is cancelled, the request carries on."""
         task = asyncio.create_task(request)
         self._names[task] = name
         task.add_done_callback(self._forget)
         return await asyncio.shield(task)
 
     async def settle(self, name: str) -> None:
+        """Wait until no request for this replica is under way."""
         if tasks := [task for task, owner in self._names.items() if owner == name]:
             await asyncio.wait(tasks)
 

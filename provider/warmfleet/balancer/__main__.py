@@ -1,4 +1,4 @@
-"""One service's balancer. The controller starts it, and writes a `Launch` to its standard input."""
+"""Run the balancer of one service. The controller starts it, and writes a `BalancerLaunch` to its standard input."""
 
 import asyncio
 import contextlib
@@ -15,10 +15,10 @@ import time
 import uvloop
 from pydantic import ValidationError
 
-from warmfleet.balancer.journal import Journal
-from warmfleet.balancer.launch import Launch
-from warmfleet.balancer.link import Link
+from warmfleet.balancer.launch import BalancerLaunch
+from warmfleet.balancer.link import ControllerLink
 from warmfleet.balancer.listeners import Listeners
+from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.proxy import Proxy
 from warmfleet.balancer.replicas import IDLE_SECONDS
 
@@ -26,25 +26,26 @@ _FINISH_SECONDS = 5
 _MAX_OPEN_FILES = (1_048_576, 65_536, 10_240)
 
 
-class _JournalHandler(logging.Handler):
-    """Takes what libraries log, without the arguments and messages in which they quote requests."""
+class _LibraryLogHandler(logging.Handler):
+    """Copies the warnings of libraries to the balancer's log, without the parts that may quote a request."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, log: BalancerLog) -> None:
         super().__init__(logging.WARNING)
-        self._journal = journal
+        self._log = log
 
     def emit(self, record: logging.LogRecord) -> None:
         what = str(record.msg).partition("\n")[0].replace(" from %s", "")
-        self._journal.warn_of(what, record.exc_info[1] if record.exc_info else None)
+        self._log.warn_of_error(what, record.exc_info[1] if record.exc_info else None)
 
 
-async def _sweep(proxy: Proxy) -> None:
+async def _close_idle_connections(proxy: Proxy) -> None:
     while True:
         await asyncio.sleep(IDLE_SECONDS / 2)
-        proxy.roster.sweep()
+        proxy.routing_table.sweep()
 
 
 async def _finish_requests(proxy: Proxy) -> None:
+    """Give the requests that are still open a few seconds to finish."""
     deadline = time.monotonic() + _FINISH_SECONDS
     while time.monotonic() < deadline:
         # At least one pause, in which the last answers are written.
@@ -53,11 +54,12 @@ async def _finish_requests(proxy: Proxy) -> None:
             return
 
 
-async def serve(launch: Launch) -> None:
-    journal = Journal()
-    journal.write(f"The balancer started, with pid {os.getpid()}.")
-    logging.getLogger().addHandler(_JournalHandler(journal))
-    proxy = Proxy(journal)
+async def serve(launch: BalancerLaunch) -> None:
+    """Proxy requests until SIGTERM, the end of the service's lifetime, or the controller's word that it is gone."""
+    log = BalancerLog()
+    log.write(f"The balancer started, with pid {os.getpid()}.")
+    logging.getLogger().addHandler(_LibraryLogHandler(log))
+    proxy = Proxy(log)
     handlers = {
         socket.socket(fileno=launch.main_descriptor): functools.partial(proxy.handle, proxy.main),
         socket.socket(fileno=launch.preview_descriptor): functools.partial(proxy.handle, proxy.preview),
@@ -65,7 +67,7 @@ async def serve(launch: Launch) -> None:
     listeners = Listeners(handlers, logging.getLogger("warmfleet.balancer"))
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    work = (stop.wait(), Link(launch, proxy, listeners, journal, stop).run(), _sweep(proxy))
+    work = (stop.wait(), ControllerLink(launch, proxy, listeners, log, stop).run(), _close_idle_connections(proxy))
     ended, running = await asyncio.wait(map(asyncio.ensure_future, work), return_when=asyncio.FIRST_COMPLETED)
     for task in running:
         task.cancel()
@@ -88,7 +90,7 @@ def _raise_open_file_limit() -> None:
 
 def main() -> None:
     try:
-        launch = Launch.model_validate_json(sys.stdin.buffer.read())
+        launch = BalancerLaunch.model_validate_json(sys.stdin.buffer.read())
     except ValidationError:
         sys.exit("The balancer got no instructions on its standard input. Only a controller starts one.")
     _raise_open_file_limit()

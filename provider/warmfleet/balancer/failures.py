@@ -2,7 +2,7 @@
 
 
 class Refusal(Exception):
-    """The balancer answers by itself. The message goes to the client and to the log."""
+    """The balancer answers the request itself, with this status. The message goes to the client and to the log."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -10,8 +10,8 @@ class Refusal(Exception):
 
 
 class ReplicaLost(Exception):
-    """The connection broke, or carried something that is not HTTP. The replica may have acted on the request."""
+    """The connection to the replica broke, or did not carry HTTP. The replica may have acted on the request."""
 
 
-class Silence(Exception):
+class StreamTimeout(Exception):
     """No byte moved in either direction for the whole of the timeout."""

@@ -1,50 +1,55 @@
-"""The balancer's side of `model.balancer_protocol`. While the controller is away, nothing changes."""
+"""The balancer's side of `model.balancer_protocol`. While the controller is away, the routes stay as they are."""
 
 import asyncio
-import ssl
 import time
 import uuid
 
 import aiohttp
 from pydantic import ValidationError
 
-from warmfleet.balancer.journal import Journal
-from warmfleet.balancer.launch import Launch
+from warmfleet.balancer.launch import BalancerLaunch
 from warmfleet.balancer.listeners import Listeners
+from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.proxy import Proxy
 from warmfleet.model.balancer_protocol import BalancerConfig, BalancerOrders, BalancerReport, Route
 from warmfleet.model.base import API_VERSION, API_VERSION_HEADER
+from warmfleet.tls import client_context
 
 _BUSY_WAIT_SECONDS = 1
 _IDLE_WAIT_SECONDS = 30
 _ANSWER_SECONDS = 15
-# News that comes sooner than this after a report shares the next one.
+# Reports are at least this far apart, so that a burst of changes shares one report.
 _REPORT_GAP_SECONDS = 0.02
+# Fixed, not a back-off: the controller is on this machine, and new routes must arrive as soon as it is back.
 _RETRY_SECONDS = 0.25
 
 
-class Link:
-    def __init__(self, launch: Launch, proxy: Proxy, listeners: Listeners, journal: Journal, stop: asyncio.Event):
+class ControllerLink:
+    """Reports traffic and log lines to the controller, and applies the configuration that comes back."""
+
+    def __init__(
+        self, launch: BalancerLaunch, proxy: Proxy, listeners: Listeners, log: BalancerLog, stop: asyncio.Event
+    ):
         self._launch = launch
         self._proxy = proxy
         self._listeners = listeners
-        self._journal = journal
+        self._log = log
         self._stop = stop
         self._session = uuid.uuid4().hex
         self._number = 0
-        self._obeyed = 0
-        self._obeying = asyncio.Lock()
-        self._applied: str | None = None
+        self._last_applied_answer = 0
+        self._applying = asyncio.Lock()
+        self._applied_revision: str | None = None
         self._reported_requests = 0
         self._traffic_at = self._logged_at = 0.0
-        self._resting = False  # in a long poll
+        self._in_long_poll = False
         self._lost = False
         self._expiry: asyncio.TimerHandle | None = None
-        journal.on_write = self._end_rest
+        log.on_write = self._end_long_poll
 
-    def _end_rest(self) -> None:
-        if self._resting:
-            self._proxy.news.set()
+    def _end_long_poll(self) -> None:
+        if self._in_long_poll:
+            self._proxy.report_due.set()
 
     async def run(self) -> None:
         headers = {
@@ -52,9 +57,7 @@ class Link:
             "Content-Type": "application/json",
             API_VERSION_HEADER: str(API_VERSION),
         }
-        trust = ssl.create_default_context(cadata=self._launch.ca_pem)
-        # From Python 3.13 on, this would refuse an authority made with a plain `openssl req -x509`.
-        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        trust = client_context(ca_pem=self._launch.ca_pem)
         exchanges: set[asyncio.Task[None]] = set()
         async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(ssl=trust)) as http:
             try:
@@ -66,39 +69,39 @@ class Link:
 
     async def _report(self, http: aiohttp.ClientSession, exchanges: set[asyncio.Task[None]]) -> None:
         """Start an exchange, and return when it is time for the next."""
-        # An overtaken exchange runs on, for it may be about to bring a configuration; but they must not pile up.
+        # Earlier exchanges keep running, since one may be about to bring a configuration, but they must not pile up.
         if len(exchanges) > 3:
             await asyncio.wait(exchanges, return_when=asyncio.FIRST_COMPLETED)
         for ended in [exchange for exchange in exchanges if exchange.done()]:
             exchanges.remove(ended)
             ended.result()
-        self._proxy.news.clear()
-        exchange = asyncio.create_task(self._exchange(http, self._snapshot()))
+        self._proxy.report_due.clear()
+        exchange = asyncio.create_task(self._exchange(http, self._build_report()))
         exchanges.add(exchange)
         await asyncio.sleep(_REPORT_GAP_SECONDS)
-        news = asyncio.create_task(self._proxy.news.wait())
+        report_due = asyncio.create_task(self._proxy.report_due.wait())
         try:
-            await asyncio.wait([exchange, news], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([exchange, report_due], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            news.cancel()
+            report_due.cancel()
 
-    def _snapshot(self) -> BalancerReport:
+    def _build_report(self) -> BalancerReport:
         main, preview = self._proxy.main, self._proxy.preview
         requests = main.meter.requests + preview.meter.requests
         now = time.monotonic()
         if requests != self._reported_requests or main.meter.open or preview.meter.open:
             self._traffic_at = now
-        if self._journal.lines:
+        if self._log.lines:
             self._logged_at = now
         self._proxy.idle = now - self._traffic_at >= _BUSY_WAIT_SECONDS
-        self._resting = self._proxy.idle and now - self._logged_at >= _BUSY_WAIT_SECONDS
+        self._in_long_poll = self._proxy.idle and now - self._logged_at >= _BUSY_WAIT_SECONDS
         self._reported_requests = requests
         self._number += 1
         return BalancerReport(
             number=self._number,
             session=self._session,
-            wait=_IDLE_WAIT_SECONDS if self._resting else _BUSY_WAIT_SECONDS,
-            applied=self._applied,
+            wait=_IDLE_WAIT_SECONDS if self._in_long_poll else _BUSY_WAIT_SECONDS,
+            applied=self._applied_revision,
             problem=self._listeners.problem,
             requests=main.meter.requests,
             preview_requests=preview.meter.requests,
@@ -106,9 +109,9 @@ class Link:
             busy_seconds=main.meter.busy_seconds(now),
             latency=tuple(main.meter.latency),
             held=main.held + preview.held,
-            in_flight=self._proxy.roster.in_flight(),
-            log=tuple(self._journal.lines),
-            log_start=self._journal.start,
+            in_flight=self._proxy.routing_table.in_flight(),
+            log=tuple(self._log.lines),
+            log_start=self._log.start,
         )
 
     async def _exchange(self, http: aiohttp.ClientSession, report: BalancerReport) -> None:
@@ -121,43 +124,43 @@ class Link:
                 self._stop.set()
                 return
             if answer.status != 200:
-                await self._back_off(f"it answers {answer.status}")
+                await self._pause_after_failure(f"it answers {answer.status}")
                 return
             orders = BalancerOrders.model_validate_json(body)
         except (aiohttp.ClientError, OSError, asyncio.TimeoutError, ValidationError) as error:
-            # Only the type: a validation error quotes the configuration, and so its keys.
-            await self._back_off(type(error).__name__)
+            # Only the error's type is logged: a validation error quotes the configuration, which holds keys.
+            await self._pause_after_failure(type(error).__name__)
             return
         if self._lost:
             self._lost = False
-            self._journal.write("The controller answers again.")
-        async with self._obeying:
-            if not orders.superseded and report.number > self._obeyed:
-                self._obeyed = report.number
-                self._journal.acknowledge(report.log_start + len(report.log))
-                await self._obey(orders)
+            self._log.write("The controller answers again.")
+        async with self._applying:
+            if not orders.superseded and report.number > self._last_applied_answer:
+                self._last_applied_answer = report.number
+                self._log.acknowledge(report.log_start + len(report.log))
+                await self._apply_orders(orders)
 
-    async def _back_off(self, trouble: str) -> None:
+    async def _pause_after_failure(self, trouble: str) -> None:
         if not self._lost:
-            self._journal.write(f"Lost the controller at {self._launch.controller_url} ({trouble}). Routes stay.")
+            self._log.write(f"Lost the controller at {self._launch.controller_url} ({trouble}). Routes stay.")
         self._lost = True
         await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _obey(self, orders: BalancerOrders) -> None:
+    async def _apply_orders(self, orders: BalancerOrders) -> None:
         if self._expiry is not None:
             self._expiry.cancel()
         if orders.lifetime is not None:
             self._expiry = asyncio.get_running_loop().call_later(max(orders.lifetime, 0), self._stop.set)
         config = orders.config
-        if config is not None and config.revision != self._applied:
-            # The token and the demand for TLS hold before a connection is accepted.
+        if config is not None and config.revision != self._applied_revision:
+            # The proxy comes first, so that it demands the token and TLS before any connection is accepted.
             self._proxy.apply(config)
             await self._listeners.apply(config)
-            self._applied = config.revision
-            self._journal.write(_describe(config))
+            self._applied_revision = config.revision
+            self._log.write(_describe(config))
             if self._listeners.problem:
-                self._journal.write(self._listeners.problem)
-            self._proxy.news.set()
+                self._log.write(self._listeners.problem)
+            self._proxy.report_due.set()
 
 
 def _describe(config: BalancerConfig) -> str:

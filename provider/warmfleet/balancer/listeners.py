@@ -22,7 +22,7 @@ _MAX_LINE_BYTES = 64 * KIB
 
 
 class Listeners:
-    """Nothing is accepted before the first configuration; connections wait in the sockets' backlog."""
+    """Serves the main port and the preview port. Until the first configuration, connections wait in the backlog."""
 
     def __init__(self, handlers: Mapping[socket.socket, Handler], logger: logging.Logger) -> None:
         self._servers = {
@@ -45,6 +45,7 @@ class Listeners:
         self.problem: str | None = None
 
     async def apply(self, config: BalancerConfig) -> None:
+        """Start accepting connections, or switch to a new certificate. `problem` reports a pair that is unusable."""
         pems = (config.tls_cert_pem, config.tls_key_pem)
         if pems == self._pems:
             return
@@ -88,7 +89,7 @@ def _tls_context(cert_pem: str, key_pem: str) -> ssl.SSLContext:
 
 @contextlib.contextmanager
 def _nameless_file(text: str) -> Iterator[str]:
-    """`ssl` reads keys only from paths; this one leaves nothing behind, even after a crash."""
+    """Yield a path to the text, since `ssl` reads keys only from paths. Nothing is left, even after a crash."""
     with tempfile.TemporaryFile() as file:
         file.write(text.encode())
         file.seek(0)

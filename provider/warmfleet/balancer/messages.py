@@ -1,6 +1,6 @@
-"""The heads of requests and responses as a gateway passes them on (RFC 9110 section 7.6, RFC 7239).
+"""Rewrite the heads of requests and responses, as a gateway must (RFC 9110 section 7.6, RFC 7239).
 
-They stay bytes throughout, so that order, letter case and encoding survive.
+Headers stay bytes throughout, so that order, letter case and encoding survive.
 """
 
 from collections.abc import Iterable, Sequence
@@ -45,8 +45,8 @@ def last_chunk(trailers: Iterable[Header]) -> bytes:
     return b"0\r\n%b\r\n" % b"".join(b"%b: %b\r\n" % trailer for trailer in trailers)
 
 
-def _sort(headers: Sequence[Header], set_aside: frozenset[bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
-    """The lines to pass on, and the headers set aside, by their names in lower case."""
+def _split_headers(headers: Sequence[Header], set_aside: frozenset[bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
+    """Return the header lines to pass on, and the values of the headers in `set_aside` by lower-case name."""
     lines = []
     aside: dict[bytes, bytes] = {}
     for header in headers:
@@ -69,10 +69,12 @@ def _appended(earlier: bytes | None, value: bytes) -> bytes:
 
 
 class RequestHead:
+    """A client's request line and headers, `encoded` for a replica."""
+
     __slots__ = ("chunked", "encoded", "expects_continue", "length", "websocket")
 
     def __init__(self, request: web.BaseRequest, has_token: bool) -> None:
-        lines, aside = _sort(request.raw_headers, _REWRITTEN_WITH_TOKEN if has_token else _REWRITTEN)
+        lines, aside = _split_headers(request.raw_headers, _REWRITTEN_WITH_TOKEN if has_token else _REWRITTEN)
         modern = request.version >= HttpVersion11
         target, host = request.raw_path, aside.get(b"host", b"")
         if not target.startswith("/") and target != "*":
@@ -86,7 +88,7 @@ class RequestHead:
             self.length = int(aside[b"content-length"])
             lines.append(b"Content-Length: %d\r\n" % self.length)
         self.expects_continue = modern and aside.get(b"expect", b"").lower() == b"100-continue"
-        # No other protocol is offered: over one such as h2c, later requests would pass unchecked.
+        # No other protocol is offered: over a protocol such as h2c, later requests would pass unchecked.
         self.websocket = (
             aside.get(b"upgrade", b"").lower() == b"websocket"
             and b"upgrade" in aside.get(b"connection", b"").lower()
@@ -115,12 +117,14 @@ class RequestHead:
 
 
 class ResponseHead:
+    """A replica's status line and headers, to be encoded for the client."""
+
     __slots__ = ("_codings", "_lines", "_reason", "ends_at_close", "status", "unsized")
 
     def __init__(self, status: int, reason: bytes, headers: Sequence[Header], head_only: bool) -> None:
         self.status = status
         self._reason = reason
-        self._lines, aside = _sort(headers, _REFRAMED)
+        self._lines, aside = _split_headers(headers, _REFRAMED)
         length, codings = aside.get(b"content-length"), aside.get(b"transfer-encoding", b"").strip().lower()
         if length is not None:
             self._lines.append(b"Content-Length: %b\r\n" % length)

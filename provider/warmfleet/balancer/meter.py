@@ -5,8 +5,8 @@ from bisect import bisect_left
 from warmfleet.model.balancer_protocol import LATENCY_BUCKETS
 
 
-class Meter:
-    """One port's totals. Times come from a monotonic clock."""
+class TrafficMeter:
+    """Counts the requests of one port. Times come from a monotonic clock."""
 
     def __init__(self) -> None:
         self.requests = 0
@@ -17,6 +17,7 @@ class Meter:
         self._changed_at = 0.0
 
     def busy_seconds(self, now: float) -> float:
+        """Return the time for which requests have been open, summed over all requests."""
         return self._busy_seconds + self.open * (now - self._changed_at)
 
     def begin(self, now: float) -> None:

@@ -1,4 +1,4 @@
-"""The way of a request: admit it, find it a replica, and try another where that is safe."""
+"""Admit a request, choose a replica for it, and try another replica where that is safe."""
 
 import asyncio
 import hmac
@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from warmfleet.balancer import reply
-from warmfleet.balancer.failures import Refusal, ReplicaLost, Silence
-from warmfleet.balancer.journal import Journal
+from warmfleet.balancer.failures import Refusal, ReplicaLost, StreamTimeout
+from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.messages import RequestHead
-from warmfleet.balancer.meter import Meter
-from warmfleet.balancer.replicas import Replica, Roster, Rotation
-from warmfleet.balancer.upload import Upload, too_large
-from warmfleet.balancer.upstream import Connection
+from warmfleet.balancer.meter import TrafficMeter
+from warmfleet.balancer.replicas import Rotation, RoutedReplica, RoutingTable
+from warmfleet.balancer.upload import RequestSender, too_large
+from warmfleet.balancer.upstream import ReplicaConnection
 from warmfleet.model.balancer_protocol import BalancerConfig
 
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE", "QUERY"})
@@ -26,31 +26,37 @@ _RECONNECT_SECONDS = 0.25
 
 @dataclass
 class Port:
+    """The replicas and the traffic of the main port, or of the preview port."""
+
     rotation: Rotation = field(default_factory=Rotation)
-    meter: Meter = field(default_factory=Meter)
+    meter: TrafficMeter = field(default_factory=TrafficMeter)
     open: bool = False
-    held: int = 0
+    held: int = 0  # requests that wait for a replica
 
 
 @dataclass(slots=True)
-class _Call:
+class _ProxiedRequest:
+    """One request, and what has been tried for it so far."""
+
     request: web.BaseRequest
     port: Port
     arrived_at: float
     head: RequestHead
-    upload: Upload
+    upload: RequestSender
     sends: int = 0
     held_since: float | None = None
-    unreachable: tuple[Replica, ...] = ()
+    unreachable: tuple[RoutedReplica, ...] = ()
 
 
 class Proxy:
-    def __init__(self, journal: Journal) -> None:
+    """Forwards requests to replicas, and holds them while no replica is ready."""
+
+    def __init__(self, log: BalancerLog) -> None:
         self.main, self.preview = Port(), Port()
-        self.roster = Roster()
-        self.news = asyncio.Event()  # set when the controller should hear from us at once
-        self.idle = False  # then the next request is news
-        self._journal = journal
+        self.routing_table = RoutingTable()
+        self.report_due = asyncio.Event()  # set when the controller should hear from us at once
+        self.idle = False  # while true, the next request makes a report due
+        self._log = log
         self._config = BalancerConfig(revision="")
         self._token: bytes | None = None
         self._tls = False
@@ -61,14 +67,14 @@ class Proxy:
         self._config = config
         self._token = None if config.auth_token is None else config.auth_token.strip().encode()
         self._tls = config.tls_cert_pem is not None or config.tls_key_pem is not None
-        main, preview = self.roster.update(config.routes, config.preview_routes or ())
+        main, preview = self.routing_table.update(config.routes, config.preview_routes or ())
         self.main.rotation.replicas, self.preview.rotation.replicas = main, preview
         self.main.rotation.policy = self.preview.rotation.policy = config.policy
         self.main.open, self.preview.open = True, config.preview_routes is not None
         self._wake_held()
 
     def close(self) -> None:
-        """Hold no request any longer."""
+        """Refuse the requests that wait for a replica, now and from now on."""
         self._closing = True
         self._wake_held()
 
@@ -84,7 +90,7 @@ class Proxy:
         arrived_at = time.monotonic()
         port.meter.begin(arrived_at)
         if self.idle:
-            self.news.set()
+            self.report_due.set()
         try:
             return await self._forward(port, request, arrived_at)
         except Refusal as refusal:
@@ -113,7 +119,9 @@ class Proxy:
         limit = self._config.max_body_bytes
         if limit is not None and head.length > limit:
             raise too_large(limit)
-        call = _Call(request, port, arrived_at, head, Upload(request, head, limit, request.method in _IDEMPOTENT))
+        call = _ProxiedRequest(
+            request, port, arrived_at, head, RequestSender(request, head, limit, request.method in _IDEMPOTENT)
+        )
         while True:
             now = time.monotonic()
             replica = port.rotation.choose(now, call.unreachable)
@@ -123,16 +131,18 @@ class Proxy:
             # Counted before anything is awaited, so that no report shows a chosen replica as drained.
             replica.in_flight += 1
             try:
-                # A second send takes a new connection: the idle ones may be as dead as the first.
-                connection = (None if call.sends else replica.idle_connection(now)) or await self._dial(call, replica)
+                # A second send takes a new connection: the idle connections may be as dead as the first.
+                connection = (None if call.sends else replica.idle_connection(now)) or await self._connect(
+                    call, replica
+                )
                 if connection is not None and (response := await self._send(call, replica, connection)) is not None:
                     return response
             finally:
                 replica.in_flight -= 1
                 if not replica.routed and not replica.in_flight:
-                    self.news.set()
+                    self.report_due.set()
 
-    async def _hold(self, call: _Call, now: float) -> None:
+    async def _hold(self, call: _ProxiedRequest, now: float) -> None:
         """Wait for other routes, or until it is time to try the unreachable replicas again."""
         if not call.port.open:
             raise _no_candidate()
@@ -142,7 +152,7 @@ class Proxy:
             raise Refusal(503, "No replica is ready, and no more requests can wait for one. Try again shortly.")
         if call.held_since is None:
             call.held_since = now
-            self.news.set()
+            self.report_due.set()
         left = call.held_since + self._config.hold_seconds - now
         if left <= 0:
             waited = f" within {self._config.hold_seconds:g} s" if self._config.hold_seconds else ""
@@ -154,19 +164,21 @@ class Proxy:
             call.port.held -= 1
         call.unreachable = ()
 
-    async def _dial(self, call: _Call, replica: Replica) -> Connection | None:
+    async def _connect(self, call: _ProxiedRequest, replica: RoutedReplica) -> ReplicaConnection | None:
         try:
             return await replica.connect(min(_CONNECT_SECONDS, self._config.stream_timeout_seconds))
         except OSError as error:
-            if replica.shunned_until < time.monotonic():
+            if replica.suspect_until < time.monotonic():
                 cause = error.strerror or "no address answers"
-                self._journal.warn(f"Cannot connect to replica {replica.id} at {replica.host}:{replica.port}: {cause}.")
-                replica.shun()
+                self._log.warn(f"Cannot connect to replica {replica.id} at {replica.host}:{replica.port}: {cause}.")
+                replica.mark_suspect()
             call.unreachable += (replica,)
             return None
 
-    async def _send(self, call: _Call, replica: Replica, connection: Connection) -> web.StreamResponse | None:
-        """Returns None if the request should go to another replica."""
+    async def _send(
+        self, call: _ProxiedRequest, replica: RoutedReplica, connection: ReplicaConnection
+    ) -> web.StreamResponse | None:
+        """Send the request and relay the response. Return None if the request should go to another replica."""
         request, upload, timeout = call.request, call.upload, self._config.stream_timeout_seconds
         head = None
         try:
@@ -184,7 +196,7 @@ class Proxy:
                 raise ReplicaLost("switched protocols unasked")
             call.port.meter.answer(head.status, time.monotonic() - call.arrived_at)
             return await reply.relay(request, connection, head, timeout)
-        except (ReplicaLost, Silence, Refusal) as error:
+        except (ReplicaLost, StreamTimeout, Refusal) as error:
             refusal = _explain(
                 error, replica, timeout, client_stalled=not (upload.finished or connection.writing_paused)
             )
@@ -192,7 +204,7 @@ class Proxy:
                 self._warn(request, f"was cut short. {refusal}")
                 return reply.HANG_UP
             if isinstance(error, ReplicaLost):
-                replica.shun()
+                replica.mark_suspect()
                 if upload.repeatable and call.sends < _MAX_SENDS:
                     self._warn(request, f"is sent again. {refusal}")
                     return None
@@ -210,14 +222,14 @@ class Proxy:
         path = request.rel_url.raw_path
         if self._config.auth_token:
             path = path.replace(self._config.auth_token, "***")
-        self._journal.warn(f"{request.method} {path[:200]} {outcome}")
+        self._log.warn(f"{request.method} {path[:200]} {outcome}")
 
 
 def _no_candidate() -> Refusal:
     return Refusal(404, "This is a preview endpoint, and no version is waiting to be promoted.")
 
 
-def _explain(error: Exception, replica: Replica, timeout: float, client_stalled: bool) -> Refusal:
+def _explain(error: Exception, replica: RoutedReplica, timeout: float, client_stalled: bool) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, ReplicaLost):

@@ -1,4 +1,4 @@
-"""The answer to a client: a replica's response as it arrives, or the balancer's own refusal."""
+"""Answer a client, with a replica's response as it arrives or with the balancer's own refusal."""
 
 import asyncio
 from typing import Any
@@ -8,13 +8,13 @@ from aiohttp import HttpVersion11, web
 from warmfleet.balancer.failures import Refusal
 from warmfleet.balancer.messages import ResponseHead, chunk, last_chunk
 from warmfleet.balancer.upload import Tunnel
-from warmfleet.balancer.upstream import Connection
+from warmfleet.balancer.upstream import ReplicaConnection
 
 _RETRY_AFTER_SECONDS = 5
 
 
-class _Written(web.StreamResponse):
-    """Tells aiohttp that the response is on the wire. Its own writer would add headers and drop bytes from others."""
+class _AlreadySent(web.StreamResponse):
+    """Tells aiohttp that the response has been sent. aiohttp's writer would add headers, and drop bytes from some."""
 
     def __init__(self, keep_alive: bool) -> None:
         super().__init__()
@@ -31,8 +31,8 @@ class _Written(web.StreamResponse):
         return None
 
 
-_KEEP_OPEN = _Written(keep_alive=True)
-HANG_UP = _Written(keep_alive=False)
+_KEEP_OPEN = _AlreadySent(keep_alive=True)
+HANG_UP = _AlreadySent(keep_alive=False)
 
 
 def refuse(request: web.BaseRequest, refusal: Refusal) -> web.Response:
@@ -54,9 +54,9 @@ def client_of(request: web.BaseRequest) -> asyncio.Transport:
 
 
 async def await_head(
-    request: web.BaseRequest, connection: Connection, timeout: float, repeatable: bool
+    request: web.BaseRequest, connection: ReplicaConnection, timeout: float, repeatable: bool
 ) -> ResponseHead:
-    """Wait until there is something final to pass on."""
+    """Return the head of the final response, and meanwhile pass on any interim (1xx) responses."""
     while True:
         if connection.interim:
             if request.version >= HttpVersion11:
@@ -65,7 +65,7 @@ async def await_head(
         if connection.error is not None:
             raise connection.error
         head = connection.head
-        # A head whose body is sure to follow waits for it: until then, another replica can still take over.
+        # Keep the head back until its body begins, if a body is sure to follow: another replica can still take over.
         if head and (connection.complete or connection.buffered or head.unsized or head.status == 101):
             return head
         if head and not repeatable:
@@ -74,7 +74,7 @@ async def await_head(
 
 
 async def relay(
-    request: web.BaseRequest, connection: Connection, head: ResponseHead, timeout: float
+    request: web.BaseRequest, connection: ReplicaConnection, head: ResponseHead, timeout: float
 ) -> web.StreamResponse:
     """Pass the response on, no faster than the client reads it."""
     modern = request.version >= HttpVersion11

@@ -1,4 +1,4 @@
-"""What a client sends after the head of its request: a body, or the frames of a WebSocket."""
+"""Pass on what a client sends after the head of its request: a body, or the frames of a WebSocket."""
 
 import asyncio
 from typing import Any, cast
@@ -7,7 +7,7 @@ from aiohttp import web
 
 from warmfleet.balancer.failures import Refusal
 from warmfleet.balancer.messages import LAST_CHUNK, RequestHead, chunk
-from warmfleet.balancer.upstream import Connection
+from warmfleet.balancer.upstream import ReplicaConnection
 from warmfleet.model.limits import KIB
 
 MAX_REPLAY_BYTES = 256 * KIB
@@ -17,8 +17,8 @@ def too_large(limit: int) -> Refusal:
     return Refusal(413, f"The body is over this service's limit of {limit} bytes (load_balancer.max_body_mb).")
 
 
-class Upload:
-    """Sends one request, to one replica after another if it is `repeatable`."""
+class RequestSender:
+    """Sends one request to a replica. While the request is `repeatable`, a copy is kept to send to another replica."""
 
     def __init__(self, request: web.BaseRequest, head: RequestHead, limit: int | None, repeatable: bool) -> None:
         self._content = request.content
@@ -30,7 +30,7 @@ class Upload:
         self.repeatable = repeatable
         self.finished = not (head.chunked or head.length)
 
-    def start(self, connection: Connection) -> None:
+    def start(self, connection: ReplicaConnection) -> None:
         first = b"".join(self._sent)
         # Most bodies arrive with their head, and need no task.
         if not self.finished and self._content.is_eof():
@@ -55,7 +55,7 @@ class Upload:
             self._sent.append(data)
         return data
 
-    async def _stream(self, connection: Connection) -> None:
+    async def _stream(self, connection: ReplicaConnection) -> None:
         try:
             while not self.finished and connection.error is None:
                 if connection.writing_paused:
@@ -70,9 +70,9 @@ class Upload:
 
 
 class Tunnel:
-    """Stands in for aiohttp's WebSocket parser, so that frames, extensions and close codes pass untouched."""
+    """Replaces aiohttp's WebSocket parser, so that frames, extensions and close codes pass untouched."""
 
-    def __init__(self, client: asyncio.Transport, connection: Connection) -> None:
+    def __init__(self, client: asyncio.Transport, connection: ReplicaConnection) -> None:
         self._client = client
         self._connection = connection
 

@@ -11,7 +11,7 @@ from typing import cast
 
 import httptools
 
-from warmfleet.balancer.failures import ReplicaLost, Silence
+from warmfleet.balancer.failures import ReplicaLost, StreamTimeout
 from warmfleet.balancer.messages import Header, ResponseHead
 from warmfleet.model.limits import KIB
 
@@ -19,7 +19,7 @@ _MAX_BUFFERED_BYTES = 128 * KIB
 _MAX_HEADER_BYTES = 256 * KIB
 
 
-class Connection(asyncio.Protocol):
+class ReplicaConnection(asyncio.Protocol):
     """Carries one request at a time. The `on_` methods are the parser's callbacks."""
 
     transport: asyncio.Transport
@@ -61,7 +61,7 @@ class Connection(asyncio.Protocol):
         self._when_writable = callback
 
     def take(self) -> bytes:
-        """The part of the body that has arrived since the last call."""
+        """Return the part of the body that has arrived since the last call."""
         data = b"".join(self._chunks)
         self._chunks.clear()
         self.buffered = 0
@@ -78,7 +78,7 @@ class Connection(asyncio.Protocol):
         self.active_at = time.monotonic()
         self._waiter = self._loop.create_future()
         if timeout is not None:
-            self._timer = self._loop.call_later(timeout, self._check_silence, timeout)
+            self._timer = self._loop.call_later(timeout, self._check_timeout, timeout)
         try:
             await self._waiter
         finally:
@@ -97,12 +97,12 @@ class Connection(asyncio.Protocol):
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _check_silence(self, timeout: float) -> None:
+    def _check_timeout(self, timeout: float) -> None:
         left = self.active_at + timeout - time.monotonic()
         if left > 0:
-            self._timer = self._loop.call_later(left + 0.001, self._check_silence, timeout)
+            self._timer = self._loop.call_later(left + 0.001, self._check_timeout, timeout)
         elif self._waiter is not None and not self._waiter.done():
-            self._waiter.set_exception(Silence())
+            self._waiter.set_exception(StreamTimeout())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)

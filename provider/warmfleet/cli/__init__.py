@@ -1,3 +1,4 @@
+# PYTHON_ARGCOMPLETE_OK
 """The command line. Only the parser is loaded before a command is known, so that `--help` is quick."""
 
 import os
@@ -6,16 +7,23 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from warmfleet.cli import terminal
+from warmfleet.cli.exit_status import BAD_INPUT, DONE, FAILED
 from warmfleet.cli.parser import build_parser
 from warmfleet.model.errors import InvalidInputError, NotFoundError, WarmfleetError
 
-DONE, FAILED, BAD_INPUT = 0, 1, 2
+__all__ = ["BAD_INPUT", "DONE", "FAILED", "main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    parser = build_parser()
+    # The shell sets this variable when it asks for completions. No other run pays for the import.
+    if "_ARGCOMPLETE" in os.environ:
+        import argcomplete
+
+        argcomplete.autocomplete(parser)
     try:
-        arguments = build_parser().parse_args(argv)
+        arguments = parser.parse_args(argv)
     except SystemExit as parsed:
         return BAD_INPUT if parsed.code else DONE
     module, _, function = arguments.handler.partition(".")

@@ -1,9 +1,9 @@
-"""The commands that make a fleet or a new version of one."""
+"""The commands that make a fleet or a new version of a fleet."""
 
 from argparse import Namespace
 
 from warmfleet.cli import specs, terminal
-from warmfleet.cli.connecting import VERBS, connect
+from warmfleet.cli.connecting import COMMAND_GROUPS, connect
 from warmfleet.cli.terminal import command
 from warmfleet.client import Client, describe_wait
 from warmfleet.model.base import UpdateMode
@@ -12,13 +12,15 @@ from warmfleet.model.views import Applied, Fleet
 
 
 def serve_up(arguments: Namespace) -> None:
+    """Run `serve up`: create a service, or accept an existing service that has the same spec."""
     spec = specs.read(arguments.file, "service", arguments)
     with connect() as client:
         applied = client.apply_service(arguments.name, spec, if_exists="same", wait=False)
-        _see_through(client, applied, arguments, spec.warnings)
+        _wait_and_report(client, applied, arguments, spec.warnings)
 
 
 def serve_update(arguments: Namespace) -> None:
+    """Run `serve update`: roll out a new version of a service."""
     if arguments.no_promote and arguments.mode == "rolling":
         raise InvalidInputError("A rolling update takes traffic as it goes. With --no-promote, leave --mode out.")
     mode: UpdateMode = arguments.mode or ("blue_green" if arguments.no_promote else "rolling")
@@ -26,20 +28,22 @@ def serve_update(arguments: Namespace) -> None:
     with connect() as client:
         service = client.status(arguments.name, kind="service")
         applied = client.apply_service(service, spec, mode=mode, promote=not arguments.no_promote, wait=False)
-        _see_through(client, applied, arguments, spec.warnings)
+        _wait_and_report(client, applied, arguments, spec.warnings)
 
 
 def pool_apply(arguments: Namespace) -> None:
+    """Run `pool apply`: create or update a pool or, without a spec file, resize it."""
     if arguments.file is None:
         _resize(arguments)
         return
     size = None if arguments.workers is None else {"workers": arguments.workers, "max_workers": None}
     spec = specs.read(arguments.file, "pool", arguments, pool=size)
     with connect() as client:
-        _see_through(client, client.apply_pool(arguments.name, spec, wait=False), arguments, spec.warnings)
+        _wait_and_report(client, client.apply_pool(arguments.name, spec, wait=False), arguments, spec.warnings)
 
 
 def promote(arguments: Namespace) -> None:
+    """Run `serve promote`: move the traffic to the version behind the preview endpoint."""
     with connect() as client:
         applied = client.promote(arguments.name, arguments.version)
     if arguments.json:
@@ -49,11 +53,12 @@ def promote(arguments: Namespace) -> None:
 
 
 def rollback(arguments: Namespace) -> None:
+    """Run `serve rollback`: discard a pending version, or roll an earlier version out again."""
     with connect() as client:
         service = client.status(arguments.name, kind="service")
         if arguments.to_version is not None:
             terminal.confirm(f"Roll {service.name!r} back to version {arguments.to_version}?", arguments.yes)
-            _see_through(client, client.rollback(service, to_version=arguments.to_version), arguments)
+            _wait_and_report(client, client.rollback(service, to_version=arguments.to_version), arguments)
             return
         pending = [version.number for version in service.versions if version.status.pending]
         applied = Applied(fleet=service, version=service.version, changed=False)
@@ -77,18 +82,21 @@ def _resize(arguments: Namespace) -> None:
         if getattr(arguments, option):
             raise InvalidInputError(f"--{option} changes the spec, so give the spec file too.")
     with connect() as client:
-        _see_through(client, client.resize(client.status(arguments.name, kind="pool"), arguments.workers), arguments)
+        _wait_and_report(
+            client, client.resize(client.status(arguments.name, kind="pool"), arguments.workers), arguments
+        )
 
 
-def _see_through(client: Client, applied: Applied, arguments: Namespace, shown: tuple[str, ...] = ()) -> None:
+def _wait_and_report(client: Client, applied: Applied, arguments: Namespace, shown: tuple[str, ...] = ()) -> None:
+    """Wait for an applied version, and print the outcome. `shown` holds the warnings that were already printed."""
     fleet = applied.fleet
-    verb, title = VERBS[fleet.kind], f"{fleet.kind} {fleet.name!r}"
-    specs.warn_of_others(fleet.warnings, shown)
+    group, title = COMMAND_GROUPS[fleet.kind], f"{fleet.kind} {fleet.name!r}"
+    specs.warn_unless_shown(fleet.warnings, shown)
     terminal.note(f"Applied version {applied.version} of {title}." if applied.changed else f"The {title} is unchanged.")
     next_steps = (
-        f"To see it:       {command(verb, 'status', fleet.name)}\n"
-        f"To read its log: {command(verb, 'logs', fleet.name)}\n"
-        f"To take it down: {command(verb, 'down', fleet.name)}"
+        f"To see it:       {command(group, 'status', fleet.name)}\n"
+        f"To read its log: {command(group, 'logs', fleet.name)}\n"
+        f"To take it down: {command(group, 'down', fleet.name)}"
     )
     try:
         with terminal.on_interrupt(f"Detached; the {title} carries on.\n{next_steps}"), terminal.progress() as show:

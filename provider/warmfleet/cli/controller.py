@@ -20,7 +20,10 @@ _FOLLOW_SECONDS = 0.2
 
 
 def run(arguments: Namespace) -> NoReturn:
-    """Become the supervisor, which then has this pid and gets its signals, and holds none of this memory."""
+    """Run `controller run`: replace this process with the supervisor.
+
+    The supervisor then has this pid and gets its signals, and holds none of this process's memory.
+    """
     command = [sys.executable, "-m", "warmfleet.controller.supervisor", *["--wait-for-lock"] * arguments.wait_for_lock]
     listen = {"WARMFLEET_LISTEN": arguments.listen} if arguments.listen else {}
     # Else `python -m` would let a file in the current folder, such as secrets.py, stand in for a library.
@@ -28,6 +31,7 @@ def run(arguments: Namespace) -> NoReturn:
 
 
 def start(arguments: Namespace) -> None:
+    """Run `controller start`: start the embedded controller, and describe it."""
     from warmfleet.cli.connecting import connect
 
     if os.environ.get("WARMFLEET_URL"):
@@ -40,6 +44,7 @@ def start(arguments: Namespace) -> None:
 
 
 def status(arguments: Namespace) -> None:
+    """Run `controller status`: describe the controller, without starting it."""
     from warmfleet.cli.connecting import connect
 
     try:
@@ -52,7 +57,8 @@ def status(arguments: Namespace) -> None:
 
 
 def stop(arguments: Namespace) -> None:
-    from warmfleet.cli.tables import counted
+    """Run `controller stop`: stop the state folder's controller, and warn of the fleets that keep running."""
+    from warmfleet.cli.wording import counted
     from warmfleet.client import embedded
 
     home = local_home()
@@ -69,6 +75,7 @@ def stop(arguments: Namespace) -> None:
 
 
 def logs(arguments: Namespace) -> None:
+    """Run `controller logs`: print the embedded controller's log."""
     path = local_home().controller_log
     if not path.exists():
         raise NotFoundError(
@@ -83,6 +90,7 @@ def logs(arguments: Namespace) -> None:
 
 
 def local_home() -> Home:
+    """Return the state folder, with a warning if WARMFLEET_URL may name a different controller."""
     home = Home.locate()
     if os.environ.get("WARMFLEET_URL"):
         terminal.warn(f"This acts on the state folder {home.path}, whichever controller WARMFLEET_URL names.")
@@ -90,7 +98,7 @@ def local_home() -> Home:
 
 
 def _read_log(path: Path, tail: int | None, follow: bool) -> Iterator[str]:
-    """First all that is there, with what rotation has moved aside; then whatever is added."""
+    """Yield the log so far, with the part that rotation has moved aside. With `follow`, go on to yield new text."""
     lines: deque[str] = deque(maxlen=tail)
     earlier = path.with_name(f"{path.name}.1")
     if earlier.exists():
@@ -107,7 +115,8 @@ def _read_log(path: Path, tail: int | None, follow: bool) -> Iterator[str]:
 
 
 def _print_info(info: "ControllerInfo", as_json: bool) -> None:
-    from warmfleet.cli.tables import duration, print_facts
+    from warmfleet.cli.tables import print_facts
+    from warmfleet.cli.wording import duration
 
     if as_json:
         terminal.print_json({"running": True, **info.model_dump(mode="json")})

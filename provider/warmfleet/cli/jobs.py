@@ -9,16 +9,18 @@ from typing import Any
 
 from warmfleet.cli import terminal
 from warmfleet.cli.connecting import connect
-from warmfleet.cli.tables import counted, duration, listed, print_facts, print_table
+from warmfleet.cli.tables import print_facts, print_table
+from warmfleet.cli.wording import counted, duration, listed
 from warmfleet.client import Client
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Job
 
-_PAGE = 1000
+_JOBS_PER_PAGE = 1000
 
 
 def queue(arguments: Namespace) -> None:
+    """Run `jobs queue`: list jobs, newest first."""
     known = [status.value for status in JobStatus]
     if unknown := set(arguments.status) - set(known):
         raise InvalidInputError(f"{min(unknown)!r} is not a job status. Choose from {', '.join(known)}.")
@@ -26,7 +28,10 @@ def queue(arguments: Namespace) -> None:
     limit = None if arguments.all else arguments.limit
     with connect() as client:
         matching = _all_jobs(
-            client, min(_PAGE, (limit or _PAGE) + 1), active=arguments.skip_finished or None, **filters
+            client,
+            min(_JOBS_PER_PAGE, (limit or _JOBS_PER_PAGE) + 1),
+            active=arguments.skip_finished or None,
+            **filters,
         )
         jobs = list(islice(matching, limit))
         more = next(matching, None) is not None
@@ -34,7 +39,7 @@ def queue(arguments: Namespace) -> None:
         terminal.print_json(jobs)
     elif jobs:
         rows = [_row(job, time.time()) for job in jobs]
-        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        print_table(rows)
     else:
         terminal.say("No job matches. To start one: warmfleet jobs launch FILE --pool NAME")
     if more:
@@ -42,6 +47,7 @@ def queue(arguments: Namespace) -> None:
 
 
 def show(arguments: Namespace) -> None:
+    """Run `jobs show`: print one job, with its attempts and result."""
     with connect() as client:
         job = client.job(arguments.id)
     if arguments.json:
@@ -54,19 +60,20 @@ def show(arguments: Namespace) -> None:
     if job.history:
         terminal.say("")
         rows = [
-            (
-                each.number,
-                each.replica_ids,
-                duration(each.started_at, each.ended_at or now),
-                each.exit_code,
-                each.reason,
-            )
+            {
+                "ATTEMPT": each.number,
+                "WORKERS": each.replica_ids,
+                "DURATION": duration(each.started_at, each.ended_at or now),
+                "EXIT_CODE": each.exit_code,
+                "REASON": each.reason,
+            }
             for each in job.history
         ]
-        print_table(("ATTEMPT", "WORKERS", "DURATION", "EXIT_CODE", "REASON"), rows)
+        print_table(rows)
 
 
 def outputs(arguments: Namespace) -> None:
+    """Run `jobs outputs`: download the files that a job left."""
     with connect() as client:
         job = client.job(arguments.id)
         if not job.outputs:
@@ -79,6 +86,7 @@ def outputs(arguments: Namespace) -> None:
 
 
 def cancel(arguments: Namespace) -> None:
+    """Run `jobs cancel`: ask for confirmation, cancel the matching jobs, and wait for them to end."""
     if bool(arguments.ids or arguments.name or arguments.pool) == arguments.all:
         raise InvalidInputError("Say what to cancel: ids, --name or --pool; or --all alone.")
     filters = {"pool": arguments.pool, "name": arguments.name}
@@ -103,8 +111,9 @@ def cancel(arguments: Namespace) -> None:
 
 
 def _cancellable(client: Client, ids: list[int], pool: str | None, name: str | None) -> list[Job]:
+    """Return the unfinished jobs that match all of the filters given."""
     if not ids:
-        return list(_all_jobs(client, _PAGE, active=True, pool=pool, name=name))[::-1]
+        return list(_all_jobs(client, _JOBS_PER_PAGE, active=True, pool=pool, name=name))[::-1]
     jobs = [client.job(each) for each in dict.fromkeys(ids)]
     return [job for job in jobs if not job.status.ended and pool in (None, job.pool) and name in (None, job.name)]
 

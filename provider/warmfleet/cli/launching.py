@@ -1,17 +1,20 @@
-"""`jobs launch`."""
+"""The command that submits jobs and follows them."""
 
 import os
 import shlex
 from argparse import Namespace
 
-from warmfleet.cli import FAILED, specs, terminal
+from warmfleet.cli import specs, terminal
 from warmfleet.cli.connecting import connect
+from warmfleet.cli.exit_status import FAILED
 from warmfleet.cli.logs import detached, print_pages, report_end
-from warmfleet.cli.tables import counted, listed
 from warmfleet.cli.terminal import command
+from warmfleet.cli.wording import counted, listed
 from warmfleet.client import Client, describe_wait
-from warmfleet.client.judging import timed_out
-from warmfleet.client.pacing import Deadline
+from warmfleet.client.deadline import Deadline
+from warmfleet.client.waiting.waiters import (
+    JobWaiter,
+)
 from warmfleet.model.errors import SpecError, WaitTimeoutError
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Job
@@ -20,10 +23,11 @@ from warmfleet.spec import SpecInput
 _REPORT_SECONDS = 1.0
 _FAILURES_SHOWN = 10
 _IDS_SUGGESTED = 20
-_JOBS_PER_LOOK = 1000
+_JOBS_PER_POLL = 1000
 
 
 def launch(arguments: Namespace) -> int | None:
+    """Run `jobs launch`: submit a job or several copies of it, and return the exit status for how they ended."""
     spec = specs.read(_spec_source(arguments.entrypoint), "job", arguments, timeout=arguments.time_limit)
     if not spec.run:
         raise SpecError("The job has nothing to run. Add a `run` field to its spec.")
@@ -33,14 +37,17 @@ def launch(arguments: Namespace) -> int | None:
         else:
             copies = [spec] * arguments.num_jobs
             jobs = client.submit_many(copies, arguments.pool, arguments.priority, name=arguments.name, ranked=True)
-        specs.warn_of_others(jobs[0].warnings, spec.warnings)
+        specs.warn_unless_shown(jobs[0].warnings, spec.warnings)
         if arguments.num_jobs is None:
-            return _see_one_through(client, jobs[0], arguments)
-        return _see_many_through(client, jobs, arguments)
+            return _follow_job(client, jobs[0], arguments)
+        return _follow_jobs(client, jobs, arguments)
 
 
 def _spec_source(words: list[str]) -> SpecInput:
-    """One word is a spec file or a line of shell; several are a command and its arguments, each kept as it is."""
+    """Return the spec that the command's words stand for.
+
+    One word is a spec file or a line of shell. Several words are a command and its arguments, each kept as it is.
+    """
     if len(words) > 1:
         return {"run": shlex.join(words)}
     word = words[0]
@@ -49,7 +56,8 @@ def _spec_source(words: list[str]) -> SpecInput:
     return word if named_like_spec or is_plain_file else {"run": word}
 
 
-def _see_one_through(client: Client, job: Job, arguments: Namespace) -> int | None:
+def _follow_job(client: Client, job: Job, arguments: Namespace) -> int | None:
+    """Show a job's wait in the queue and then its log, and report how it ended."""
     if arguments.detach:
         terminal.print_json(job) if arguments.json else terminal.say(f"Submitted job {job.id}.")
         terminal.note(f"To follow it: {command('jobs', 'logs', job.id)}")
@@ -58,12 +66,12 @@ def _see_one_through(client: Client, job: Job, arguments: Namespace) -> int | No
     with terminal.on_interrupt(detached(job)):
         terminal.note(f"Submitted job {job.id}. Ctrl-C detaches from it.")
         # A job that starts at once needs no word on why it waits.
-        job = client.poll_job(job, after=job.revision, wait=deadline.poll(_REPORT_SECONDS)) if _waits(job) else job
-        if _waits(job) and job.pool is None:
+        job = client.poll_job(job, after=job.revision, wait=deadline.poll(_REPORT_SECONDS)) if _is_pending(job) else job
+        if _is_pending(job) and job.pool is None:
             terminal.note(describe_wait(job))  # its log shows the making of its worker
-        elif _waits(job):
+        elif _is_pending(job):
             with terminal.progress() as show:
-                while _waits(job) and not deadline.passed:
+                while _is_pending(job) and not deadline.passed:
                     show(describe_wait(job))
                     job = client.poll_job(job, after=job.revision, wait=deadline.poll(_REPORT_SECONDS))
         if not arguments.json:
@@ -71,27 +79,28 @@ def _see_one_through(client: Client, job: Job, arguments: Namespace) -> int | No
         try:
             job = client.wait(job, deadline.remaining)
         except WaitTimeoutError:
-            raise WaitTimeoutError(
-                f"{timed_out(client.job(job), 'ended', deadline.seconds)}\n{detached(job)}"
-            ) from None
+            # The error of `wait` would count only the last part of the time, and repeat the log that was just shown.
+            overdue = JobWaiter(job, "ended", deadline).timeout_error(client.job(job))
+            raise WaitTimeoutError(f"{overdue}\n{detached(job)}") from None
     if arguments.json:
         terminal.print_json(job)
     return report_end(job)
 
 
-def _waits(job: Job) -> bool:
+def _is_pending(job: Job) -> bool:
     return job.status is JobStatus.PENDING
 
 
 def _selection(jobs: list[Job]) -> list[object]:
-    """The narrowest way to name these jobs that fits on a line."""
+    """Return the narrowest arguments of `jobs cancel` that cover these jobs and fit on a line."""
     if len(jobs) <= _IDS_SUGGESTED:
         return [job.id for job in jobs]
     name, pool = jobs[0].name, jobs[0].pool
     return [*(["--name", name] if name else []), *(["--pool", pool] if pool else [])] or ["--all"]
 
 
-def _see_many_through(client: Client, jobs: list[Job], arguments: Namespace) -> int | None:
+def _follow_jobs(client: Client, jobs: list[Job], arguments: Namespace) -> int | None:
+    """Count the jobs as they end, and report those that failed."""
     ids = [job.id for job in jobs]
     submitted = f"Submitted {counted(len(ids), 'job')}: {listed(ids)}."
     if arguments.detach:
@@ -103,7 +112,7 @@ def _see_many_through(client: Client, jobs: list[Job], arguments: Namespace) -> 
     with terminal.on_interrupt(carry_on):
         terminal.note(f"{submitted} Ctrl-C detaches from them.")
         with terminal.progress() as show:
-            while waiting := [job for job in jobs if job.id not in ended][:_JOBS_PER_LOOK]:
+            while waiting := [job for job in jobs if job.id not in ended][:_JOBS_PER_POLL]:
                 show(f"{len(ended)} of {len(ids)} jobs have ended.")
                 found = client.poll_jobs(waiting, wait=deadline.poll(_REPORT_SECONDS), only_ended=True)
                 ended.update((job.id, job) for job in found)

@@ -1,26 +1,28 @@
-"""The logs of jobs and fleets."""
+"""The commands that print the logs of jobs and fleets."""
 
 from argparse import Namespace
 from collections.abc import Iterable
 
-from warmfleet.cli import FAILED, terminal
+from warmfleet.cli import terminal
 from warmfleet.cli.connecting import connect
+from warmfleet.cli.exit_status import FAILED
 from warmfleet.cli.terminal import command
 from warmfleet.client import Client, describe_wait
-from warmfleet.client.fleets import LogSource
-from warmfleet.client.judging import telling_replica
+from warmfleet.client.http.calls import LogSource
+from warmfleet.client.waiting.readiness import replica_to_quote
 from warmfleet.model.errors import NotFoundError
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Job, LogPage
 
 
 def of_fleet(arguments: Namespace) -> None:
+    """Run `serve logs` or `pool logs`."""
     follow, replica = _follows(arguments), arguments.replica
     source: LogSource = arguments.source or "replica"
     with connect() as client:
         fleet = client.status(arguments.name, kind=arguments.kind)
         if source == "replica" and replica is None:
-            replica = telling_replica(fleet)
+            replica = replica_to_quote(fleet)
             if replica is None:
                 source = "controller"
                 terminal.note(f"{fleet.name!r} has had no replica yet. This is the controller's log for it.")
@@ -31,6 +33,7 @@ def of_fleet(arguments: Namespace) -> None:
 
 
 def of_job(arguments: Namespace) -> int | None:
+    """Run `jobs logs`. If it follows the job to its end, it returns the exit status for how the job ended."""
     follow = _follows(arguments)
     with connect() as client:
         job = _chosen_job(client, arguments)
@@ -53,6 +56,7 @@ def of_job(arguments: Namespace) -> int | None:
 
 
 def print_pages(pages: Iterable[LogPage], as_json: bool = False, follow: bool = True) -> None:
+    """Print the pages of a log, and note where an attempt begins or rotation has left a gap."""
     if as_json and not follow:
         terminal.print_json({"text": "".join(page.text for page in pages)})
         return
@@ -79,6 +83,7 @@ def report_end(job: Job) -> int | None:
 
 
 def detached(job: Job) -> str:
+    """Return the message for a user who has stopped following a job."""
     return (
         f"Detached; job {job.id} carries on.\n"
         f"To follow it: {command('jobs', 'logs', job.id)}\n"

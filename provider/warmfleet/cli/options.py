@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 
 def whole_number(least: int, most: int = 2**53) -> Callable[[str], int]:
+    """Return an argparse type for a whole number within bounds."""
+
     def convert(text: str) -> int:
         try:
             if least <= int(text) <= most:
@@ -20,6 +22,7 @@ def whole_number(least: int, most: int = 2**53) -> Callable[[str], int]:
 
 
 def seconds(text: str) -> float:
+    """Parse a finite number of seconds that is not negative."""
     try:
         if 0 <= float(text) < math.inf:
             return float(text)
@@ -29,6 +32,7 @@ def seconds(text: str) -> float:
 
 
 def variable(text: str) -> tuple[str, str]:
+    """Parse NAME=VALUE, or a NAME whose value comes from the environment."""
     name, equals, value = text.partition("=")
     if name and (equals or name in os.environ):
         return name, value if equals else os.environ[name]
@@ -60,7 +64,7 @@ def add_waiting(parser: argparse.ArgumentParser, goal: str) -> None:
 
 
 def add_yes(parser: argparse.ArgumentParser, asks: bool = True) -> None:
-    """Commands that never ask accept it too, as scripts written for `sky` pass it."""
+    """Add `--yes`. Commands that never ask accept it too, because scripts written for `sky` pass it."""
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask first" if asks else argparse.SUPPRESS)
 
 

@@ -4,30 +4,36 @@ import argparse
 import re
 from typing import NoReturn
 
-from warmfleet import __version__
 from warmfleet.cli import options, terminal
+from warmfleet.cli.exit_status import BAD_INPUT
 from warmfleet.cli.options import whole_number
+from warmfleet.version import __version__
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are short, and quote no value that may be a secret."""
+
     def error(self, message: str) -> NoReturn:
         # What was not understood may be a secret after a mistyped flag.
         message = re.sub(r"=\S+", "=...", message) if message.startswith("unrecognized") else message
         terminal.error(message)
         terminal.note(f"For the options: {self.prog} --help")
-        self.exit(2)
+        self.exit(BAD_INPUT)
 
 
-class _Verbs:
+class _Commands:
+    """The subcommands of a parser."""
+
     def __init__(self, parser: argparse.ArgumentParser, **defaults: object) -> None:
-        self._verbs = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        self._commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
         parser.set_defaults(**defaults)
 
-    def group(self, name: str, summary: str, **defaults: object) -> "_Verbs":
-        return _Verbs(self._verbs.add_parser(name, help=summary, description=summary), **defaults)
+    def group(self, name: str, summary: str, **defaults: object) -> "_Commands":
+        return _Commands(self._commands.add_parser(name, help=summary, description=summary), **defaults)
 
     def add(self, name: str, handler: str, summary: str, prints: bool = True) -> argparse.ArgumentParser:
-        parser = self._verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        """Add a command, and return its parser. A command that `prints` gets `--json`."""
+        parser = self._commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         parser.set_defaults(handler=handler)
         if prints:
             parser.add_argument("--json", action="store_true", help="print JSON")
@@ -35,6 +41,7 @@ class _Verbs:
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of the whole command line."""
     parser = _Parser(
         prog="warmfleet",
         description="Run pools of warm workers, jobs and HTTP services.",
@@ -42,36 +49,36 @@ def build_parser() -> argparse.ArgumentParser:
         "Exit status: 0 done, 1 the operation or the job failed, 2 bad input.",
     )
     parser.add_argument("--version", action="version", version=f"warmfleet {__version__}")
-    verbs = _Verbs(parser, listing=None)
-    validate = verbs.add("validate", "specs.validate", "check a spec, with no controller")
+    commands = _Commands(parser, listing=None)
+    validate = commands.add("validate", "specs.validate", "check a spec, with no controller")
     validate.add_argument("file", metavar="FILE")
     options.add_variables(validate)
-    _add_serve(verbs.group("serve", "HTTP services", kind="service", listing="warmfleet serve status"))
-    _add_pool(verbs.group("pool", "pools of warm workers", kind="pool", listing="warmfleet pool status"))
-    _add_jobs(verbs.group("jobs", "jobs, on a pool or on a worker of their own", listing="warmfleet jobs queue"))
-    _add_controller(verbs.group("controller", "the controller on this machine"))
+    _add_serve(commands.group("serve", "HTTP services", kind="service", listing="warmfleet serve status"))
+    _add_pool(commands.group("pool", "pools of warm workers", kind="pool", listing="warmfleet pool status"))
+    _add_jobs(commands.group("jobs", "jobs, on a pool or on a worker of their own", listing="warmfleet jobs queue"))
+    _add_controller(commands.group("controller", "the controller on this machine"))
     return parser
 
 
-def _add_serve(verbs: _Verbs) -> None:
-    up = verbs.add("up", "applying.serve_up", "start a service")
+def _add_serve(commands: _Commands) -> None:
+    up = commands.add("up", "applying.serve_up", "start a service")
     up.add_argument("file", metavar="FILE")
     up.add_argument("-n", "--name", "--service-name", help="default: the spec's, or a made-up one")
     _add_applying(up)
 
-    update = verbs.add("update", "applying.serve_update", "roll out a new version")
+    update = commands.add("update", "applying.serve_update", "roll out a new version")
     update.add_argument("name", metavar="NAME")
     update.add_argument("file", metavar="FILE")
     update.add_argument("--mode", choices=("rolling", "blue_green"), help="default: rolling")
     update.add_argument("--no-promote", action="store_true", help="keep it behind a preview endpoint until promoted")
     _add_applying(update)
 
-    promote = verbs.add("promote", "applying.promote", "move traffic to the version behind the preview endpoint")
+    promote = commands.add("promote", "applying.promote", "move traffic to the version behind the preview endpoint")
     promote.add_argument("name", metavar="NAME")
     promote.add_argument("--version", type=whole_number(1), help="refuse unless this is the pending version")
     options.add_yes(promote, asks=False)
 
-    rollback = verbs.add("rollback", "applying.rollback", "discard a pending version, or go back to an earlier one")
+    rollback = commands.add("rollback", "applying.rollback", "discard a pending version, or go back to an earlier one")
     rollback.add_argument("name", metavar="NAME")
     which = rollback.add_mutually_exclusive_group()
     which.add_argument("--version", type=whole_number(1), help="discard only this pending version")
@@ -79,20 +86,20 @@ def _add_serve(verbs: _Verbs) -> None:
     options.add_waiting(rollback, "it is ready")
     options.add_yes(rollback)
 
-    _add_status(verbs, "service").add_argument("--endpoint", action="store_true", help="print only the endpoint")
-    _add_fleet_logs(verbs, "replica", balancer=True)
-    _add_down(verbs, "service", "replica").set_defaults(cancel_jobs=False)
+    _add_status(commands, "service").add_argument("--endpoint", action="store_true", help="print only the endpoint")
+    _add_fleet_logs(commands, "replica", balancer=True)
+    _add_down(commands, "service", "replica").set_defaults(cancel_jobs=False)
 
 
-def _add_pool(verbs: _Verbs) -> None:
-    apply = verbs.add("apply", "applying.pool_apply", "create, update or resize a pool")
+def _add_pool(commands: _Commands) -> None:
+    apply = commands.add("apply", "applying.pool_apply", "create, update or resize a pool")
     apply.add_argument("file", metavar="FILE", nargs="?", help="leave it out to resize with --workers")
     apply.add_argument("-p", "--pool", "-n", "--name", dest="name", help="default: the spec's, or a made-up one")
     apply.add_argument("--workers", type=whole_number(0), metavar="N", help="a fixed number of workers")
     _add_applying(apply)
-    _add_status(verbs, "pool").set_defaults(endpoint=False)
-    _add_fleet_logs(verbs, "worker", balancer=False)
-    down = _add_down(verbs, "pool", "worker")
+    _add_status(commands, "pool").set_defaults(endpoint=False)
+    _add_fleet_logs(commands, "worker", balancer=False)
+    down = _add_down(commands, "pool", "worker")
     down.add_argument("--cancel-jobs", action="store_true", help="cancel unfinished jobs; else they make it refuse")
 
 
@@ -102,16 +109,16 @@ def _add_applying(parser: argparse.ArgumentParser) -> None:
     options.add_yes(parser, asks=False)
 
 
-def _add_status(verbs: _Verbs, kind: str) -> argparse.ArgumentParser:
-    status = verbs.add("status", "status.show", f"list {kind}s and their replicas")
+def _add_status(commands: _Commands, kind: str) -> argparse.ArgumentParser:
+    status = commands.add("status", "status.show", f"list {kind}s and their replicas")
     status.add_argument("names", metavar="NAME", nargs="*")
     status.add_argument("-a", "--all", "-v", action="store_true", help="every replica, the policy and the resources")
     status.add_argument("--yaml", action="store_true", help="print only the spec, as it was written")
     return status
 
 
-def _add_fleet_logs(verbs: _Verbs, member: str, balancer: bool) -> None:
-    logs = verbs.add("logs", "logs.of_fleet", f"print a {member}'s log")
+def _add_fleet_logs(commands: _Commands, member: str, balancer: bool) -> None:
+    logs = commands.add("logs", "logs.of_fleet", f"print a {member}'s log")
     logs.add_argument("name", metavar="NAME")
     source = logs.add_mutually_exclusive_group()
     source.add_argument(
@@ -128,8 +135,8 @@ def _add_fleet_logs(verbs: _Verbs, member: str, balancer: bool) -> None:
     options.add_log_options(logs)
 
 
-def _add_down(verbs: _Verbs, kind: str, member: str) -> argparse.ArgumentParser:
-    down = verbs.add("down", "removing.down", f"take {kind}s down")
+def _add_down(commands: _Commands, kind: str, member: str) -> argparse.ArgumentParser:
+    down = commands.add("down", "removing.down", f"take {kind}s down")
     down.add_argument("names", metavar="NAME", nargs="*")
     down.add_argument("--pattern", metavar="GLOB", help="those whose name matches")
     down.add_argument("-a", "--all", action="store_true", help=f"every {kind}")
@@ -142,8 +149,8 @@ def _add_down(verbs: _Verbs, kind: str, member: str) -> argparse.ArgumentParser:
     return down
 
 
-def _add_jobs(verbs: _Verbs) -> None:
-    launch = verbs.add("launch", "launching.launch", "run a job and follow its log")
+def _add_jobs(commands: _Commands) -> None:
+    launch = commands.add("launch", "launching.launch", "run a job and follow its log")
     launch.add_argument("entrypoint", metavar="FILE | COMMAND", nargs="+", help="put -- before a command with options")
     launch.add_argument("-p", "--pool", help="without one, the job gets a worker of its own")
     launch.add_argument("-n", "--name")
@@ -157,7 +164,7 @@ def _add_jobs(verbs: _Verbs) -> None:
     options.add_yes(launch, asks=False)
     launch.set_defaults(listing="warmfleet pool status")
 
-    queue = verbs.add("queue", "jobs.queue", "list jobs, newest first")
+    queue = commands.add("queue", "jobs.queue", "list jobs, newest first")
     queue.add_argument("-p", "--pool")
     queue.add_argument("-n", "--name")
     queue.add_argument("--status", action="append", default=[], type=str.upper, help="may be repeated")
@@ -165,10 +172,10 @@ def _add_jobs(verbs: _Verbs) -> None:
     queue.add_argument("--limit", type=whole_number(1), default=50, metavar="N", help="default: 50")
     queue.add_argument("-a", "--all", action="store_true", help="no limit")
 
-    show = verbs.add("show", "jobs.show", "print one job, with its attempts and result")
+    show = commands.add("show", "jobs.show", "print one job, with its attempts and result")
     show.add_argument("id", metavar="ID", type=whole_number(0))
 
-    logs = verbs.add("logs", "logs.of_job", "print a job's log")
+    logs = commands.add("logs", "logs.of_job", "print a job's log")
     which = logs.add_mutually_exclusive_group()
     which.add_argument("id", metavar="ID", nargs="?", type=whole_number(0), help="default: the newest job")
     which.add_argument("-n", "--name", help="the newest job of this name")
@@ -176,11 +183,11 @@ def _add_jobs(verbs: _Verbs) -> None:
     logs.add_argument("--rank", type=whole_number(0), metavar="N", help="the node, of a job that has several")
     options.add_log_options(logs)
 
-    outputs = verbs.add("outputs", "jobs.outputs", "download the files that a job left")
+    outputs = commands.add("outputs", "jobs.outputs", "download the files that a job left")
     outputs.add_argument("id", metavar="ID", type=whole_number(0))
     outputs.add_argument("folder", metavar="FOLDER")
 
-    cancel = verbs.add("cancel", "jobs.cancel", "cancel the unfinished jobs that match all that is given")
+    cancel = commands.add("cancel", "jobs.cancel", "cancel the unfinished jobs that match all that is given")
     cancel.add_argument("ids", metavar="ID", nargs="*", type=whole_number(0))
     cancel.add_argument("-n", "--name")
     cancel.add_argument("-p", "--pool")
@@ -189,16 +196,18 @@ def _add_jobs(verbs: _Verbs) -> None:
     options.add_yes(cancel)
 
 
-def _add_controller(verbs: _Verbs) -> None:
-    run = verbs.add("run", "controller.run", "run a dedicated controller in the foreground", prints=False)
+def _add_controller(commands: _Commands) -> None:
+    run = commands.add("run", "controller.run", "run a dedicated controller in the foreground", prints=False)
     run.add_argument("--listen", metavar="HOST:PORT", help="instead of the `listen` setting")
     run.add_argument("--wait-for-lock", action="store_true", help="stand by while another has the database")
-    verbs.add("start", "controller.start", "start the embedded controller")
-    options.add_yes(verbs.add("stop", "controller.stop", "stop it; replicas and jobs run on"), asks=False)
-    verbs.add("status", "controller.status", "show the controller, without starting one")
-    options.add_log_options(verbs.add("logs", "controller.logs", "print the embedded controller's log"), follows=False)
+    commands.add("start", "controller.start", "start the embedded controller")
+    options.add_yes(commands.add("stop", "controller.stop", "stop it; replicas and jobs run on"), asks=False)
+    commands.add("status", "controller.status", "show the controller, without starting one")
+    options.add_log_options(
+        commands.add("logs", "controller.logs", "print the embedded controller's log"), follows=False
+    )
 
-    rotate = verbs.add("rotate-token", "tokens.rotate", "make a new token, and print it")
+    rotate = commands.add("rotate-token", "tokens.rotate", "make a new token, and print it")
     rotate.add_argument("--read-only", action="store_true", help="the kind that can only read")
     step = rotate.add_mutually_exclusive_group()
     step.add_argument("--keep-old", action="store_true", help="the earlier tokens still work")

@@ -1,17 +1,18 @@
-"""`serve down` and `pool down`."""
+"""The commands that take services and pools down."""
 
 from argparse import Namespace
 
 from warmfleet.cli import terminal
-from warmfleet.cli.connecting import VERBS, connect
-from warmfleet.cli.tables import counted, listed
+from warmfleet.cli.connecting import COMMAND_GROUPS, connect
 from warmfleet.cli.terminal import command
+from warmfleet.cli.wording import counted, listed
 from warmfleet.client import Client, describe_wait
 from warmfleet.model.errors import ConflictError, FleetFailedError, InvalidInputError
 from warmfleet.model.views import Fleet
 
 
 def down(arguments: Namespace) -> None:
+    """Run `serve down` or `pool down`: ask for confirmation, and remove fleets or replace one replica."""
     if bool(arguments.names) + bool(arguments.pattern) + arguments.all != 1:
         raise InvalidInputError("Say what to take down: names, or --pattern, or --all.")
     if arguments.replica is not None and (len(arguments.names) != 1 or arguments.cancel_jobs):
@@ -23,8 +24,8 @@ def down(arguments: Namespace) -> None:
         fleets = _chosen(client, arguments)
         if fleets:
             terminal.confirm(_question(fleets, arguments), arguments.yes)
-        verb = VERBS[arguments.kind]
-        detached = f"Detached; the removal goes on. To see it: {command(verb, 'status')}"
+        group = COMMAND_GROUPS[arguments.kind]
+        detached = f"Detached; the removal goes on. To see it: {command(group, 'status')}"
         try:
             with terminal.on_interrupt(detached), terminal.progress() as show:
                 removals = client.down(
@@ -36,13 +37,13 @@ def down(arguments: Namespace) -> None:
                     on_change=lambda fleet: show(describe_wait(fleet)),
                 )
         except FleetFailedError as error:
-            raise FleetFailedError(f"{error}\nTo purge: {command(verb, 'down')} NAME --purge") from None
+            raise FleetFailedError(f"{error}\nTo purge: {command(group, 'down')} NAME --purge") from None
         except ConflictError as error:
             busy = [fleet.name for fleet in fleets if fleet.queued_jobs or fleet.running_jobs]
             if not busy or arguments.cancel_jobs:
                 raise
             raise ConflictError(
-                f"{error}\nTo cancel them too: {command(verb, 'down', *busy, '--cancel-jobs')}"
+                f"{error}\nTo cancel them too: {command(group, 'down', *busy, '--cancel-jobs')}"
             ) from None
     for removal in removals:
         for leaked in removal.leaked:

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from warmfleet.cli import terminal
+from warmfleet.model.spec import SpecKind
 from warmfleet.spec import Spec, SpecInput, describe, load_spec
-from warmfleet.spec.models import SpecKind
 from warmfleet.spec.redaction import redacted
 
 
 def read(source: SpecInput, kind: SpecKind, arguments: Namespace, **overrides: Any) -> Spec:
+    """Load a spec with the command line's variables and overrides, and print its warnings."""
     resources = {name: getattr(arguments, name) for name in ("infra", "cpus", "memory")}
     resources["accelerators"] = arguments.gpus
     overrides["resources"] = {name: value for name, value in resources.items() if value is not None}
@@ -25,14 +26,15 @@ def read(source: SpecInput, kind: SpecKind, arguments: Namespace, **overrides: A
     return spec
 
 
-def warn_of_others(warnings: Iterable[str], shown: tuple[str, ...]) -> None:
-    """The controller repeats the spec's own warnings among those of its backend."""
+def warn_unless_shown(warnings: Iterable[str], shown: tuple[str, ...]) -> None:
+    """Print the controller's warnings, except the spec's own, which it repeats and which were already `shown`."""
     for warning in warnings:
         if warning not in shown:
             terminal.warn(warning)
 
 
 def validate(arguments: Namespace) -> None:
+    """Run `validate`: check a spec without a controller, and describe it."""
     spec = load_spec(arguments.file, envs=dict(arguments.env), secrets=dict(arguments.secret), require_secrets=False)
     for warning in spec.warnings:
         terminal.warn(warning)

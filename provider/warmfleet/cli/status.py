@@ -1,11 +1,12 @@
-"""`serve status` and `pool status`."""
+"""The commands that list services and pools."""
 
 import time
 from argparse import Namespace
 
 from warmfleet.cli import terminal
 from warmfleet.cli.connecting import connect
-from warmfleet.cli.tables import duration, print_table
+from warmfleet.cli.tables import print_table
+from warmfleet.cli.wording import duration
 from warmfleet.model.base import FleetKind
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.views import Fleet, Replica
@@ -15,6 +16,7 @@ _HOW_TO_START = {"service": "warmfleet serve up FILE", "pool": "warmfleet pool a
 
 
 def show(arguments: Namespace) -> None:
+    """Run `serve status` or `pool status`."""
     kind = arguments.kind
     if (arguments.endpoint or arguments.yaml) and len(arguments.names) != 1:
         raise InvalidInputError(f"--{'yaml' if arguments.yaml else 'endpoint'} needs the name of one {kind}.")
@@ -34,8 +36,9 @@ def show(arguments: Namespace) -> None:
 
 
 def print_fleets(fleets: list[Fleet], kind: FleetKind, everything: bool, now: float) -> None:
+    """Print a table of fleets, any remarks on them, and a table of their replicas."""
     rows = [_fleet_row(fleet, everything, now) for fleet in fleets]
-    print_table(list(rows[0]), [list(row.values()) for row in rows])
+    print_table(rows)
     remarks = [f"{fleet.name}: {fleet.reason}" for fleet in fleets if fleet.reason]
     remarks += [
         f"{fleet.name}: version {fleet.version} has the preview endpoint {fleet.preview_endpoint}"
@@ -51,7 +54,7 @@ def print_fleets(fleets: list[Fleet], kind: FleetKind, everything: bool, now: fl
         rows += [_replica_row(fleet, replica, now) for fleet in fleets for replica in fleet.past_replicas]
     if rows:
         terminal.say("")
-        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        print_table(rows)
     if hidden := sum(len(fleet.replicas[most:]) for fleet in fleets if most):
         terminal.say(f"... and {hidden} more; --all shows every {'replica' if kind == 'service' else 'worker'}.")
 

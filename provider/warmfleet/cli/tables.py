@@ -1,64 +1,60 @@
-"""Tables with one line for each row, whatever the terminal's width, so that they can be searched and cut."""
+"""Tables with one whole line for each row, whatever the terminal's width, so that `grep` and `awk` work on them."""
 
+import io
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
-from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from warmfleet.cli import terminal
 from warmfleet.model.statuses import Word
 
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """Print one or more rows under a header made of their keys."""
+    _print_columns(
+        [[_styled(title, "bold") for title in rows[0]], *(list(map(_cell, row.values())) for row in rows)], 2
+    )
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    coloured = [[(_cell(value), _colour(value)) for value in row] for row in rows]
-    lines: list[list[tuple[str, str | None]]] = [[(title, terminal.BOLD) for title in header], *coloured]
-    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = (
-            terminal.painted(text, colour, sys.stdout) + " " * (width - cell_len(text))
-            for (text, colour), width in zip(line, widths, strict=True)
-        )
-        terminal.write("  ".join(cells).rstrip() + "\n", sys.stdout)
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Print each name and its value on a line, with the values aligned."""
+    _print_columns([[Text(f"{name}:"), _cell(value)] for name, value in facts.items()], 1)
 
 
-def print_facts(facts: dict[str, object]) -> None:
-    width = max(map(len, facts)) + 1
-    for name, value in facts.items():
-        text = terminal.painted(_cell(value), _colour(value), sys.stdout)
-        terminal.write(f"{name + ':':{width}} {text}\n", sys.stdout)
+def _print_columns(rows: list[list[Text]], gap: int) -> None:
+    columns = list(zip(*rows, strict=True))
+    # Given the widths, Rich has no reason to cut or wrap a line.
+    widths = [max(cell.cell_len for cell in column) + gap for column in columns]
+    table = Table.grid(*(Column(width=width, no_wrap=True) for width in widths))
+    # Rich draws a long table faster if each column goes in as one cell of many lines.
+    table.add_row(*(Text("\n").join(column) for column in columns))
+    drawn = io.StringIO()
+    coloured = terminal.allows_colour(sys.stdout)
+    console = Console(
+        file=drawn, width=sum(widths), force_terminal=False, color_system="standard" if coloured else None
+    )
+    console.print(table)
+    # Rich pads the last column too, which on a narrow terminal would wrap into empty lines.
+    terminal.write("".join(f"{line.rstrip()}\n" for line in drawn.getvalue().splitlines()), sys.stdout)
 
 
-def duration(start: float | None, end: float) -> str | None:
-    """Its two largest units, such as `3h 20m`."""
-    if start is None:
-        return None
-    left, parts = max(0, int(end - start)), list[str]()
-    for unit, size in _UNITS:
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}")
-    return " ".join(parts[:2]) or "0s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def listed(values: Sequence[object], most: int = 10) -> str:
-    more = f" and {len(values) - most} more" if len(values) > most else ""
-    return ", ".join(map(str, values[:most])) + more
-
-
-def _cell(value: object) -> str:
+def _cell(value: object) -> Text:
+    """Return a value as one line of `Text`, which Rich never reads as markup."""
     text = ",".join(map(str, value)) if isinstance(value, tuple | list) else "" if value is None else str(value)
-    return " ".join(terminal.as_text(text).replace("\t", " ").splitlines()) or "-"
+    return _styled(" ".join(terminal.as_text(text).replace("\t", " ").splitlines()) or "-", _colour(value))
 
 
-def _colour(value: object) -> str | None:
+def _styled(text: str, style: str) -> Text:
+    # The style of a whole `Text` would cover its padding too.
+    return Text().append(text, style)
+
+
+def _colour(value: object) -> str:
     if not isinstance(value, Word) or value.value in ("CANCELLED", "NO_REPLICA"):
-        return None
+        return ""
     if value.value in ("READY", "RUNNING", "SUCCEEDED"):
-        return terminal.GREEN
-    return terminal.RED if "FAILED" in value.value else terminal.YELLOW
+        return "green"
+    return "red" if "FAILED" in value.value else "yellow"

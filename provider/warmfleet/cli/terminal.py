@@ -1,4 +1,4 @@
-"""Printing and asking. Data goes to standard output, and everything else to standard error."""
+"""Print to the user and ask questions. Data goes to standard output, and everything else to standard error."""
 
 import contextlib
 import os
@@ -9,42 +9,46 @@ from typing import Any, TextIO
 
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 
-RED, GREEN, YELLOW, BOLD = "31", "32", "33", "1"
+# The two labels are coloured without Rich, whose import would delay every usage error.
+_RED, _YELLOW = "31", "33"
 
 _STYLE_OR_ERASE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def as_text(text: str) -> str:
-    """Nothing in a name or a log can move the cursor, set the title or recolour the terminal."""
+    """Remove or escape control characters, so that no name or log can move the cursor or recolour the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], _STYLE_OR_ERASE.sub("", text))
 
 
-def painted(text: str, colour: str | None, stream: TextIO) -> str:
-    allowed = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return f"\x1b[{colour}m{text}\x1b[0m" if colour and allowed else text
+def allows_colour(stream: TextIO) -> bool:
+    """Return whether the stream is a terminal on which the user wants colour."""
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def write(text: str, stream: TextIO) -> None:
+    """Write and flush text, escaping the characters that the stream's encoding lacks."""
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()
 
 
 def say(text: str, end: str = "\n") -> None:
+    """Print data on standard output."""
     write(as_text(text) + end, sys.stdout)
 
 
 def note(text: str) -> None:
+    """Print a remark on standard error."""
     write(f"{as_text(text)}\n", sys.stderr)
 
 
 def warn(text: str) -> None:
-    write(f"{painted('Warning:', YELLOW, sys.stderr)} {as_text(text)}\n", sys.stderr)
+    write(f"{_label('Warning:', _YELLOW)} {as_text(text)}\n", sys.stderr)
 
 
 def error(text: str) -> None:
-    write(f"{painted('Error:', RED, sys.stderr)} {as_text(text)}\n", sys.stderr)
+    write(f"{_label('Error:', _RED)} {as_text(text)}\n", sys.stderr)
 
 
 def print_json(value: Any, one_line: bool = False) -> None:
@@ -55,13 +59,14 @@ def print_json(value: Any, one_line: bool = False) -> None:
 
 
 def command(*words: object) -> str:
-    """A command to suggest, which can be pasted whatever the names in it hold."""
+    """Return a command to suggest, quoted so that it can be pasted whatever the names in it hold."""
     import shlex
 
     return shlex.join(["warmfleet", *map(str, words)])
 
 
 def confirm(question: str, yes: bool) -> None:
+    """Ask a question unless `yes` is set, and raise an error unless the user agrees."""
     if yes:
         return
     write(f"{as_text(question)} [y/N] ", sys.stderr)
@@ -75,7 +80,7 @@ def confirm(question: str, yes: bool) -> None:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A spinner on a terminal; elsewhere, a line whenever the text changes."""
+    """Yield a function that shows progress: beside a spinner on a terminal, else as a line for each new text."""
     if not sys.stderr.isatty():
         last = ""
 
@@ -103,9 +108,13 @@ def progress() -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def on_interrupt(message: str) -> Iterator[None]:
-    """Ctrl-C stops only the waiting, so say what goes on."""
+    """Print a message on Ctrl-C, which stops only the waiting, to tell the user what keeps running."""
     try:
         yield
     except KeyboardInterrupt:
         note(f"\n{message}")
         raise
+
+
+def _label(text: str, colour: str) -> str:
+    return f"\x1b[{colour}m{text}\x1b[0m" if allows_colour(sys.stderr) else text

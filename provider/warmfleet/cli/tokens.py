@@ -1,4 +1,4 @@
-"""`controller rotate-token`. The controller reads its token files again whenever they change."""
+"""The command that rotates the controller's tokens."""
 
 import secrets
 from argparse import Namespace
@@ -11,6 +11,7 @@ from warmfleet.settings import Settings
 
 
 def rotate(arguments: Namespace) -> None:
+    """Run `controller rotate-token`: rewrite a token file, which the controller reads again whenever it changes."""
     home = local_home()
     path, setting = (home.read_only_token, "read_only_token") if arguments.read_only else (home.token, "token")
     configured = getattr(Settings.load(home), setting)

@@ -11,19 +11,19 @@ from warmfleet.model.views import Applied, Fleet, Job
 
 
 class FleetHandle(Report):
-    """One fleet on one controller. Unlike a name, it never comes to mean a later fleet."""
+    """A reference to one fleet on one controller. Unlike a name, it never comes to mean a later fleet."""
 
     controller_id: str
     id: str
     name: str
     kind: FleetKind
-    version: int | None = None  # the one that was applied, which `wait_ready` follows
+    version: int | None = None  # the version that was applied, which `wait_ready` follows
     endpoint: str | None = None
     preview_endpoint: str | None = None
 
     @classmethod
     def of(cls, source: "FleetHandle | Applied | Fleet | Mapping[str, Any]") -> "FleetHandle":
-        """From an answer of the controller, or from what `to_json` gave."""
+        """Make a handle from an answer of the controller, or from the dict that `to_json` gave."""
         if isinstance(source, FleetHandle):
             return source
         if isinstance(source, Applied):
@@ -38,6 +38,7 @@ class FleetHandle(Report):
             ) from None
 
     def to_json(self) -> dict[str, Any]:
+        """Return the handle as a plain dict, which can be stored and passed wherever a handle can."""
         return self.model_dump(mode="json")
 
 
@@ -46,6 +47,7 @@ JobRef = int | str | Job
 
 
 def missing_fleet(fleet: FleetRef, kind: FleetKind | None) -> NotFoundError:
+    """Return the error for a fleet that the controller does not have."""
     if isinstance(fleet, str):
         return NotFoundError(f"There is no {kind or 'service or pool'} named {fleet!r}.")
     handle = FleetHandle.of(fleet)
@@ -53,7 +55,7 @@ def missing_fleet(fleet: FleetRef, kind: FleetKind | None) -> NotFoundError:
 
 
 def pool_filter(pool: FleetRef | None) -> tuple[dict[str, Any], str | None]:
-    """The fields that name a pool in a request about jobs, and the controller that it must reach."""
+    """Return the fields that name a pool in a request about jobs, and the id of the controller that must answer."""
     if pool is None:
         return {}, None
     if isinstance(pool, str):
@@ -64,6 +66,7 @@ def pool_filter(pool: FleetRef | None) -> tuple[dict[str, Any], str | None]:
 
 
 def require_kind(fleet: Fleet | FleetHandle, kind: FleetKind | None) -> None:
+    """Raise `ConflictError` if the fleet is a pool where a service is needed, or the reverse."""
     if kind is not None and fleet.kind != kind:
         verb = "serve" if fleet.kind == "service" else "pool"
         raise ConflictError(
@@ -72,6 +75,7 @@ def require_kind(fleet: Fleet | FleetHandle, kind: FleetKind | None) -> None:
 
 
 def job_id(job: JobRef) -> int:
+    """Return the id of a job, however the caller named it."""
     if isinstance(job, Job):
         return job.id
     if isinstance(job, int) and not isinstance(job, bool) and job >= 0:
@@ -83,4 +87,5 @@ def job_id(job: JobRef) -> int:
 
 
 def job_controller(job: JobRef) -> str | None:
+    """Return the id of the job's controller, which only a `Job` knows."""
     return job.controller_id if isinstance(job, Job) else None

@@ -1,1 +1,1 @@
-"""The one process that owns all state."""
+"""The controller: one asyncio process that runs every fleet. `docs/explanation/controller.md` is its map."""

@@ -8,7 +8,7 @@ import warnings
 
 import uvloop
 
-from warmfleet.controller.server import serve
+from warmfleet.controller.process.server import serve
 from warmfleet.model.errors import InvalidInputError, UnavailableError
 from warmfleet.store.database import LockHeldError
 

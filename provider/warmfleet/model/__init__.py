@@ -1,1 +1,1 @@
-"""Statuses, records, API schemas and errors: the words that every other part shares."""
+"""The data that all other packages share: specs, statuses, records, API messages and errors."""

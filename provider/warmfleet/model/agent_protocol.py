@@ -1,17 +1,19 @@
-"""The exchange between an agent and the controller: `POST /v1/agent/exchange`.
+"""The messages between an agent and the controller, in `POST /v1/agent/exchange`.
 
-Each side states how things are, not what changed, so a message may be lost or repeated freely.
+An exchange is one request, an `AgentReport`, and its answer, `AgentOrders`. Each side states how things are, not what
+changed, so a message may be lost or repeated without harm.
 
-- The agent numbers its exchanges. It acts only on the answer to its latest one; the controller ignores an exchange
-  whose number is not above the last that it saw. To speak during a long poll, the agent starts a new exchange on
-  its second connection, which makes the controller answer the old one with `superseded`.
+- The agent numbers its exchanges, and acts only on the answer to the latest. The controller ignores an exchange whose
+  number is not above the last number that it saw. To report during a long poll, the agent starts a new exchange on
+  its second connection, which makes the controller answer the older exchange with `superseded`.
 - An answer that is not `superseded` acknowledges every log chunk and ending in its exchange. An exchange that carries
-  any is answered at once, with the next job if there is one.
-- `start` lists what is assigned here and was in neither `running` nor `ended`. Since an older answer is never acted
-  on, no attempt starts twice, and one that the agent does not list is known not to have started.
-- `boot` changes when the controller restarts. An exchange that names another boot has its logs and endings taken, but
-  is answered at once and assigns nothing, as the controller cannot tell how old it is.
-- HTTP 410 means that this replica is no longer wanted or known: stop everything and exit.
+  a chunk or an ending is answered at once, with the next job if there is one.
+- `start` lists the attempts that are assigned to this replica and were in neither `running` nor `ended`. Since the
+  agent never acts on an older answer, no attempt starts twice, and an attempt that the agent does not list is known
+  not to have started.
+- `boot` changes when the controller restarts. The controller cannot tell how old an exchange from another boot is, so
+  it takes that exchange's logs and endings, but answers at once and assigns nothing.
+- HTTP 410 means that this replica is no longer wanted or known: the agent must stop everything and exit.
 """
 
 from typing import Annotated, Literal
@@ -21,45 +23,54 @@ from pydantic import Field, JsonValue
 from warmfleet.model.base import Count, Digest, Report
 from warmfleet.model.limits import MAX_WAIT_SECONDS
 from warmfleet.model.requests import FunctionCall
-from warmfleet.spec.models import Port, ReadinessProbe, Upload
+from warmfleet.model.spec import Port, ReadinessProbe, Upload
 
 REPLICA_LOG = "replica"
 Text = Annotated[str, Field(max_length=10_000)]
 
 
 class Machine(Report):
-    """What the replica has, container limits included."""
+    """The hardware that a replica has, with any container limits applied."""
 
     pid: Count
-    host: Text  # its address on the route to the controller
+    host: Text  # the replica's own address on the network that leads to the controller
     cpus: Annotated[float, Field(gt=0)]
     memory_gib: Annotated[float, Field(gt=0)]
     gpus: tuple[Text, ...] = ()  # ids for CUDA_VISIBLE_DEVICES
 
 
 class ReplicaState(Report):
-    # A worker is ready once `setup` has passed; a service's replica while its probe passes.
+    """Whether a replica can take work, as its agent sees it."""
+
+    # A worker is ready once `setup` has passed. A service's replica is ready while its probe passes.
     phase: Literal["starting", "ready", "not_ready", "failed"]
     reason: Text | None = None
     failure: Literal["setup", "exited", "initial_delay", "probing"] | None = None
     port: Port | None = None  # where the service answers
-    fixed_port: bool = False  # that is its declared port, on a machine shared with other replicas
-    warm: tuple[Text, ...] = ()  # the `warm_key` of each resident process that has loaded
+    fixed_port: bool = False  # it answers on its declared port, though it shares the machine with other replicas
+    warm: tuple[Text, ...] = ()  # the `warm_key` of each resident process that has finished loading
 
 
 class LogChunk(Report):
+    """A piece of the replica's log or of an attempt's log."""
+
     stream: Text  # `REPLICA_LOG` or an attempt's key
     offset: Count
     data: str  # base64
 
 
 class Ending(Report):
-    """Sent once every descendant is dead and the outputs are uploaded, with or after the last of its log."""
+    """How an attempt ended.
+
+    The agent sends this once all of the attempt's processes are dead and its outputs are uploaded, with or after the
+    last chunk of its log.
+    """
 
     key: Text
-    # "failed" is the script's or function's own failure; "error" is ours, such as a mount that could not be fetched.
+    # "failed" is the script's or function's own failure; "error" is Warmfleet's, such as a mount that
+    # could not be fetched.
     outcome: Literal["succeeded", "failed", "failed_setup", "stopped", "timed_out", "error"]
-    exit_code: Annotated[int, Field(ge=0, le=1000)] | None = None  # 128 plus the number, for a signal
+    exit_code: Annotated[int, Field(ge=0, le=1000)] | None = None  # after a signal, 128 plus its number
     signal: Text | None = None
     reason: Text | None = None
     result: str | None = None  # JSON text
@@ -67,11 +78,13 @@ class Ending(Report):
 
 
 class AgentReport(Report):
+    """The agent's half of an exchange: the state of its replica and of its attempts."""
+
     number: Count
     session: Text  # random for each agent process
     boot: Count | None = None  # from the last answer
-    wait: Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)] = 0
-    configured: bool = False  # it has its `ReplicaPlan`
+    wait: Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)] = 0  # how long the answer may be held back
+    configured: bool = False  # whether the agent has received its `ReplicaPlan`
     machine: Machine
     state: ReplicaState
     running: tuple[Text, ...] = ()  # keys of attempts that have been started and are not in `ended`
@@ -80,29 +93,37 @@ class AgentReport(Report):
 
 
 class Scripts(Report):
+    """The scripts to run, with the files and variables that they need."""
+
     setup: str | None = None
     run: str | None = None
     workdir: Upload | None = None
     file_mounts: dict[str, Upload] = Field(default_factory=dict)
-    envs: dict[str, str] = Field(default_factory=dict)  # the user's, and the WARMFLEET_ and SKYPILOT_ ones known here
-    secrets: dict[str, str] = Field(default_factory=dict)  # also variables, and masked in logs
+    envs: dict[str, str] = Field(default_factory=dict)  # the user's, and the controller's WARMFLEET_* and SKYPILOT_*
+    secrets: dict[str, str] = Field(default_factory=dict)  # variables whose values are masked in logs
 
 
 class ServicePlan(Report):
-    port: Port  # the declared one
+    """Where a service's server listens, and how the agent probes it."""
+
+    port: Port  # the port that the spec declares
     probe: ReadinessProbe
 
 
 class ReplicaPlan(Scripts):
-    """What a replica does once. A worker has no `run` and no `service`."""
+    """What a replica does once, when it starts. A pool's worker has no `run` and no `service`."""
 
     service: ServicePlan | None = None
-    stop_grace_seconds: float = 10  # from TERM to KILL
-    shared_machine: bool  # so a service is offered a free port in $WARMFLEET_PORT and $PORT, not its declared one
+    stop_grace_seconds: float = 10  # the time between SIGTERM and SIGKILL
+    # On a shared machine, a service is offered a free port in $WARMFLEET_PORT and $PORT instead of its declared port.
+    shared_machine: bool
 
 
 class Assignment(Scripts):
-    """One node of one attempt. Its variables go on top of the replica's; the agent adds RESULT and OUTPUTS."""
+    """An order to run one attempt of a job, or one node's part of the attempt.
+
+    Its variables are added to the replica's variables. The agent adds `WARMFLEET_RESULT` and `WARMFLEET_OUTPUTS`.
+    """
 
     key: str  # "JOB.ATTEMPT.RANK"
     kind: Literal["command", "function"]
@@ -114,11 +135,14 @@ class Assignment(Scripts):
 
 
 class AgentOrders(Report):
+    """The controller's half of an exchange: what the agent must start and stop."""
+
     number: int
     boot: int
     superseded: bool = False
-    plan: ReplicaPlan | None = None  # until the agent says that it is configured
+    plan: ReplicaPlan | None = None  # sent until the agent reports that it is configured
     start: tuple[Assignment, ...] = ()
-    stop: tuple[str, ...] = ()  # sent until they end, though only a new one cuts a long poll short
-    overdue: tuple[str, ...] = ()  # past their time limit: stop them, unless they are only sending outputs
+    # The keys of attempts to stop. A key is sent until its attempt ends, but only a new key cuts a long poll short.
+    stop: tuple[str, ...] = ()
+    overdue: tuple[str, ...] = ()  # attempts past their time limit, to stop unless they are only sending outputs
     lifetime: float | None = None  # seconds from now, after which the agent stops everything and exits

@@ -1,13 +1,15 @@
-"""The base classes and field types of everything that crosses the wire."""
+"""The base classes and field types of every message that is sent over HTTP."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
+from warmfleet.model.limits import MAX_QUANTITY
+
 API_VERSION = 1
 OLDEST_API_VERSION = 1
 API_VERSION_HEADER = "x-warmfleet-api"
-# Sent with a handle's controller id; another controller answers `WrongControllerError`.
+# Carries the id of the controller that made a handle. Any other controller answers `WrongControllerError`.
 CONTROLLER_HEADER = "x-warmfleet-controller"
 
 MAX_NAME_LENGTH = 200
@@ -18,13 +20,13 @@ UpdateMode = Literal["rolling", "blue_green"]
 
 
 class Frozen(BaseModel):
-    """Input: an unknown field is refused rather than dropped."""
+    """The base class of input. An unknown field is refused, so that it is never dropped in silence."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Tagged(Frozen):
-    """A member of a union, whose `type` is written even where defaults are left out."""
+    """The base class of a union's members. `type` tells them apart, so it is written even if defaults are not."""
 
     type: str
 
@@ -34,7 +36,7 @@ class Tagged(Frozen):
 
 
 class Report(BaseModel):
-    """Output: a field that a newer release has added is ignored."""
+    """The base class of answers and reports. An unknown field is ignored, since a newer release may add fields."""
 
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True)
 
@@ -50,4 +52,4 @@ Label = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_prin
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 # Small enough for a database integer and for JavaScript.
 Count = Annotated[int, Field(ge=0, le=2**53)]
-Seconds = Annotated[float, Field(ge=0, le=1e9)]
+Seconds = Annotated[float, Field(ge=0, le=MAX_QUANTITY)]

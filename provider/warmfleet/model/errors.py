@@ -1,10 +1,13 @@
-"""Every error that Warmfleet raises on purpose. A `code` carries the class across the wire."""
+"""Every error that Warmfleet raises on purpose.
+
+The controller sends an error's `code`, and the client raises its class.
+"""
 
 from typing import ClassVar
 
 
 class WarmfleetError(Exception):
-    """The message names the cause and, where there is one, the fix."""
+    """The base class of Warmfleet's errors. The message names the cause and, where there is one, the fix."""
 
     code: ClassVar[str] = "error"
     http_status: ClassVar[int] = 500
@@ -24,39 +27,49 @@ class SpecError(InvalidInputError):
 
 
 class TooLargeError(InvalidInputError):
+    """The caller's input is over a limit on its size."""
+
     code = "too_large"
     http_status = 413
 
 
 class ApiVersionError(WarmfleetError):
+    """The client and the controller have no version of the API in common."""
+
     code = "api_version"
     http_status = 400
 
 
 class AuthenticationError(WarmfleetError):
+    """The caller's token is missing or is not valid."""
+
     code = "unauthenticated"
     http_status = 401
 
 
 class ForbiddenError(WarmfleetError):
+    """The caller is known, but may not do what it asked for."""
+
     code = "forbidden"
     http_status = 403
 
 
 class NotFoundError(WarmfleetError):
+    """The fleet, job or other thing that the caller named does not exist."""
+
     code = "not_found"
     http_status = 404
 
 
 class GoneError(WarmfleetError):
-    """Told to an agent or balancer that is no longer wanted."""
+    """The agent or balancer that called is no longer wanted, and must exit."""
 
     code = "gone"
     http_status = 410
 
 
 class ConflictError(WarmfleetError):
-    """The request does not fit the present state, such as a name that someone else holds."""
+    """The request does not fit the present state, as when it asks for a name that someone else holds."""
 
     code = "conflict"
     http_status = 409
@@ -69,7 +82,7 @@ class StaleError(ConflictError):
 
 
 class WrongControllerError(ConflictError):
-    """A handle was made by another controller than the one that was reached."""
+    """The handle was made by a different controller from the controller that was reached."""
 
     code = "wrong_controller"
 
@@ -94,11 +107,13 @@ class FleetFailedError(WarmfleetError):
 
 
 class WaitTimeoutError(WarmfleetError, TimeoutError):
+    """A wait reached its timeout before the job or fleet reached the state that was waited for."""
+
     code = "wait_timeout"
 
 
 def error_from_code(code: str, message: str) -> WarmfleetError:
-    """Rebuild the error that a controller sent. A code from a newer release gives the base class."""
+    """Rebuild the error that a controller sent. An unknown code, as from a newer release, gives the base class."""
     classes = [WarmfleetError]
     for error_class in classes:
         if error_class.code == code:

@@ -1,4 +1,4 @@
-"""Who is asking, precisely enough to tell a repeat from new work and a late message from a current one."""
+"""Identifies a caller precisely enough to tell a repeat from new work, and a late message from a current one."""
 
 import hashlib
 import json
@@ -8,12 +8,15 @@ from pydantic import Field
 
 from warmfleet.model.base import Count, Frozen, Label
 
-# Airflow's own limit. Two longer ones might not fit in an index of PostgreSQL.
+# This is Airflow's own limit. Two longer ids might not fit together in an index of PostgreSQL.
 AirflowId = Annotated[Label, Field(max_length=250)]
 
 
 class Owner(Frozen):
-    """A DAG run. `generation` rises whenever the run starts afresh, as after a clear of a finished run."""
+    """The DAG run that owns a fleet or job.
+
+    `generation` rises whenever the run starts afresh, as when a finished run is cleared.
+    """
 
     deployment: Label
     dag_id: AirflowId
@@ -22,6 +25,7 @@ class Owner(Frozen):
 
     @property
     def key(self) -> str:
+        """A fixed-length id of the run, which is the same in all of its generations."""
         return hashlib.sha256(json.dumps([self.deployment, self.dag_id, self.run_id]).encode()).hexdigest()[:32]
 
     def __str__(self) -> str:
@@ -29,7 +33,7 @@ class Owner(Frozen):
 
 
 class Work(Frozen):
-    """A task instance within its owner. Every try raises `try_number`; a clear also changes `generation`."""
+    """A task instance within its DAG run. Every try raises `try_number`; a clear also changes `generation`."""
 
     task_id: Label
     map_index: int = Field(default=-1, ge=-1, le=2**31 - 1)

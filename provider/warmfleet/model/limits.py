@@ -1,4 +1,4 @@
-"""Fixed limits on what a caller may send. `docs/guarantees.md` lists them; the adjustable ones are settings."""
+"""Fixed limits on what a caller may send. The manual lists them. Limits that can be adjusted are settings."""
 
 KIB, MIB, GIB = 1024, 1024**2, 1024**3
 
@@ -11,4 +11,6 @@ MAX_BATCH_BYTES = 256 * MIB
 MAX_ITEM_BYTES = 120 * KIB
 MAX_LOG_PAGE_BYTES = MIB
 MAX_REPLICAS = 10_000
+MAX_ALTERNATIVES = 1000  # of resources, in one spec
+MAX_QUANTITY = 10**9  # of seconds, CPUs, GiB and the like
 MAX_WAIT_SECONDS = 60.0

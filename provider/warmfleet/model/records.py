@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from warmfleet.model.base import FleetKind, JobKind, UpdateMode
 from warmfleet.model.identity import Owner, Work
+from warmfleet.model.spec import Accelerator, BackendName
 from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, VersionStatus
-from warmfleet.spec.models import Accelerator, BackendName
 
 Outcome = Literal["succeeded", "failed", "failed_setup", "stopped", "timed_out", "error", "lost"]
 
@@ -99,6 +99,7 @@ class ReplicaRecord:
     status: ReplicaStatus = ReplicaStatus.PENDING
     reason: str | None = None
     handle: dict[str, Any] = field(default_factory=dict)
+    # This, `launched`, `ending`, `lost` and `ended_at` record its history, from which a restart finds its phase.
     launch_began_at: float | None = None
     launched: bool = False  # the backend's `launch` has returned
     granted_cpus: float | None = None

@@ -1,4 +1,4 @@
-"""The bodies that clients send to the controller."""
+"""The bodies of the requests that clients send to the controller."""
 
 from typing import Annotated, Literal
 
@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue
 from warmfleet.model.base import Count, Frozen, Label, Name, Tagged, UpdateMode
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.limits import MAX_BATCH_ITEMS, MAX_JOBS_PER_REQUEST, MAX_WAIT_SECONDS
-from warmfleet.spec.models import JobOutputs, Size, Spec, Upload
+from warmfleet.model.spec import JobOutputs, Size, Spec, Upload
 
 JobIds = Annotated[tuple[Count, ...], Field(max_length=MAX_JOBS_PER_REQUEST)]
 
@@ -18,32 +18,38 @@ class ApplyFleet(Frozen):
     name: Name
     spec: Spec
     request_id: Label  # the same on every repeat of one call
-    # "same" accepts a live name only if the spec is identical.
+    # What to do if a fleet has this name already. "same" accepts that fleet only if its spec is identical.
     if_exists: Literal["update", "reuse", "fail", "same"] = "update"
     must_exist: bool = False
     mode: UpdateMode = "rolling"
     promote: bool = True  # False: the version waits behind the preview endpoint
-    owner: Owner | None = None  # the run that is asking, if any; an unpromoted version goes with it
+    owner: Owner | None = None  # the DAG run that is asking, if any; an unpromoted version is discarded when it ends
     owned: bool = False  # the whole fleet belongs to `owner`, and is not shared
 
 
 class RemoveFleet(Frozen):
+    """Remove a service or pool."""
+
     cancel_jobs: bool = False
     purge: bool = False
     owner: Owner | None = None  # if given, a fleet of another run, or of a later generation, is refused
 
 
 class Resize(Frozen):
+    """Change the range in which a fleet scales."""
+
     min_replicas: Size
     max_replicas: Size | None = None  # None: the same as the minimum
 
 
 class Promote(Frozen):
-    version: Count | None = None  # None: whichever candidate is pending
+    """Send a service's traffic to the version that is waiting behind the preview endpoint."""
+
+    version: Count | None = None  # None: whichever version is pending
 
 
 class Rollback(Frozen):
-    """Discard the pending `version` (None: whichever is pending), or go back to `to_version` as a new version."""
+    """Discard the pending `version` (`None` means whichever is pending), or apply `to_version` as a new version."""
 
     version: Count | None = None
     to_version: Count | None = None
@@ -59,7 +65,7 @@ class FunctionSource(Frozen):
 
 
 class FunctionCall(Frozen):
-    """`function(*args, **kwargs)`, plus one keyword for each `warm` loader, holding what that loader returned."""
+    """The call `function(*args, **kwargs)`, with one more keyword for the result of each `warm` loader."""
 
     function: FunctionSource
     args: tuple[JsonValue, ...] = ()
@@ -68,7 +74,7 @@ class FunctionCall(Frozen):
 
 
 class BatchResults(Tagged):
-    """The results of an ended batch's successful items, in order."""
+    """Stands for the results of an ended batch's successful items, in order."""
 
     type: Literal["results"] = "results"
     job_id: Count
@@ -78,8 +84,10 @@ class Batch(Frozen):
     """Run the job once for each item, or for each chunk of items.
 
     `items` is a JSON Lines file, or another batch's results. A command finds its item in `$WARMFLEET_ITEM` (a string
-    as it is, anything else as JSON) and a function gets it as its first argument. With `chunk_size` that is a list,
-    and a result that is a list of the same length is shared out among the items; any other goes to each of them.
+    as it is, anything else as JSON), and a function gets the item as its first argument.
+
+    With `chunk_size`, each run gets a list of items instead. If its result is a list of the same length, each item gets
+    its own element of that list. Otherwise every item of the chunk gets the whole result.
     """
 
     items: Annotated[Upload | JobOutputs | BatchResults, Field(discriminator="type")]
@@ -87,64 +95,66 @@ class Batch(Frozen):
     max_concurrency: Annotated[int, Field(ge=1, le=MAX_BATCH_ITEMS)] | None = None
     item_retries: Annotated[int, Field(ge=0, le=1000)] = 0
     item_timeout: Annotated[float, Field(gt=0, le=1e9)] | None = None
-    max_failures: Count = 0  # in items; one more stops the batch and fails it
+    max_failures: Count = 0  # how many items may fail; one more failure stops the batch and fails it
     resume_on_clear: bool = False
 
 
 class NewJob(Frozen):
-    """A command (`spec.run`), a `function`, a `batch` of either, or a request to `reserve` a whole worker.
+    """A job to submit: a command (`spec.run`), a `function`, a `batch` of either, or a request to `reserve` a worker.
 
-    A reservation is `RUNNING` while it holds its worker, and a cancel releases it. `spec.timeout` limits each attempt
-    from its start. `deadline_seconds` limits the whole job from now, time in the queue included.
+    A reservation is `RUNNING` while it holds its whole worker, and a cancel releases the worker. `spec.timeout` limits
+    each attempt from its start. `deadline_seconds` limits the whole job from now, time in the queue included.
     """
 
     spec: Spec = Spec()
     function: FunctionCall | None = None
     batch: Batch | None = None
     reserve: bool = False
-    name: Name | None = None  # None: the spec's
-    priority: Annotated[int, Field(ge=-1000, le=1000)] | None = None  # None: the spec's
-    key: Label | None = None  # the same key and spec give the same job
-    work: Work | None = None  # needs an owner; see docs/guarantees.md
+    name: Name | None = None  # None: the spec's name
+    priority: Annotated[int, Field(ge=-1000, le=1000)] | None = None  # None: the spec's priority
+    key: Label | None = None  # submitting the same key and spec again returns the same job
+    work: Work | None = None  # the task instance that the job belongs to; the request must then have an `owner`
     deadline_seconds: Annotated[float, Field(gt=0, le=1e9)] | None = None
     rank: Count = 0
     num_jobs: Count = 1
 
 
 class SubmitJobs(Frozen):
-    """All of the jobs are accepted, or none. With no pool and no reservation, each gets a worker of its own."""
+    """Submit jobs, of which all are accepted or none. With no pool or reservation, each gets a worker of its own."""
 
     jobs: Annotated[tuple[NewJob, ...], Field(min_length=1, max_length=MAX_JOBS_PER_REQUEST)]
     request_id: Label  # the same on every repeat of one call
     repeat: bool = False  # set from the second try on, so that a first try need not search the database
     pool: Name | None = None
-    pool_id: Label | None = None  # a handle's id, which wins over the name
+    pool_id: Label | None = None  # the pool's id from a handle, which takes precedence over `pool`
     reservation: Count | None = None  # the id of the job that holds the worker
     owner: Owner | None = None
 
 
 class WaitJobs(Frozen):
-    """Answered when all have ended or `wait` has passed, with the jobs as they then are."""
+    """Wait until all of the jobs have ended or `wait` seconds have passed, and return them as they then are."""
 
     ids: JobIds
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)] = 0
-    only_ended: bool = False  # leave the others out of the answer
+    only_ended: bool = False  # leave unfinished jobs out of the answer
 
 
 class WatchJob(Frozen):
-    """Become the job's watcher. The answer's `epoch` is new, and a cancel that names an older one is refused."""
+    """Become the job's watcher. The answer has a new `epoch`, and a cancel that names an older epoch is refused."""
 
     work: Work | None = None  # refused if a later try has taken the job over
 
 
 class CancelJob(Frozen):
+    """Cancel one job."""
+
     reason: Annotated[str, Field(max_length=2000)] | None = None
-    epoch: Count | None = None
+    epoch: Count | None = None  # refused if a later watcher has taken the job over
     work: Work | None = None  # refused if a later try has taken the job over
 
 
 class CancelJobs(Frozen):
-    """Cancel the unfinished jobs that match every filter given; at least one must be."""
+    """Cancel the unfinished jobs that match every filter given. At least one filter must be given."""
 
     ids: JobIds | None = None
     name: Name | None = None
@@ -154,41 +164,41 @@ class CancelJobs(Frozen):
 
 
 class JobQuery(Frozen):
-    """Filters for listing jobs, newest first. Sent as a query string."""
+    """The filters for listing jobs, newest first. They are sent as a query string."""
 
     pool: Name | None = None
     pool_id: Label | None = None
     name: Name | None = None
     status: Annotated[list[str], Field(max_length=20)] = Field(default_factory=list)
     active: bool | None = None  # True: only unfinished jobs; False: only ended ones
-    batch: Count | None = None  # the items of this batch, which are otherwise left out
+    batch: Count | None = None  # list the items of this batch; items are otherwise left out
     with_items: bool = False
     deployment: Label | None = None
     dag_id: Label | None = None
     run_id: Label | None = None
     task_id: Label | None = None
     map_index: Annotated[int, Field(ge=-1, le=2**31 - 1)] | None = None
-    queue_order: bool = False  # with `pool_id`: its waiting jobs in the order of their turn, as one page
-    before: Count | None = None  # the `next` of the page before
+    queue_order: bool = False  # with `pool_id`: list the pool's waiting jobs, next to start first, as one page
+    before: Count | None = None  # the previous page's `next`
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 
 
 class SearchJobs(JobQuery):
-    """A `JobQuery` as a body, for a caller that may see only some DAGs."""
+    """A `JobQuery` that is sent as a body, for a caller that may see only some DAGs."""
 
-    dag_ids: Annotated[list[Label], Field(max_length=20_000)] | None = None  # None: any
+    dag_ids: Annotated[list[Label], Field(max_length=20_000)] | None = None  # None: any DAG
     unowned: bool = True  # whether jobs of no DAG run match
 
 
 class KeepAlive(Frozen):
-    """A task still waits on these, so the default lifetime of their fleets starts again."""
+    """Restart the default lifetime of these fleets, and of these jobs' fleets, since a task still waits on them."""
 
     fleet_ids: Annotated[tuple[Label, ...], Field(max_length=MAX_JOBS_PER_REQUEST)] = ()
     job_ids: JobIds = ()
 
 
 class EndOwner(Frozen):
-    """Remove what this generation of the run, or an earlier one, owns, and let it submit nothing more."""
+    """Remove what this generation of the run, or an earlier generation, owns, and let it submit nothing more."""
 
     owner: Owner
     reason: Annotated[str, Field(max_length=2000)] | None = None

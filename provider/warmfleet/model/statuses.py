@@ -57,6 +57,32 @@ class ReplicaStatus(Word):
         return self in _ALIVE_REPLICA
 
 
+class ReplicaPhase(Word):
+    """Where a replica stands between the decision to launch it and the proof that it is gone.
+
+    The controller acts on the phase. The status is what users see: how healthy the replica is, or why it ended.
+    """
+
+    QUEUED = "QUEUED"  # it waits for its turn to be launched
+    LAUNCHING = "LAUNCHING"  # the backend's `launch` is called until it succeeds
+    RUNNING = "RUNNING"  # it exists, and its status follows its agent's reports
+    DRAINING = "DRAINING"  # it is no longer wanted, and finishes its jobs or requests
+    LOST = "LOST"  # it is broken or missing, so nothing on it is waited for
+    STOPPING = "STOPPING"  # the backend's `stop` is called until it succeeds
+    PURGING = "PURGING"  # `stop` gets one short try, after which the replica is assumed to be gone
+    GONE = "GONE"
+
+    @property
+    def active(self) -> bool:
+        """Whether the replica is still wanted, and so counts towards its fleet's size."""
+        return self in _ACTIVE_PHASES
+
+    @property
+    def dismissed(self) -> bool:
+        """Whether the replica's stop has been ordered, so that its agent is told to exit."""
+        return self in _DISMISSED_PHASES
+
+
 class JobStatus(Word):
     PENDING = "PENDING"
     STARTING = "STARTING"
@@ -75,8 +101,10 @@ class JobStatus(Word):
         return self not in JOB_CHANGES
 
 
-_F, _V, _R, _J = FleetStatus, VersionStatus, ReplicaStatus, JobStatus
+_F, _V, _R, _P, _J = FleetStatus, VersionStatus, ReplicaStatus, ReplicaPhase, JobStatus
 
+_ACTIVE_PHASES = frozenset({_P.QUEUED, _P.LAUNCHING, _P.RUNNING})
+_DISMISSED_PHASES = frozenset({_P.STOPPING, _P.PURGING, _P.GONE})
 _ALIVE_REPLICA = frozenset({_R.PENDING, _R.PROVISIONING, _R.STARTING, _R.READY, _R.NOT_READY})
 _ENDING_REPLICA = frozenset(_R) - _ALIVE_REPLICA - {_R.FAILED_CLEANUP}
 _REMOVING_FLEET = frozenset({_F.SHUTTING_DOWN, _F.FAILED_CLEANUP, _F.CONTROLLER_FAILED})
@@ -108,6 +136,15 @@ REPLICA_CHANGES = {
     _R.NOT_READY: _ENDING_REPLICA | {_R.READY},
     **{ending: frozenset({_R.FAILED_CLEANUP}) for ending in _ENDING_REPLICA},
     _R.FAILED_CLEANUP: _ENDING_REPLICA,
+}
+REPLICA_PHASE_CHANGES = {
+    _P.QUEUED: frozenset({_P.LAUNCHING, _P.DRAINING, _P.LOST}),
+    _P.LAUNCHING: frozenset({_P.RUNNING, _P.DRAINING, _P.LOST}),
+    _P.RUNNING: frozenset({_P.DRAINING, _P.LOST}),
+    _P.DRAINING: frozenset({_P.LOST, _P.STOPPING, _P.PURGING}),
+    _P.LOST: frozenset({_P.STOPPING, _P.PURGING}),
+    _P.STOPPING: frozenset({_P.PURGING, _P.GONE}),
+    _P.PURGING: frozenset({_P.GONE}),
 }
 JOB_CHANGES = {
     _J.PENDING: _UNSUCCESSFUL_JOB | {_J.STARTING, _J.RUNNING, _J.CANCELLING},

@@ -1,4 +1,4 @@
-"""What the controller answers. Times are seconds since the epoch. Nothing here holds a secret."""
+"""The bodies of the controller's answers. Times are seconds since the epoch. Nothing here holds a secret."""
 
 from typing import Literal
 
@@ -8,17 +8,21 @@ from warmfleet.model.base import FleetKind, JobKind, Report, UpdateMode
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, VersionStatus
 
-# A job's log brackets the output of `setup` with these lines.
+# In a job's log, these lines stand before and after the output of `setup`.
 SETUP_BEGINS = "[warmfleet] setup begins"
 SETUP_ENDS = "[warmfleet] setup ends"
 
 
 class ErrorBody(Report):
+    """The body of an error response. `error_from_code` turns it back into an exception."""
+
     code: str
     message: str
 
 
 class ControllerInfo(Report):
+    """A controller's identity, version, limits and load."""
+
     id: str
     version: str
     api_version: int
@@ -35,8 +39,10 @@ class ControllerInfo(Report):
 
 
 class Replica(Report):
+    """A worker of a pool, or a replica of a service."""
+
     id: int
-    name: str  # as its backend knows it
+    name: str  # its name in its backend
     status: ReplicaStatus
     reason: str | None = None
     version: int
@@ -45,8 +51,8 @@ class Replica(Report):
     infra: str
     resources: str
     spot: bool = False
-    used_by: tuple[int, ...] = ()  # job ids
-    pid: int | None = None  # its agent's, on `local`
+    used_by: tuple[int, ...] = ()  # the ids of the jobs that run on it
+    pid: int | None = None  # its agent's process id, on the `local` backend
     address: str | None = None  # host:port, for a service
     created_at: float
     ready_at: float | None = None
@@ -54,52 +60,58 @@ class Replica(Report):
 
 
 class Version(Report):
+    """One version of a fleet's spec, and how its rollout went."""
+
     number: int
     status: VersionStatus
     reason: str | None = None
-    log_tail: str = ""  # of the replica that made it fail
+    log_tail: str = ""  # the end of the log of the replica that made the version fail
     mode: UpdateMode
-    gated: bool = False
+    gated: bool = False  # it takes no traffic until it is promoted
     owner: Owner | None = None
     created_at: float
 
 
 class VersionDetail(Version):
+    """A version together with its spec."""
+
     text: str  # the YAML as the user wrote it
     spec: dict[str, JsonValue]
 
 
 class Fleet(Report):
+    """A service or pool, with its versions and replicas."""
+
     id: str
     controller_id: str
     name: str
     kind: FleetKind
     status: FleetStatus
     reason: str | None = None
-    log_tail: str = ""  # of the replica that `reason` is about
-    registered: bool
-    ready: bool  # the wanted version has its minimum, which for a sleeping fleet is zero
+    log_tail: str = ""  # the end of the log of the replica that `reason` is about
+    registered: bool  # always true for a pool; true for a service once its endpoint has a port
+    ready: bool  # the wanted version has its minimum of ready replicas, which is zero for a fleet scaled to zero
     removing: bool = False
-    version: int  # the wanted one
+    version: int  # the wanted version
     live_version: int | None = None
-    active_versions: tuple[int, ...] = ()  # those with a ready replica
-    versions: tuple[Version, ...] = ()  # the latest, oldest first
+    active_versions: tuple[int, ...] = ()  # the versions that have a ready replica
+    versions: tuple[Version, ...] = ()  # the latest versions, oldest first
     endpoint: str | None = None
     preview_endpoint: str | None = None  # only while a gated version is pending
     replicas: tuple[Replica, ...] = ()  # all that exist; those that count towards the size come first
-    past_replicas: tuple[Replica, ...] = ()  # the latest that are gone, whose logs can still be read
+    past_replicas: tuple[Replica, ...] = ()  # the latest replicas that are gone, whose logs can still be read
     ready_replicas: int
-    target: int
+    target: int  # how many replicas the fleet should have now
     min_replicas: int
     max_replicas: int
-    policy: str  # in words
+    policy: str  # how the fleet scales, in words
     requested_resources: str
     text: str = ""  # the wanted version's YAML as the user wrote it
     warnings: tuple[str, ...] = ()
     queued_jobs: int = 0
     running_jobs: int = 0
     owner: Owner | None = None
-    one_off_job: int | None = None  # set on the pool made for a job that named none
+    one_off_job: int | None = None  # the job for which this pool was made, if that job named no pool
     created_at: float
     ready_at: float | None = None
     expires_at: float | None = None
@@ -107,18 +119,24 @@ class Fleet(Report):
 
 
 class Applied(Report):
+    """The answer to applying a spec to a fleet."""
+
     fleet: Fleet
     version: int  # the version that this call made or found
     changed: bool
 
 
 class Removal(Report):
+    """The answer to removing a fleet."""
+
     name: str
-    gone: bool  # else watch the fleet until it is not found
+    gone: bool  # if false, the removal is under way: watch the fleet until it is not found
     leaked: tuple[str, ...] = ()  # what a purge could not confirm as stopped
 
 
 class Sample(Report):
+    """A fleet's size and load at one moment."""
+
     at: float
     target: int
     ready: int
@@ -131,12 +149,16 @@ class Sample(Report):
 
 
 class Event(Report):
+    """A line of the event log."""
+
     at: float
     level: Literal["info", "warning", "error"]
     message: str
 
 
 class Attempt(Report):
+    """One run of a job. A job that is restarted has several attempts."""
+
     number: int
     replica_ids: tuple[int, ...]  # by node rank
     started_at: float
@@ -146,30 +168,32 @@ class Attempt(Report):
 
 
 class BatchProgress(Report):
-    """Counted in items, including those that an earlier try finished (`resumed`)."""
+    """How far a batch has come, counted in items. The counts include items that an earlier try finished."""
 
     total: int
     succeeded: int
     failed: int
     running: int
-    resumed: int = 0
+    resumed: int = 0  # the items that an earlier try finished
     first_failed_jobs: tuple[int, ...] = ()
 
 
 class Job(Report):
+    """A job, with its status and, once it has ended, its outcome."""
+
     id: int
     controller_id: str
     name: str | None = None
     kind: JobKind
     status: JobStatus
     reason: str | None = None
-    queue_position: int | None = None  # from 1
+    queue_position: int | None = None  # counted from 1
     pool: str | None = None  # None for a job with a worker of its own
     pool_id: str | None = None
     priority: int = 0
     resources: str = ""
     warnings: tuple[str, ...] = ()  # what in its spec has no effect
-    exit_code: int | None = None  # 128 plus the number, if a signal ended it
+    exit_code: int | None = None  # if a signal ended the job, 128 plus the signal's number
     signal: str | None = None
     timed_out: bool = False
     result: JsonValue = None  # left out of listings
@@ -179,7 +203,7 @@ class Job(Report):
     history: tuple[Attempt, ...] = ()
     batch: BatchProgress | None = None
     parent_id: int | None = None
-    chunk: int | None = None  # which of its batch's items, or chunks of items, it runs, from 0
+    chunk: int | None = None  # the index, from 0, of the batch's item or chunk of items that this job runs
     owner: Owner | None = None
     work: Work | None = None
     epoch: int = 0
@@ -190,45 +214,53 @@ class Job(Report):
 
 
 class JobList(Report):
+    """One page of jobs. `next`, if set, is the `before` that asks for the following page."""
+
     jobs: tuple[Job, ...]
     next: int | None = None
 
 
 class Cancelled(Report):
+    """The ids of the jobs that a request cancelled."""
+
     ids: tuple[int, ...]
 
 
 class ItemResult(Report):
+    """The outcome of one item of a batch."""
+
     index: int
-    status: JobStatus | None  # None: it never ran
+    status: JobStatus | None  # None: the item never ran
     result: JsonValue = None
     job_id: int | None = None
     reason: str | None = None
 
 
 class ResultPage(Report):
+    """One page of a batch's results. `next`, if set, is where the following page starts."""
+
     items: tuple[ItemResult, ...]
     next: int | None = None
 
 
 class LogPage(Report):
-    """Whole characters of one log, from byte `offset` up to `next_offset`.
+    """One page of a log: whole characters, from byte `offset` up to `next_offset`.
 
-    `offset` is above the one asked for if rotation has dropped what lay between.
+    `offset` is above the offset that was asked for if log rotation has dropped the bytes in between.
     """
 
     text: str
     offset: int
     next_offset: int
-    size: int  # of the log so far
+    size: int  # the log's size so far, in bytes
     complete: bool  # nothing will ever follow this page in this log
-    attempt: int | None = None  # of a job
-    attempts: int | None = None  # how many the job has made
+    attempt: int | None = None  # in a job's log, the attempt that this page is from
+    attempts: int | None = None  # how many attempts the job has made
     job_ended: bool | None = None
 
 
 class Changes(Report):
-    """What changed after the revision asked for. With `resync`, that is not known: read everything again."""
+    """What changed after the revision that was asked for. `resync` means that this is unknown: read all again."""
 
     revision: int
     resync: bool = False

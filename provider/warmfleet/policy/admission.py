@@ -21,6 +21,7 @@ class Limits:
 
 
 def default_limits(memory_bytes: int, cpus: float) -> Limits:
+    """Return the limits that suit a machine of this size, for a user who has set none."""
     usable = max(0, memory_bytes - max(_RESERVE_BYTES, memory_bytes // 10))
     return Limits(
         fleets=max(4, min(usable // _FLEET_BYTES, int(250 * cpus))),
@@ -30,7 +31,7 @@ def default_limits(memory_bytes: int, cpus: float) -> Limits:
 
 
 def may_launch(launching: int, stopping: int, limit: int) -> bool:
-    """One of each may always run, so that neither slow launches nor stuck stops hold the other kind up for good."""
+    """Whether one more launch may begin. One launch and one stop may always run, so neither kind starves the other."""
     return not launching or (launching + 1) * LAUNCH_COST + stopping * STOP_COST <= limit
 
 

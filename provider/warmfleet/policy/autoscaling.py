@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from warmfleet.model.records import Shape
+from warmfleet.model.spec import Accelerator, PoolSection, ServiceSection
 from warmfleet.policy.demand import EPSILON, Demand, workers_for
-from warmfleet.spec.models import PoolSection, ServiceSection
 
 POOL_UPSCALE_SECONDS = 1.0
 SERVICE_UPSCALE_SECONDS = 5.0
@@ -30,7 +30,7 @@ class Trend:
 
 
 def follow(trend: Trend, desired: int, now: float, up_delay: float, down_delay: float) -> tuple[Trend, float | None]:
-    """The trend at `now`, and when its target will change if `desired` stays as it is."""
+    """Return the trend at `now`, and when its target will change if `desired` stays as it is."""
     elapsed = max(0.0, now - trend.at)
     target = trend.target
     pressure = max(0.0, trend.pressure + (elapsed if trend.desired > target else -elapsed))
@@ -44,8 +44,17 @@ def follow(trend: Trend, desired: int, now: float, up_delay: float, down_delay: 
     return Trend(target, desired, now, pressure, slack), now + remaining
 
 
+@dataclass(frozen=True)
+class PoolLoad:
+    """What a pool's jobs ask of it at one moment."""
+
+    jobs: int = 0  # unfinished, whether they run or wait
+    queued: tuple[Demand, ...] = ()  # the distinct demands in its queue
+    waiting: Mapping[Demand, int] = field(default_factory=dict)  # queued jobs, and batch items that could run now
+
+
 def workers_wanted(pool: PoolSection, target: int, busy: int, queued: Mapping[Demand, int], shape: Shape) -> int:
-    """Enough for every running and queued job at once, within the pool's bounds."""
+    """Return enough workers for every running and queued job at once, within the pool's bounds."""
     needed = busy + math.ceil(sum(workers_for(demand, count, shape) for demand, count in queued.items()) - EPSILON)
     if pool.queue_length_threshold is not None and sum(queued.values()) <= pool.queue_length_threshold:
         # A short queue adds no worker, unless a job could otherwise never start.
@@ -61,19 +70,19 @@ class Load:
 
 
 def load_window(service: ServiceSection) -> float:
-    """Seconds to average over: long enough for one replica to get ten requests at its target."""
+    """Return the seconds to average over: long enough for one replica to get ten requests at its target."""
     target = service.target_qps_per_replica
     rate = min(target.values(), default=1) if isinstance(target, dict) else target or 1
     return min(max(10 / rate, 10), 300)
 
 
-def replica_weight(service: ServiceSection, accelerator: str | None, count: float) -> float:
-    """The requests a second that one replica should get. A map may name `L4:2`, or `L4` for each device."""
+def replica_weight(service: ServiceSection, accelerator: Accelerator | None) -> float:
+    """Return the requests a second that one replica should get. A map may name `L4:2`, or `L4` for each device."""
     target = service.target_qps_per_replica
     if not isinstance(target, dict):
         return target or 1
     targets = {name.casefold(): rate for name, rate in target.items()}
-    name = (accelerator or "").casefold()
+    name, count = (accelerator.name.casefold(), accelerator.count) if accelerator else ("", 0)
     if exact := targets.get(f"{name}:{count:g}"):
         return exact
     if each := targets.get(name) or targets.get(f"{name}:1"):
@@ -82,7 +91,7 @@ def replica_weight(service: ServiceSection, accelerator: str | None, count: floa
 
 
 def replicas_wanted(service: ServiceSection, load: Load, weights: Sequence[float], new_weight: float) -> int:
-    """`weights` are those of the replicas that exist, and `new_weight` that of one more."""
+    """Return the replicas that the load needs. `weights` are those of the present ones, `new_weight` of one more."""
     needed = int(load.waiting or load.requests_per_second > 0 or load.concurrency > 0)
     if service.target_qps_per_replica is not None:
         rate, kept = load.requests_per_second, 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from warmfleet.model.records import Shape
-from warmfleet.spec.models import Resources, Spec
+from warmfleet.model.spec import Resources, Spec
 
 # Ten jobs of 0.1 CPU must fit on one CPU, whatever floating point makes of the sum.
 EPSILON = 1e-6
@@ -13,6 +13,8 @@ _SMALLEST = 1e-3
 
 
 class Need(NamedTuple):
+    """One set of resources with which a job can run."""
+
     cpus: float = 0
     memory_gib: float = 0
     accelerator: str | None = None
@@ -28,6 +30,8 @@ class Need(NamedTuple):
 
 
 class Demand(NamedTuple):
+    """What a job asks of a pool."""
+
     needs: tuple[Need, ...] = ()  # any one of them, on each node; none means a whole worker
     nodes: int = 1
 
@@ -53,7 +57,7 @@ def demand_of(spec: Spec) -> Demand:
 
 
 def shape_of(stated: Resources, cpus: float, memory_gib: float, devices: float) -> Shape:
-    """A worker offers what its spec states exactly; where the spec leaves room, what the machine really has."""
+    """Return what a worker offers: what its spec states exactly, or else what the machine really has."""
     need = need_of(stated)
     cpus = need.cpus if stated.cpus and not stated.cpus.at_least else max(need.cpus, cpus)
     if memory := stated.memory:
@@ -65,7 +69,7 @@ def shape_of(stated: Resources, cpus: float, memory_gib: float, devices: float) 
 
 
 def ceiling_of(stated: Resources) -> Shape:
-    """The most that a worker may turn out to have, before any has been seen."""
+    """Return the most that a worker may turn out to have, for a pool that has not seen one yet."""
     return shape_of(stated, math.inf, math.inf, math.inf if "instance_type" in stated.hardware else 0)
 
 
@@ -74,7 +78,7 @@ def has_accelerator(shape: Shape, name: str | None) -> bool:
 
 
 def copies(need: Need, shape: Shape) -> float:
-    """How many jobs with this need fit on an empty worker."""
+    """Return how many jobs with this need fit on an empty worker."""
     if not has_accelerator(shape, need.accelerator):
         return 0
     limits = [shape.cpus / need.cpus if need.cpus else math.inf]
@@ -92,7 +96,7 @@ def fits(demand: Demand, shape: Shape) -> bool:
 
 
 def shortfall(demand: Demand, shapes: Sequence[Shape], max_workers: int) -> str | None:
-    """Why the job can never run on a pool of such workers, or None if it can."""
+    """Return why the job can never run on a pool of such workers, or None if it can."""
     if demand.nodes > max_workers:
         return (
             f"it needs {demand.nodes} worker{'s at once' * (demand.nodes > 1)}, and the pool's maximum is {max_workers}"
@@ -112,7 +116,7 @@ def shortfall(demand: Demand, shapes: Sequence[Shape], max_workers: int) -> str 
 
 
 def workers_for(demand: Demand, count: int, shape: Shape) -> float:
-    """How many workers `count` such jobs fill. While a worker's size is not known, each job counts as one."""
+    """Return how many workers `count` such jobs fill. While a worker's size is not known, each job counts as one."""
     together = max((copies(need, shape) for need in demand.needs), default=1)
     if together in (0, math.inf):
         together = 1

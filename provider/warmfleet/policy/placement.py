@@ -1,8 +1,8 @@
 """Which waiting job starts next, and where.
 
-A job that does not fit holds the emptiest workers that could run it, so that they drain. Jobs behind it fill gaps
-anywhere else. On a held worker only `MAX_OVERTAKES` of them may, and only of the same priority: that keeps a small
-pool busy without starving the large job.
+A job that does not fit holds the emptiest workers that could run it, so that they drain. The jobs behind it may
+fill gaps on any other worker. At most `MAX_OVERTAKES` smaller jobs may overtake it on a held worker, and only if their
+priority is as high. That keeps a small pool busy without starving the large job.
 """
 
 import heapq
@@ -19,10 +19,12 @@ MAX_OVERTAKES = 3
 BACKFILL_DEPTH = 100
 IDLE_CHOICES = 16
 
-Seats = list[tuple[Worker, Share]]
+Shares = list[tuple[Worker, Share]]
 
 
 class Waiting(Protocol):
+    """What placing a job needs to know of it."""
+
     @property
     def priority(self) -> int: ...
     @property
@@ -37,11 +39,11 @@ J = TypeVar("J", bound=Waiting)
 
 
 class Placement(Generic[J]):
-    __slots__ = ("job", "overtakes", "seats")
+    __slots__ = ("job", "overtakes", "shares")
 
-    def __init__(self, job: J, seats: Seats, overtakes: Iterable[J] = ()) -> None:
+    def __init__(self, job: J, shares: Shares, overtakes: Iterable[J] = ()) -> None:
         self.job = job
-        self.seats = seats  # by node rank
+        self.shares = shares  # by node rank
         self.overtakes = overtakes
 
 
@@ -54,7 +56,7 @@ class _Offer(NamedTuple):
 
 
 def next_placement(waiting: Iterable[J], workers: OpenWorkers) -> Placement[J] | None:
-    """`waiting` is in the queue's order. Nothing given is changed."""
+    """Return the next job to start and its workers, or None if none can start. `waiting` is in the queue's order."""
     if not workers:
         return None
     holders: dict[int, J] = {}
@@ -62,21 +64,22 @@ def next_placement(waiting: Iterable[J], workers: OpenWorkers) -> Placement[J] |
     for job in islice(waiting, BACKFILL_DEPTH):
         if job.demand in blocked:
             continue
-        if seats := _best_fit(job, workers, holders):
-            return Placement(job, seats)
+        if shares := _best_fit(job, workers, holders):
+            return Placement(job, shares)
         firm = {
             worker_id
             for worker_id, holder in holders.items()
             if holder.priority > job.priority or holder.overtaken >= MAX_OVERTAKES
         }
-        if len(firm) < len(holders) and (seats := _best_fit(job, workers, firm)):
-            return Placement(job, seats, {holders[worker.id] for worker, _ in seats if worker.id in holders})
+        if len(firm) < len(holders) and (shares := _best_fit(job, workers, firm)):
+            return Placement(job, shares, {holders[worker.id] for worker, _ in shares if worker.id in holders})
         blocked.add(job.demand)
         holders.update((worker.id, job) for worker in _emptiest(job.demand, workers, holders))
     return None
 
 
-def _best_fit(job: Waiting, workers: OpenWorkers, barred: Container[int]) -> Seats | None:
+def _best_fit(job: Waiting, workers: OpenWorkers, barred: Container[int]) -> Shares | None:
+    """Return a share for each node. Workers that have the job's warm state come first, and then the fullest."""
     demand, warm_key = job.demand, job.warm_key
 
     def offers(candidates: Iterable[Worker]) -> Iterable[_Offer]:
@@ -95,6 +98,7 @@ def _best_fit(job: Waiting, workers: OpenWorkers, barred: Container[int]) -> Sea
 
 
 def _emptiest(demand: Demand, workers: OpenWorkers, barred: Container[int]) -> list[Worker]:
+    """Return the workers that a blocked job holds: those closest to having room for it."""
     candidates = (
         worker
         for worker in chain(workers.idle.values(), workers.partial.values())

@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from warmfleet.backoff import Backoff
 from warmfleet.model.records import Outcome
-from warmfleet.spec.models import JobRecovery
+from warmfleet.model.spec import JobRecovery
 
-# A version fails when this many rounds of launches have, one after another.
-LAUNCH_ROUNDS = 3
 _MAX_DELAY_FACTOR = 60
 
 
 def back_off(base_seconds: float, failures: int) -> float:
-    """The base after one failure, doubling with each further one up to sixty times the base."""
-    return 0 if failures < 1 else base_seconds * min(1 << min(failures - 1, 16), _MAX_DELAY_FACTOR)
+    """Return the pause after this many failures in a row. The controller's pauses grow to sixty times their base."""
+    return Backoff(base_seconds, base_seconds * _MAX_DELAY_FACTOR).pause(failures)
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,10 @@ class RetryRules:
 def next_try(
     outcome: Outcome, exit_code: int | None, rules: RetryRules, recoveries: int, restarts: int
 ) -> Literal["recover", "restart"] | None:
-    """A recovery follows what was not the job's fault, a restart what was. Each has its own allowance."""
+    """Return which allowance pays for another attempt, or None if the job fails.
+
+    A recovery follows what was not the job's fault, and a restart follows what was.
+    """
     recovery = rules.recovery
     if outcome in ("lost", "stopped"):
         return "recover" if recovery.strategy != "none" and recoveries < rules.max_recoveries else None

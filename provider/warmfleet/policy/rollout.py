@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from warmfleet.spec.models import UpdatePolicy
+from warmfleet.model.spec import UpdatePolicy
 
 
 class Member(NamedTuple):
@@ -18,6 +18,8 @@ class Member(NamedTuple):
 
 
 class Mix(NamedTuple):
+    """A number of replicas in each market."""
+
     on_demand: int = 0
     spot: int = 0
 
@@ -33,7 +35,7 @@ class Steps:
 
 
 def resize(members: Sequence[Member], wanted: Mix) -> Steps:
-    """Replicas that are not ready go first, then idle ones, then the weakest and newest."""
+    """Return the steps to the wanted size. Idle replicas retire first: the unready, then the weakest and newest."""
     launch, surplus = [], []
     for spot, size in ((False, wanted.on_demand), (True, wanted.spot)):
         group = sorted((member for member in members if member.spot == spot), key=_dispensable)
@@ -50,7 +52,7 @@ def resize(members: Sequence[Member], wanted: Mix) -> Steps:
 def roll(
     new: Sequence[Member], old: Sequence[Member], leaving: int, wanted: Mix, size: int, policy: UpdatePolicy
 ) -> Steps:
-    """One step from `old` to `new`. `leaving` replicas are on their way out, and still take up room.
+    """Return one step from `old` to `new`. `leaving` replicas are on their way out, and still take up room.
 
     With size 3, `max_surge` 1 and three old replicas: launch one new. When it is ready there are four, so retire one
     old. When that is gone, launch the next. Ready replicas never number under `size - max_unavailable`.

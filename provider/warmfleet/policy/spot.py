@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from warmfleet.model.spec import Accelerator, Resources, Spec
 from warmfleet.policy.rollout import Mix
-from warmfleet.spec.models import Accelerator, Resources, Spec
 
 PREEMPTION_MEMORY_SECONDS = 1800
 
@@ -20,6 +20,7 @@ class Location:
 
 
 def market_mix(spec: Spec, size: int, ready_spot: int) -> Mix:
+    """Split a size between the markets. With dynamic fallback, on-demand replicas cover for missing spot replicas."""
     if not spec.resources[0].use_spot:
         return Mix(on_demand=size)
     if spec.service is None:
@@ -33,7 +34,7 @@ def market_mix(spec: Spec, size: int, ready_spot: int) -> Mix:
 def rank_locations(
     locations: Sequence[Location], in_use: Mapping[int, int], now: float, *, spread: bool, avoid_preempted: bool
 ) -> list[int]:
-    """The positions of the alternatives that may be tried now, best first."""
+    """Return the positions of the alternatives that may be tried now, best first."""
 
     def badness(index: int) -> tuple[float, int, int, int]:
         location = locations[index]
@@ -52,7 +53,7 @@ def rank_locations(
 def narrow_choices(
     alternatives: Sequence[Resources], choices: tuple[int, ...], infra: str | None, accelerator: Accelerator | None
 ) -> tuple[int, ...]:
-    """Which of the `choices` a backend can have taken, given where it put the replica and what it gave it."""
+    """Return which of the `choices` a backend can have taken, given where it put the replica and what it gave it."""
 
     def matches(resources: Resources) -> bool:
         wanted = (resources.infra.cloud, resources.infra.region, resources.infra.zone)

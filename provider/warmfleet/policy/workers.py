@@ -32,11 +32,11 @@ class Worker:
 
     @property
     def room(self) -> tuple[float, float, float]:
-        """Sorts workers from the tightest to the emptiest. Devices weigh most, as they cost most."""
+        """A key that sorts workers from the fullest to the emptiest. Devices weigh most, as they cost most."""
         return sum(self.devices), self.cpus, self.memory_gib
 
     def offer(self, demand: Demand) -> Share | None:
-        """The share that one node of the job would get here now."""
+        """Return the share that one node of the job would get here now, or None if it does not fit."""
         if self.taken_whole:
             return None
         if not demand.needs:

@@ -1,17 +1,19 @@
-"""A fleet's YAML for status pages: as the user wrote it, but for its secret values."""
+"""Makes the YAML that status pages show for a fleet: what the user wrote, with secret values masked."""
 
 from typing import Any
 
 import yaml
 from pydantic import BaseModel
 
-from warmfleet.spec.fields import to_json
 from warmfleet.spec.redaction import MASK, mask_long, replace_spans
-from warmfleet.spec.tree import Scalar, Tree
-from warmfleet.spec.variables import REFERENCE
+from warmfleet.spec.sections.variables import REFERENCE
+from warmfleet.spec.yaml.fields import to_json
+from warmfleet.spec.yaml.tree import Scalar, Tree
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes text of several lines as a `|` block, as people write scripts."""
+
     def represent_str(self, data: str) -> yaml.ScalarNode:
         return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
 
@@ -19,8 +21,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def written_secrets(tree: Tree, secret_names: set[str]) -> list[Any]:
-    """The secret values that stand in a tree, including those that a caller went on to replace."""
+def _written_secrets(tree: Tree, secret_names: set[str]) -> list[Any]:
+    """Return the secret values that stand in a tree, including those that the caller later replaced."""
     found = [*_map(tree, "secrets").values()]
     found += [value for name, value in _map(tree, "envs").items() if name in secret_names]
     token = _map(_map(tree, "service"), "load_balancer").get("auth_token")
@@ -30,15 +32,17 @@ def written_secrets(tree: Tree, secret_names: set[str]) -> list[Any]:
 
 
 def file_text(text: str, tree: Tree, secret_names: set[str], values: list[str]) -> str:
-    # By position first, since quotes, escapes and folded lines spell a value in ways that no search finds.
-    written = written_secrets(tree, secret_names)
+    """Return a spec file's text with its secrets masked. `values` holds the secrets of the loaded spec."""
+    # Mask by position first: quotes, escapes and folded lines can spell a value in ways that no search would find.
+    written = _written_secrets(tree, secret_names)
     spans = [value.span for value in written if isinstance(value, Scalar) and value.span]
     spans = [(start, start + len(text[start:end].rstrip())) for start, end in spans]
     return mask_long(replace_spans(text, spans, f'"{MASK}"'), [*values, *map(str, written)])
 
 
 def generated_text(tree: Tree, secret_names: set[str], values: list[str]) -> str:
-    written = [str(value) for value in written_secrets(tree, secret_names)]
+    """Return YAML, with its secrets masked, for a tree that came from no file."""
+    written = [str(value) for value in _written_secrets(tree, secret_names)]
     shown = _masked(to_json(tree), [*values, *written])
     for section in ("envs", "secrets"):
         variables = _map(shown, section)
@@ -52,6 +56,7 @@ def generated_text(tree: Tree, secret_names: set[str], values: list[str]) -> str
 
 
 def with_overrides(text: str, overrides: str) -> str:
+    """Append the YAML of the caller's overrides to a file's text, as a comment."""
     comment = "".join(f"#   {line}\n" for line in overrides.splitlines())
     return f"{text.rstrip()}\n\n# Overridden by the caller:\n{comment}"
 
@@ -68,5 +73,6 @@ def _masked(value: Any, values: list[str]) -> Any:
 
 
 def _map(tree: Tree, key: str) -> Tree:
+    """Return the map under `key`, or an empty map if anything else stands there."""
     value = tree.get(key)
     return value if isinstance(value, dict) else {}

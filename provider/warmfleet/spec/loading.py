@@ -1,20 +1,20 @@
-"""`load_spec`: from a path, a dict or a loaded spec, and what the caller adds, to a `Spec`."""
+"""Turns a path, a dict or a loaded spec, with the caller's variables and overrides, into a `Spec`."""
 
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from warmfleet.model.errors import SpecError
+from warmfleet.model.spec import Spec, SpecKind
 from warmfleet.spec.display import file_text, generated_text, with_overrides
-from warmfleet.spec.encoding import find_spec_file, read_spec_file
-from warmfleet.spec.fields import Field, Origin
-from warmfleet.spec.models import Spec, SpecKind
 from warmfleet.spec.overrides import merge
-from warmfleet.spec.parsing import parse_yaml
-from warmfleet.spec.reading import check_kind, read_spec
 from warmfleet.spec.redaction import secret_values
-from warmfleet.spec.spelling import spell
-from warmfleet.spec.tree import Tree, spec_error, tree_from_python
+from warmfleet.spec.sections.spelling import spell
+from warmfleet.spec.sections.top_level import check_kind, read_spec
+from warmfleet.spec.yaml.fields import Field, Origin
+from warmfleet.spec.yaml.files import find_spec_file, read_spec_file
+from warmfleet.spec.yaml.parsing import parse_yaml
+from warmfleet.spec.yaml.tree import Tree, spec_error, tree_from_python
 
 SpecInput = str | os.PathLike[str] | Mapping[str, Any] | Spec
 
@@ -33,11 +33,11 @@ def load_spec(
 
     :param kind: refuse a spec of any other kind.
     :param envs: values that add to, or replace, the spec's `envs`.
-    :param secrets: the same for its `secrets`.
+    :param secrets: values that add to, or replace, the spec's `secrets`.
     :param overrides: fields in YAML's spelling, merged in before variables are filled in.
     :param folder: where a relative spec path, and the relative paths in a dict, are tried first.
-    :param require_secrets: if false, a secret with no value is a warning. That is for validating; never apply or
-        submit the result.
+    :param require_secrets: if false, a secret with no value is only a warning. Use this to validate a spec; never
+        apply or submit the result.
     """
     origin = Origin("spec", None if folder is None else os.path.abspath(folder))
     text = None
@@ -60,7 +60,7 @@ def load_spec(
     supplied = {name: _argument(value, name, origin) for name, value in given.items() if value is not None}
     loaded = read_spec(Field(tree, origin), kind, supplied, require_secrets=require_secrets)
     if isinstance(spec, Spec):
-        loaded = _carry_filled_in(spec, loaded)
+        loaded = _keep_filled_in(spec, loaded)
     if not (loaded.service or loaded.pool):
         return loaded
 
@@ -73,8 +73,11 @@ def load_spec(
     return loaded.model_copy(update={"text": text})
 
 
-def _carry_filled_in(before: Spec, after: Spec) -> Spec:
-    """A loaded spec no longer says where a variable stood, so a new value would leave the old one in place."""
+def _keep_filled_in(before: Spec, after: Spec) -> Spec:
+    """Keep the record of the variables that were filled in, and refuse a new value for any of them.
+
+    A loaded spec no longer says where a variable stood, so a new value would leave the old value in place.
+    """
     old, new = before.envs | before.secrets, after.envs | after.secrets
     for name in before.filled_in:
         if old.get(name) != new.get(name):
@@ -85,6 +88,7 @@ def _carry_filled_in(before: Spec, after: Spec) -> Spec:
 
 
 def _read_file(given: str, origin: Origin) -> tuple[Tree, str]:
+    """Return the file's tree and text, and record in `origin` where they came from."""
     path = find_spec_file(given, origin.folder)
     origin.source, origin.folder, origin.is_file = given, str(path.parent), True
     text = read_spec_file(path, given)
@@ -97,9 +101,10 @@ def _read_file(given: str, origin: Origin) -> tuple[Tree, str]:
 
 
 def _argument(value: object, name: str, origin: Origin) -> Field:
+    """Wrap one of the caller's dicts in a `Field`, so that an error in it names the argument and not the file."""
     source = f"the caller's {name}"
     path = () if name == "overrides" else (name,)
     if not isinstance(value, Mapping):
         raise SpecError(f"{source}: must be a dict, not of type {type(value).__name__}.")
-    caller = Origin(source, origin.folder, origin.secrets, origin.awaited, origin.warnings)
+    caller = Origin(source, origin.folder, origin.secrets, origin.missing_secrets, origin.warnings)
     return Field(tree_from_python(value, source, *path), caller, path)

@@ -1,26 +1,26 @@
-"""Specs that are safe to store and show."""
+"""Masks secret values, so that a spec or a message is safe to store and show."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 
 from warmfleet.model.base import MAX_NAME_LENGTH
-from warmfleet.spec.models import Spec
+from warmfleet.model.spec import Spec
 
 MASK = "***"
 # A shorter value is masked only as a whole word: a secret `1` must not turn `/v1/models` into nonsense.
 SHORTEST_MASKED_ANYWHERE = 4
 
-# Words and digests of our own, which hold nothing that a user typed and must stay valid.
-_OURS = frozenset({"type", "digest", "strategy", "spot_placer", "load_balancing_policy", "cloud"})
+# In these maps only the values are masked, since the keys are the names of variables and fields.
 _KEYED_BY_NAME = frozenset({"envs", "hardware"})
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
 def secret_values(spec: Spec) -> list[str]:
-    """The secrets, the balancer's token and the TLS key: none empty, each once, longest first."""
+    """Return the values of the secrets, the balancer's token and the TLS key: each once, none empty, longest first."""
     values: list[str | None] = list(spec.secrets.values())
     if spec.service:
         values += [spec.service.load_balancer.auth_token, spec.service.tls.key_pem if spec.service.tls else None]
@@ -28,7 +28,7 @@ def secret_values(spec: Spec) -> list[str]:
 
 
 def redacted(spec: Spec) -> Spec:
-    """The spec with `***` wherever a secret value stood. The names of the secrets stay."""
+    """Return the spec with `***` wherever a secret value stood. The names of the secrets stay."""
     values = secret_values(spec)
     if not values:
         return spec
@@ -42,22 +42,23 @@ def redacted(spec: Spec) -> Spec:
 
 
 def mask(text: str, values: Iterable[str]) -> str:
-    """Replace every stretch of `text` that belongs to one of `values`, also where two of them overlap."""
+    """Replace each part of `text` that is one of `values` with `***`, even where two values overlap."""
     spans: list[tuple[int, int]] = []
     for value in values:
-        # A header or a token holds a value without the line break that it may have been read with.
+        # A secret read from a file may end in a line break, which a header or a token that uses it leaves out.
         core = value.strip() or value
         if core and core in text:
-            spans += _places(text, core)
+            spans += _occurrences(text, core)
     return replace_spans(text, spans, MASK)
 
 
 def mask_long(text: str, values: Iterable[str]) -> str:
-    """For YAML, in which a short value is more likely a count or a keyword than the secret."""
+    """Mask only the longer `values`. In YAML, a short value is more likely a count or a keyword than the secret."""
     return mask(text, [value for value in values if len(value.strip()) >= SHORTEST_MASKED_ANYWHERE])
 
 
-def _places(text: str, value: str) -> list[tuple[int, int]]:
+def _occurrences(text: str, value: str) -> list[tuple[int, int]]:
+    """Return the start and end of each occurrence of `value` that must be masked."""
     places = []
     end = 0
     while (start := text.find(value, end)) >= 0:
@@ -72,6 +73,7 @@ def _inside_word(text: str, start: int, end: int) -> bool:
 
 
 def replace_spans(text: str, spans: Iterable[tuple[int, int]], replacement: str) -> str:
+    """Replace each (start, end) span of `text`. Spans that overlap get a single replacement."""
     parts = []
     done = 0
     for start, end in sorted(spans):
@@ -83,17 +85,29 @@ def replace_spans(text: str, spans: Iterable[tuple[int, int]], replacement: str)
 
 def _masked_model(model: Model, values: list[str]) -> Model:
     update: dict[str, Any] = {}
+    never_masked = _never_masked(type(model))
     for name, value in model:
         if name in _KEYED_BY_NAME:
             update[name] = {key: masked_data(item, values) for key, item in value.items()}
         elif name in ("auth_token", "key_pem"):
             update[name] = value and MASK
-        elif name not in _OURS and not isinstance(value, int | float):
+        elif name not in never_masked and not isinstance(value, int | float):
             update[name] = masked_data(value, values)
     return model.model_copy(update=update)
 
 
+@cache
+def _never_masked(model: type[BaseModel]) -> set[str]:
+    """Return the fields that hold a fixed word or a digest. They hold no free text, and must stay valid."""
+    return {"cloud", "digest"} | {
+        name
+        for name, field in model.model_fields.items()
+        if Literal in map(get_origin, (field.annotation, *get_args(field.annotation)))
+    }
+
+
 def masked_data(value: Any, values: list[str]) -> Any:
+    """Return a copy of any data with `values` masked in all of its text."""
     if isinstance(value, str):
         return mask(value, values)
     if isinstance(value, BaseModel):

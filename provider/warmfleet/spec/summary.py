@@ -1,13 +1,13 @@
-"""The few facts about a spec that `warmfleet validate` leads with."""
+"""Picks the main facts about a spec, which `warmfleet validate` shows first."""
 
 from typing import Any
 
-from warmfleet.spec.models import Spec
+from warmfleet.model.spec import Spec
 from warmfleet.spec.redaction import mask, secret_values
 
 
 def describe(spec: Spec) -> dict[str, Any]:
-    """JSON values, none of them secret."""
+    """Return a spec's kind, size, accelerators and probe as JSON values, none of them secret."""
     facts: dict[str, Any] = {
         "kind": spec.kind,
         "num_nodes": spec.num_nodes,

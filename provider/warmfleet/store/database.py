@@ -56,7 +56,7 @@ class Commit:
 
 
 def explain(error: SQLAlchemyError) -> str:
-    """The driver's own first line, which unlike SQLAlchemy's message holds no statement or values."""
+    """Return the driver's own first line, which unlike SQLAlchemy's message holds no statement or values."""
     cause = error.orig if isinstance(error, DBAPIError) else error
     return str(cause).strip().partition("\n")[0]
 
@@ -99,7 +99,7 @@ class Database:
         return identity
 
     def commit(self, commit: Commit) -> None:
-        """All or nothing, and safe to repeat. Raises `LockHeldError` once another controller has taken over."""
+        """Write one transaction, which is safe to repeat. Raise `LockHeldError` if another controller took over."""
         try:
             connection = self._connection or self._reconnect()
             if not self._fence(connection, [(commit.last_job, commit.backends, self._boot)]):
@@ -168,7 +168,7 @@ class Database:
         return self._prepare(statement, table.columns.keys())
 
     def _prepare(self, statement: ClauseElement, names: Sequence[str]) -> Callable[[Connection, Sequence[Row]], int]:
-        """Compile once: on a job's path, compiling and converting parameters would cost more than the write."""
+        """Compile a statement once. Compiling it for each job, and converting parameters, costs more than the write."""
         compiled = statement.compile(self.engine)
         assert isinstance(compiled, SQLCompiler)
         assert compiled.positiontup is None or list(compiled.positiontup) == list(names)

@@ -31,7 +31,7 @@ class FileStore:
         return IncomingFile(self._root)
 
     def prune(self, used: Container[str], unused_seconds: float) -> int:
-        """Remove what nothing refers to, and the remains of uploads that were cut short. Blocks."""
+        """Remove what nothing refers to, and the remains of uploads that were cut short. This blocks."""
         removed = 0
         for path in self._root.iterdir():
             with contextlib.suppress(FileNotFoundError):
@@ -42,7 +42,7 @@ class FileStore:
 
 
 class IncomingFile:
-    """A context manager: unless `finish` succeeds, nothing is left."""
+    """A file on its way into the store. It is a context manager, and leaves nothing unless `finish` succeeds."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -66,7 +66,7 @@ class IncomingFile:
         self.size += len(data)
 
     def finish(self, expected: str | None = None) -> str:
-        """Make it durable and return its digest. Blocks."""
+        """Make the file durable and return its digest. This blocks."""
         digest = self._hash.hexdigest()
         if expected not in (None, digest):
             raise InvalidInputError(f"The upload's SHA-256 is {digest}, not {expected}. Send it again.")

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sqlalchemy import Table
 
+from warmfleet.backoff import Backoff
 from warmfleet.model.errors import UnavailableError
 from warmfleet.model.records import Record
 from warmfleet.store.database import Commit, Database, Identity
@@ -18,7 +19,8 @@ from warmfleet.store.rows import Row, to_row
 
 logger = logging.getLogger(__name__)
 
-_RETRY_SECONDS = (0.05, 0.2, 0.5, 1.0)
+_TOUCH_SECONDS = 5
+_BACKOFF = Backoff(first=0.05, longest=1)
 
 
 class Journal:
@@ -38,7 +40,7 @@ class Journal:
         self.outage: str | None = None
 
     def write(self, record: Record) -> None:
-        """Its fields are read when the commit starts, so later changes in the same step are included."""
+        """Stage a record. Its fields are read when the commit starts, so later changes in this step are included."""
         self._writes[id(record)] = record
         self.touch()
 
@@ -53,7 +55,14 @@ class Journal:
         if self._writer is None:
             self._writer = self._loop.create_task(self._drain())
 
+    async def keep_touching(self) -> None:
+        """Commit now and then, so that an idle controller also notices that it has lost its database or its lock."""
+        while True:
+            await asyncio.sleep(_TOUCH_SECONDS)
+            self.touch()
+
     def check(self) -> None:
+        """Raise `UnavailableError` during an outage, so that a request changes nothing that cannot be committed."""
         if self.outage is not None:
             raise UnavailableError(self.outage)
 
@@ -109,8 +118,8 @@ class Journal:
                     if self.outage is None:
                         logger.error("%s It is paused until it can.", error)
                     self._refuse(str(error))
-                await asyncio.sleep(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
                 failures += 1
+                await asyncio.sleep(_BACKOFF.pause(failures))
             else:
                 if self.outage is not None:
                     logger.info("The database takes writes again.")

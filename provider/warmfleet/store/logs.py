@@ -56,7 +56,7 @@ class LogStore:
         return self._extent(log).size
 
     def append(self, log: str, data: bytes, offset: int | None = None) -> bool:
-        """Write what is new of `data`, which starts at `offset` (default: the end). False if nothing was."""
+        """Write what is new of `data`, which starts at `offset` or else at the end. Return whether anything was new."""
         extent = self._extent(log)
         if offset is None:
             offset = extent.size
@@ -82,7 +82,7 @@ class LogStore:
         return True
 
     def read(self, log: str, offset: int, limit: int, *, final: bool) -> Excerpt:
-        """Whole characters only. A character that is cut off is left for the next read, unless the log is `final`."""
+        """Return text from `offset`. A character that is cut off waits for the next read, unless the log is `final`."""
         extent = self._extent(log)
         offset, data, boundary = self._bytes_at(log, extent, min(offset, extent.size), max(limit, 4))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -90,7 +90,7 @@ class LogStore:
         return Excerpt(text, offset, offset + len(data) - len(decoder.getstate()[0]), extent.size)
 
     def tail_offset(self, log: str, lines: int, max_bytes: int) -> int:
-        """Where the last `lines` lines start, looking back over `max_bytes` at most."""
+        """Return where the last `lines` lines start, looking back over `max_bytes` at most."""
         extent = self._extent(log)
         if not extent.starts or not lines:
             return extent.size
@@ -123,7 +123,7 @@ class LogStore:
         return [path.name for path in self._root.glob("fleets/*")]
 
     def _bytes_at(self, log: str, extent: _Extent, offset: int, limit: int) -> tuple[int, bytes, bool]:
-        """The first bytes that exist at or after `offset`, and whether a gap follows them."""
+        """Return the first bytes that exist at or after `offset`, and whether a gap follows them."""
         data = b""
         for start in extent.starts[max(0, bisect_right(extent.starts, offset) - 1) :]:
             if len(data) >= limit:

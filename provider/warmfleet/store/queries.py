@@ -89,7 +89,7 @@ def unkeyed_ids_by_request(connection: Connection, request_id: str) -> list[int]
 
 
 def search_jobs(connection: Connection, query: SearchJobs) -> list[JobRecord]:
-    """Newest first and without results; one more than the limit, if there is a next page."""
+    """Return matching jobs, newest first and without results. One more than the limit shows that a page follows."""
     equal = ("pool", "pool_id", "name", "deployment", "dag_id", "run_id", "task_id", "map_index")
     where: list[ColumnElement[bool] | TextClause] = [
         jobs.c[name] == value for name in equal if (value := getattr(query, name)) is not None
@@ -114,7 +114,7 @@ def search_jobs(connection: Connection, query: SearchJobs) -> list[JobRecord]:
 
 
 def succeeded_chunks(connection: Connection, root_id: int, before_parent: int) -> set[int]:
-    """What the earlier tries of a batch have done."""
+    """Return the chunks that the earlier tries of a batch have done."""
     statement = select(jobs.c.chunk).where(
         jobs.c.root_id == root_id, jobs.c.parent_id < before_parent, jobs.c.status == JobStatus.SUCCEEDED.value
     )
@@ -124,7 +124,7 @@ def succeeded_chunks(connection: Connection, root_id: int, before_parent: int) -
 def chunk_jobs(
     connection: Connection, batch: JobRecord, chunks: range, max_bytes: int
 ) -> tuple[dict[int, JobRecord], int]:
-    """The last job of each chunk, up to this try of the batch, and the chunk before which the answer is whole."""
+    """Return each chunk's last job, up to this try of the batch, and the chunk at which `max_bytes` cut the answer."""
     where = (
         jobs.c.root_id == batch.root_id,
         jobs.c.parent_id <= batch.id,
@@ -144,7 +144,7 @@ def chunk_jobs(
 
 
 def expired_jobs(connection: Connection, before: float, limit: int) -> list[JobRecord]:
-    """Items of a batch stay for as long as any try of that batch does."""
+    """Return jobs that ended before this time. A batch's items are kept for as long as any try of that batch is."""
     tries = jobs.alias("tries")
     batch_is_kept = exists().where(
         tries.c.root_id == jobs.c.root_id,

@@ -36,5 +36,5 @@ class Sealer:
         return self._cipher.decrypt(sealed).decode()
 
     def digest(self, purpose: str, text: str) -> str:
-        """Keyed, so that a stored digest does not let anyone test guesses at a secret."""
+        """Return a digest of the text. It is keyed, so that a stored digest lets no one test guesses at a secret."""
         return hmac.digest(self._key, f"{purpose}:{text}".encode(), "sha256")[:20].hex()

@@ -1,10 +1,10 @@
-"""docs/monitoring.md against the controller."""
+"""docs/reference/metrics.md lists the metrics that the controller serves."""
 
 import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.airflow import ROOT
+from tests.docs.pages import manual_page
 
 
 def test_the_manual_lists_exactly_the_controllers_metrics(client):
@@ -15,5 +15,5 @@ def test_the_manual_lists_exactly_the_controllers_metrics(client):
         if not family.name.endswith("_created")
     }
 
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = manual_page("reference/metrics.md").text
     assert set(re.findall(r"^\| `(warmfleet_\w+)` \| (\w+) \|", manual, re.MULTILINE)) == served

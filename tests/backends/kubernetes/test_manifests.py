@@ -4,9 +4,9 @@ import pytest
 
 from warmfleet.backends.base import BackendContext
 from warmfleet.backends.kubernetes import KubernetesBackend
-from warmfleet.backends.kubernetes.credentials import Place, locate
+from warmfleet.backends.kubernetes.credentials import Location, locate
 from warmfleet.backends.kubernetes.manifests import Manifests
-from warmfleet.backends.kubernetes.options import Options
+from warmfleet.backends.kubernetes.settings import KubernetesSettings
 from warmfleet.home import Home
 from warmfleet.model.errors import InvalidInputError, SpecError
 from warmfleet.settings import Settings
@@ -19,8 +19,8 @@ def context(url="http://10.0.0.1:80", **options):
 
 def pod(options=None, fleet="etl", **fields):
     spec = load_spec({"run": "true", **fields})
-    manifests = Manifests(context(), Options(**options or {}))
-    return manifests.pod("wf-0000abcd-1-1", fleet, spec, spec.resources[0], Place("test", "jobs"))
+    manifests = Manifests(context(), KubernetesSettings(**options or {}))
+    return manifests.pod("wf-0000abcd-1-1", fleet, spec, spec.resources[0], Location("test", "jobs"))
 
 
 def main_container(options=None, **fields):
@@ -171,9 +171,9 @@ def test_a_misspelt_setting_is_refused():
 
 
 def test_a_context_brings_its_namespace():
-    assert locate(None, None) == Place("test", "jobs")
-    assert locate("arn:aws/other", None) == Place("arn:aws/other", "default")
-    assert locate(None, "mine") == Place("test", "mine")
+    assert locate(None, None) == Location("test", "jobs")
+    assert locate("arn:aws/other", None) == Location("arn:aws/other", "default")
+    assert locate(None, "mine") == Location("test", "mine")
 
 
 def test_a_missing_or_broken_kubeconfig_is_named_and_never_quoted(kubeconfig):

@@ -1,6 +1,7 @@
 """The faults of an API server that a real one does not show on demand."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import json
 from types import SimpleNamespace
@@ -32,6 +33,7 @@ class ScriptedApiServer(ThreadedServer):
     def application(self):
         application = web.Application()
         application.router.add_get("/api/v1/namespaces/default/pods", self._pods)
+        application.router.add_get("/api/v1/namespaces/default/pods/deleted", self._not_found)
         return application
 
     def add(self, name, version="1"):
@@ -45,6 +47,9 @@ class ScriptedApiServer(ThreadedServer):
 
     def watches(self):
         return [query["resourceVersion"] for query in self.requests if "watch" in query]
+
+    async def _not_found(self, request):
+        return refusal(404, "NotFound")
 
     async def _pods(self, request):
         self.requests.append(dict(request.query))
@@ -128,6 +133,37 @@ def test_throttling_is_waited_out(rig, server):
     server.add("a")
     server.answers = [refusal(429, **{"Retry-After": "0"}) for _ in range(3)]
     assert rig.states() == {"a": "running"}
+
+
+def test_throttling_that_does_not_end_is_an_outage(rig, server):
+    assert rig.states() == {}
+    wait_until(server.watches)
+    server.answers = [refusal(429, **{"Retry-After": "0"}) for _ in range(7)]
+    with pytest.raises(BackendUnreachableError, match="HTTP 429"):
+        rig.call(rig.backend.list({"a": {"context": "first", "namespace": "default"}}, ["a"]))
+    assert len(server.answers) == 1
+
+
+@pytest.mark.parametrize(
+    ("last_seen", "uid", "may_be_running"),
+    [("Running", "deleted", True), ("Succeeded", "deleted", False), (None, "deleted", True), (None, None, False)],
+)
+def test_a_stop_waits_for_a_pod_without_a_record_only_if_it_may_be_running(rig, server, last_seen, uid, may_be_running):
+    assert rig.states() == {}
+    if last_seen:
+        pod = server.add("deleted")
+        pod["spec"].update(nodeName="node", terminationGracePeriodSeconds=600)
+        pod["status"]["phase"] = last_seen
+        rig.changed.clear()
+        server.send("DELETED", server.pods.pop("deleted"))
+        assert rig.changed.wait(60)
+    stopping = rig.submit(rig.backend.stop("deleted", {"context": "first", "namespace": "default", "uid": uid}, 1))
+    if may_be_running:
+        with pytest.raises(concurrent.futures.TimeoutError):
+            stopping.result(1)
+        stopping.cancel()
+    else:
+        stopping.result(60)
 
 
 def test_an_expired_token_is_read_again(rig, server, tmp_path):

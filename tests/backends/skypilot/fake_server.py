@@ -43,6 +43,15 @@ class Cluster:
     exists: bool = True  # in the cloud; the record learns otherwise only from a forced refresh
     jobs: list = field(default_factory=list)
 
+    def power_off(self):
+        self.exists = False
+        while processes := processes_under(self.folder):
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        for job in self.jobs:
+            job.wait()
+
 
 class FakeSkyPilot(ThreadedServer):
     def __init__(self, folder, token=None):
@@ -52,6 +61,8 @@ class FakeSkyPilot(ThreadedServer):
         self.failures = {}  # by request name, each raised once
         self.gates = {"queued": asyncio.Event(), "provisioning": asyncio.Event()}  # a launch waits for each
         self.endpoint = "203.0.113.7:30080"
+        self.linger_seconds = 0  # for how long a machine lives on after `down` has removed its record
+        self._lingering = []
         self.open_gates()
 
     def application(self):
@@ -74,14 +85,7 @@ class FakeSkyPilot(ThreadedServer):
         self.loop.call_soon_threadsafe(self.gates[name].clear)
 
     def preempt(self, name):
-        cluster = self.clusters[name]
-        cluster.exists = False
-        while processes := processes_under(cluster.folder):
-            for process in processes:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-        for job in cluster.jobs:
-            job.wait()
+        self.clusters[name].power_off()
 
     def restart(self):
         """Clusters are kept, and requests forgotten."""
@@ -91,8 +95,8 @@ class FakeSkyPilot(ThreadedServer):
 
     def close(self):
         self.call(self._abandon_requests())
-        for name in self.clusters:
-            self.preempt(name)
+        for cluster in [*self.clusters.values(), *self._lingering]:
+            cluster.power_off()
         super().close()
 
     async def _abandon_requests(self):
@@ -203,8 +207,12 @@ class FakeSkyPilot(ThreadedServer):
 
     async def _do_down(self, request):
         name = request.body["cluster_name"]
-        self._cluster(name)
-        await asyncio.to_thread(self.preempt, name)
+        cluster = self._cluster(name)
+        if self.linger_seconds:
+            self._lingering.append(cluster)
+            self.loop.call_later(self.linger_seconds, cluster.power_off)
+        else:
+            await asyncio.to_thread(cluster.power_off)
         self.clusters.pop(name, None)
 
     async def _do_api_cancel(self, request):

@@ -1,6 +1,5 @@
 import contextlib
 import dataclasses
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -8,11 +7,12 @@ import pytest
 from tests.backends.contract import BackendContract
 from tests.backends.rigs import SpecRig
 from tests.backends.skypilot.fake_server import FakeSkyPilot, SkyError
+from tests.support.controller import processes_under
 from tests.support.waiting import wait_until
 from warmfleet.backends.base import BackendError, BackendUnreachableError, NeverFitsError, NoCapacityError
-from warmfleet.backends.skypilot import SkyPilotBackend
+from warmfleet.backends.skypilot import SkyPilotBackend, backend
+from warmfleet.model.spec import Accelerator, Spec
 from warmfleet.settings import Settings
-from warmfleet.spec.models import Accelerator, Spec
 
 SERVICE = {"service": {"replicas": 1}, "resources": {"ports": 8080}}
 
@@ -42,8 +42,8 @@ class TestContract(BackendContract):
 
     def test_a_plain_spec_is_accepted(self, rig):
         """The rig's own address is loopback, which is rightly refused."""
-        backend = SkyPilotBackend(dataclasses.replace(rig.context, controller_url="https://controller.example"))
-        assert backend.check(Spec(run="true"), self.resources()) == []
+        remote = SkyPilotBackend(dataclasses.replace(rig.context, controller_url="https://controller.example"))
+        assert remote.check(Spec(run="true"), self.resources()) == []
 
 
 @pytest.fixture
@@ -73,12 +73,32 @@ def half_launched(rig, server, gate):
     return replica, launching
 
 
-def test_a_stop_outwaits_the_machine_which_skypilot_does_not(make_rig):
-    rig = make_rig(shutdown_seconds=2)
+@pytest.mark.parametrize(("linger_seconds", "shutdown_seconds", "left_running"), [(600, 0, True), (1, 5, False)])
+def test_a_stop_outwaits_the_machine_which_skypilot_does_not(
+    make_rig, server, linger_seconds, shutdown_seconds, left_running
+):
+    server.linger_seconds = linger_seconds
+    rig = make_rig(shutdown_seconds=shutdown_seconds)
     replica = rig.start()
-    began = time.monotonic()
+    replica.line.phase("ready")
+    machine = server.clusters[replica.name]
     rig.stop(replica)
-    assert time.monotonic() - began >= 1.99
+    assert replica.name not in server.clusters
+    assert bool(processes_under(machine.folder)) == left_running
+
+
+def test_an_endpoint_is_waited_for_but_not_for_ever(rig, server, monkeypatch):
+    monkeypatch.setattr(backend, "_ENDPOINT_POLL_SECONDS", 0.01)
+    server.endpoint = None
+    launching = rig.submit(rig.launching_spec(rig.new(), SERVICE))
+    wait_until(lambda: len(server.bodies("endpoints")) > 1)
+    server.endpoint = "203.0.113.8:80"
+    assert launching.result(60).launched.host == "203.0.113.8"
+
+    monkeypatch.setattr(backend, "_ENDPOINT_SECONDS", 0)
+    server.endpoint = None
+    with pytest.raises(BackendError, match="has not opened port 8080"):
+        rig.start(**SERVICE)
 
 
 def test_a_launch_reports_what_was_chosen_and_logs_the_provisioning(rig, server):

@@ -4,7 +4,7 @@ import pytest
 
 from warmfleet.backends.base import BackendContext, Launch
 from warmfleet.backends.skypilot import SkyPilotBackend, task
-from warmfleet.backends.skypilot.options import Options
+from warmfleet.backends.skypilot.settings import SkyPilotSettings
 from warmfleet.home import Home
 from warmfleet.model.errors import SpecError
 from warmfleet.settings import Settings
@@ -21,7 +21,7 @@ def context(controller_url="https://controller.example", **options):
 def build(choose=slice(None), **fields):
     spec = load_spec({"run": "true", **fields})
     launch = Launch("wf-0000abcd-1-1", "etl", "agent-token", spec, spec.resources[choose], {}, print, print)
-    return task.build(launch, context(), Options())
+    return task.build(launch, context(), SkyPilotSettings())
 
 
 def check(backend_context=None, **fields):

@@ -1,1 +1,1 @@
-"""The operators, by what they act on."""
+"""The operators, grouped by what they act on. Airflow stores their class paths, so they must stay where they are."""

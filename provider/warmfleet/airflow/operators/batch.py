@@ -1,4 +1,4 @@
-"""Fan many items out over a pool from one task."""
+"""The operator that spreads many items over a pool from one task."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,23 +6,24 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 from airflow.sdk import Context, XComArg
-from airflow.sdk.definitions._internal.mixins import ResolveMixin
 
-from warmfleet.airflow.batch_progress import BatchTrigger, last_line
-from warmfleet.airflow.batch_results import ResultsReference, batch_summary
-from warmfleet.airflow.decorators.remote_function import Loaders, RemoteFunction
-from warmfleet.airflow.job_log import readable
-from warmfleet.airflow.json_values import as_json
+from warmfleet.airflow.batch_progress import BatchTrigger
+from warmfleet.airflow.compat import ResolveMixin, read_sequence
+from warmfleet.airflow.functions.remote_function import Loaders, RemoteFunction
+from warmfleet.airflow.logs.batch_progress import summary_line
+from warmfleet.airflow.logs.job_log import readable_tail
 from warmfleet.airflow.operators.base import as_seconds
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
 from warmfleet.airflow.waits import JobWait
+from warmfleet.airflow.xcoms.batch_results import ResultsReference, batch_summary
 from warmfleet.client import Client
-from warmfleet.client.wire import build
+from warmfleet.client.http.wire import build
+from warmfleet.client.uploads.json_values import as_json
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.limits import MAX_BATCH_ITEMS
 from warmfleet.model.requests import Batch, BatchResults
+from warmfleet.model.spec import JobOutputs, Upload
 from warmfleet.model.views import Job
-from warmfleet.spec.models import JobOutputs, Upload
 
 _OUTPUTS = re.compile(r"job://([0-9]{1,15})(?:/(.*))?")
 _FAILURE_LINES = 40
@@ -30,19 +31,25 @@ _FAILURE_CHARACTERS = 8000
 
 
 class PoolBatchOperator(WorkerPoolOperator):
-    """Run `run` or `function` once for each item. Returns `{succeeded, failed, results}`, and pushes each of them.
+    """Run a command or a function once for each item of a list, on the workers of a pool.
 
+    The task returns `{"succeeded": ..., "failed": ..., "results": ...}`, and pushes each of the three. A retry runs
+    only the items that have not succeeded. The task also takes the arguments of `PoolJobOperator`, except
+    `skip_on_exit_code`.
+
+    :param worker_pool: a pool's name or handle, or the handle of a reserved worker
     :param items: a list, whose strings are not templated; `job://ID/FILE` for a JSON Lines file among a job's outputs;
         or the `.results` of another batch
-    :param function: called with the item, in place of a command that finds it in `$WARMFLEET_ITEM`
+    :param run: a command, which finds its item in `$WARMFLEET_ITEM`
+    :param function: instead of `run`, a function that is called with the item
     :param warm: for each parameter named, the function that loads its value once in each resident process
     :param op_kwargs: more arguments for `function`
     :param chunk_size: give each job a list of this many items
-    :param max_concurrency: the most jobs at once
+    :param max_concurrency: the most jobs that may run at once
     :param item_retries: how often a failed job is started again
-    :param item_timeout: the limit for each such start, in seconds or as a timedelta
+    :param item_timeout: the limit for each start of a job, in seconds or as a timedelta
     :param max_failures: how many items may fail for good before the batch stops and fails; None for any number
-    :param resume_on_clear: after a clear, too, run only what has not succeeded
+    :param resume_on_clear: run only the items that have not succeeded after a clear, as after a retry
     """
 
     template_fields: Sequence[str] = (
@@ -92,11 +99,15 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     @property
     def results(self) -> XComArg:
-        """For `WarmfleetHook.results`, or another batch's `items`."""
+        """The reference to the items' results, for `WarmfleetHook.results` or another batch's `items`."""
         return XComArg(self, key="results")
 
     def render_template(self, content: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
-        """Items are data: `{{` in one is text, and compiling each as a template would take longer than running it."""
+        """Render a field, but only resolve the XComArgs in a list of items.
+
+        Items are data, so `{{` in an item is plain text. Compiling each as a template would also take longer than
+        running it.
+        """
         if content is self.items and isinstance(content, list | tuple):
             return _resolved(content, context)
         return super().render_template(content, context, *args, **kwargs)
@@ -141,37 +152,38 @@ class PoolBatchOperator(WorkerPoolOperator):
         return summary
 
     def log_tail(self, job_id: int) -> str:
-        """Only its items have logs."""
+        """Return nothing, since only the items of a batch have logs."""
         return ""
 
     def _source_of_items(self, client: Client) -> Upload | JobOutputs | BatchResults:
+        """Return where the controller finds the items. A list is uploaded first."""
         items = self.items
         if isinstance(items, str) and (found := _OUTPUTS.fullmatch(items.strip())):
             return JobOutputs(job_id=int(found[1]), path=found[2] or "")
         if isinstance(items, Mapping) and ("results" in items or "batch_id" in items):
             reference = ResultsReference.of(items)
-            client.pinned(reference.controller_id).job(reference.batch_id)  # on another controller, another job's id
+            # This raises on another controller, where the same id would mean another job.
+            client.pinned(reference.controller_id).job(reference.batch_id)
             return BatchResults(job_id=reference.batch_id)
         if isinstance(items, str | bytes) or not isinstance(items, Sequence):
             raise InvalidInputError(
                 f"`items` is {'None' if items is None else f'of type {type(items).__name__}'}. Give a list, "
                 f"job://ID/FILE for a JSON Lines file that a job has left, or another batch's `.results`.{_hint(items)}"
             )
-        return client.upload_items(as_json(items, "items"))
+        return client.upload_items(as_json(items, "items", read_sequence))
 
     def _report(self, batch: Job | int) -> None:
-        """The output of the first failed items, then the counts. Neither is worth failing the task for."""
+        """Log the output of the first failed items, and then the counts. An error here does not fail the task."""
         try:
             job = batch if isinstance(batch, Job) else self.hook.client.job(batch)
             for job_id in job.batch.first_failed_jobs if job.batch else ():
                 self._show_failure(self.hook.client.job(job_id))
-            self.write(last_line(job))
+            self.write(summary_line(job))
         except WarmfleetError as error:
             self.log.warning("Could not read the output of the failed items: %s", error)
 
     def _show_failure(self, job: Job) -> None:
-        text = self.hook.client.log_page(job, tail=_FAILURE_LINES).text
-        text = "\n".join(readable(line) for line in text.rstrip().split("\n"))[-_FAILURE_CHARACTERS:]
+        text = readable_tail(self.hook.client.log_page(job, tail=_FAILURE_LINES).text, _FAILURE_CHARACTERS)
         reason = (job.reason or job.status).partition("\n")[0]
         output = f"Its output ends with:\n{text}" if text else "It printed nothing."
         chunk = job.chunk or 0
@@ -180,6 +192,7 @@ class PoolBatchOperator(WorkerPoolOperator):
 
 
 def _resolved(value: Any, context: Context) -> Any:
+    """Return a copy of nested lists and dicts in which each XComArg is replaced by its value."""
     if isinstance(value, list | tuple):
         return [_resolved(each, context) for each in value]
     if isinstance(value, dict):
@@ -188,6 +201,7 @@ def _resolved(value: Any, context: Context) -> Any:
 
 
 def _hint(items: object) -> str:
+    """Return a sentence on the likely mistake behind an unusable `items`."""
     if items is None:
         return " Did the task that supplies it return nothing, or leave no files?"
     if isinstance(items, str):

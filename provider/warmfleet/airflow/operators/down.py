@@ -1,4 +1,4 @@
-"""Take down pools, services and single replicas."""
+"""The operators that take down pools, services and single replicas."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from airflow.sdk import Context
 
-from warmfleet.airflow.identity import owner_of
+from warmfleet.airflow.deployment.identity import owner_of
 from warmfleet.airflow.operators.base import WarmfleetOperator
 from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
@@ -16,13 +16,7 @@ from warmfleet.model.errors import ConflictError, InvalidInputError, WarmfleetEr
 
 
 class DownOperator(WarmfleetOperator):
-    """Ends once everything is gone. A fleet that is gone already is no error.
-
-    :param name: a name or a handle
-    :param pattern: instead, a glob such as `etl-*`. It matches only fleets of this operator's kind.
-    :param purge: forget a fleet that its backend cannot stop, and log what may have leaked
-    :param timeout: the longest wait, in seconds or as a timedelta
-    """
+    """The base of `PoolDownOperator` and `ServiceDownOperator`, which describe the arguments."""
 
     kind: ClassVar[FleetKind]
     template_fields: Sequence[str] = ("name", "pattern", *WarmfleetOperator.template_fields)
@@ -71,7 +65,7 @@ class DownOperator(WarmfleetOperator):
                 self.log.warning("May have leaked: %s", leaked)
             going.append(FleetHandle.of(fleet).to_json())
         if refusals:
-            # Not for good: the jobs that hold a pool may have ended by the task's next try.
+            # A ConflictError would forbid retries, but the jobs that hold a pool may have ended by the next try.
             raise WarmfleetError("\n".join(refusals))
         if not going:
             self.write(f"There is no such {self.kind}, so nothing to take down.")
@@ -83,9 +77,13 @@ class DownOperator(WarmfleetOperator):
 
 
 class PoolDownOperator(DownOperator):
-    """Take down a pool.
+    """Take down a pool, and wait until it is gone. A pool that is gone already is not an error.
 
-    :param cancel_jobs: cancel its unfinished jobs; otherwise they make the task fail
+    :param name: the pool's name or handle
+    :param pattern: instead of `name`, a glob such as `etl-*`. It matches only pools.
+    :param purge: forget a pool that its backend cannot stop, and log what may have leaked
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param cancel_jobs: cancel the pool's unfinished jobs, which otherwise make the task fail
     """
 
     kind = "pool"
@@ -96,16 +94,24 @@ class PoolDownOperator(DownOperator):
 
 
 class ServiceDownOperator(DownOperator):
-    """Take down a service, once its replicas have finished their requests."""
+    """Take down a service once its replicas have finished their requests, and wait until it is gone.
+
+    A service that is gone already is not an error.
+
+    :param name: the service's name or handle
+    :param pattern: instead of `name`, a glob such as `etl-*`. It matches only services.
+    :param purge: forget a service that its backend cannot stop, and log what may have leaked
+    :param timeout: the longest wait, in seconds or as a timedelta
+    """
 
     kind = "service"
 
 
 class ReplicaDownOperator(WarmfleetOperator):
-    """Have one replica or worker drained, stopped and replaced. It returns at once.
+    """Have one replica or worker drained, stopped and replaced. The task does not wait for that.
 
-    :param name: the fleet's name or handle
-    :param replica_id: as in the fleet's status
+    :param name: the name or handle of the service or pool
+    :param replica_id: the replica's id, as the fleet's status shows it
     """
 
     template_fields: Sequence[str] = ("name", "replica_id", *WarmfleetOperator.template_fields)

@@ -1,9 +1,9 @@
-"""The base of every operator that submits one job for its task instance."""
+"""The bases of the operators that submit one job for their task instance."""
 
 import contextlib
 import time
-from collections.abc import Container, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NoReturn
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NoReturn
 
 from airflow.sdk import Context, XComArg
 from airflow.sdk.exceptions import (
@@ -12,17 +12,17 @@ from airflow.sdk.exceptions import (
     AirflowTaskTimeout,
     TaskDeferralError,
     TaskDeferralTimeout,
-    TaskDeferred,
 )
 
-from warmfleet.airflow import job_handles
-from warmfleet.airflow.identity import owner_of, work_of
-from warmfleet.airflow.job_log import LogPosition
+from warmfleet.airflow.deployment.identity import owner_of, work_of
+from warmfleet.airflow.graph.references import OptionalArg
+from warmfleet.airflow.logs.job_log import LogPosition
 from warmfleet.airflow.operators.specs import SpecOperator
-from warmfleet.airflow.references import OptionalArg
 from warmfleet.airflow.ui.links import JobLink
 from warmfleet.airflow.waits import JobWait
+from warmfleet.airflow.xcoms import job_handles
 from warmfleet.client import Client
+from warmfleet.client.waiting.waiters import JobGoal
 from warmfleet.model.base import MAX_NAME_LENGTH
 from warmfleet.model.errors import InvalidInputError, NotFoundError, StaleError, WarmfleetError
 from warmfleet.model.statuses import JobStatus
@@ -33,21 +33,15 @@ _CANCEL_SECONDS = 3
 
 
 class JobOperator(SpecOperator):
-    """Submits the job, or attaches to that of an earlier try. Returns its result, and pushes `job_id` and `outputs`.
+    """Submits a job, or attaches to the job of an earlier try, and cancels it if the task is stopped.
 
-    A subclass may override `target`, `job_arguments`, `job_submitted`, `job_result`, `job_failure` and
-    `job_trigger_class`, whose `progress_class` writes the progress lines.
-
-    :param run: the command, in place of the spec's
-    :param job_resources: the spec's `resources`, as in `{"cpus": 2}`
-    :param priority: from -1000 to 1000, higher first
-    :param job_name: by default the spec's name, else the task's id
-    :param wait_for_completion: if False, return None at once. The job still ends with the DAG run; see `JobSensor`.
-    :param skip_on_exit_code: the exit codes that skip the task instead of failing it
+    The task returns the job's result, and pushes `job_id` and `outputs`. A subclass may override `target`,
+    `job_arguments`, `job_submitted`, `job_result`, `job_failure` and `job_trigger_class`, whose `progress_class` writes
+    the progress lines. `PoolJobOperator` describes the arguments.
     """
 
     template_fields: Sequence[str] = ("run", "job_resources", "priority", "job_name", *SpecOperator.template_fields)
-    goal: ClassVar[Literal["running", "ended"]] = "ended"
+    goal: ClassVar[JobGoal] = "ended"
     copies_log: ClassVar[bool] = True
     pushes_job_handle: ClassVar[bool] = True
     operator_extra_links = (JobLink(),)
@@ -75,26 +69,28 @@ class JobOperator(SpecOperator):
 
     @property
     def job_id(self) -> XComArg:
+        """The job's id, for a `JobSensor` or a `JobCancelOperator`."""
         return XComArg(self, key="job_id")
 
     @property
     def outputs(self) -> XComArg:
-        """`job://ID`, a source for `file_mounts`; None if the job left no files."""
+        """The files that the job left, as `job://ID` for another spec's `file_mounts`; None if it left none."""
         return OptionalArg(self, key="outputs")
 
     def target(self) -> Any:
-        """The name or handle of the pool or reserved worker. None gives the job a worker of its own."""
+        """Return the name or handle of the pool or reserved worker. None gives the job a worker of its own."""
         return None
 
     def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
-        """Arguments for `Client.submit`, such as `spec`, `function` or `batch`. They must be the same on every try."""
+        """Return the arguments for `Client.submit`, such as `spec` or `batch`. They must be the same on every try."""
         return {"spec": self.load_spec("job", run=self.run, resources=self.job_resources)}
 
     def job_submitted(self, context: Context, job: Job) -> None:
+        """Act on the job as soon as it has been submitted, before any wait."""
         context["ti"].xcom_push(key="job_id", value=job.id)
 
     def job_result(self, context: Context, job: Job) -> Any:
-        """The task's value, for a job that has succeeded."""
+        """Return the task's value for a job that has succeeded."""
         return job.result
 
     def start(self, context: Context) -> Any:
@@ -114,7 +110,7 @@ class JobOperator(SpecOperator):
             if isinstance(target, Mapping) and target.get("owned") and client.find(target) is None:
                 raise NotFoundError(f"{error} To bring it back, clear this task with the one that made it.") from None
             raise
-        self._own_job = wait = JobWait(
+        wait = JobWait(
             conn_id=self.hook.conn_id,
             deadline=deadline,
             controller_id=job.controller_id,
@@ -124,28 +120,19 @@ class JobOperator(SpecOperator):
             epoch=job.epoch,
             log=LogPosition() if self.copies_log else None,
         )
-        if self._killed:
-            self.on_kill()
-        self.write(f"This task's job is {job.id}" + (f", on the pool {job.pool!r}." if job.pool else "."))
-        JobLink().note(context, self.hook.conn_id, job.id)
-        for warning in set(job.warnings).difference(getattr(arguments.get("spec"), "warnings", ())):
-            self.log.warning("%s", warning)
-        self.job_submitted(context, job)
-        job_handles.push(context, self, job, self.hook.conn_id)
-        if not self.wait_for_completion:
-            self._own_job = None
-            context["ti"].xcom_push(key="outputs", value=None)
-            return None
-        try:
-            value = self.wait_for_job(context, job, wait)
-        except TaskDeferred:
-            self._own_job = None  # it is the trigger's now, and a signal to this process must leave it alone
-            raise
-        self._own_job = None
-        return value
+        with self._cancelling_on_kill(wait):
+            self.write(f"This task's job is {job.id}" + (f", on the pool {job.pool!r}." if job.pool else "."))
+            JobLink().note(context, self.hook.conn_id, job.id)
+            for warning in set(job.warnings).difference(getattr(arguments.get("spec"), "warnings", ())):
+                self.log.warning("%s", warning)
+            self.job_submitted(context, job)
+            job_handles.push(context, self, job, self.hook.conn_id)
+            if self.wait_for_completion:
+                return self.wait_for_job(context, job, wait)
+        context["ti"].xcom_push(key="outputs", value=None)
+        return None
 
     def job_reached(self, context: Context, job: Job) -> Any:
-        self._own_job = None
         context["ti"].xcom_push(key="outputs", value=job.outputs)
         if job.status is JobStatus.SUCCEEDED:
             self.write(f"Job {job.id} succeeded.")
@@ -154,18 +141,21 @@ class JobOperator(SpecOperator):
             raise AirflowSkipException(f"Job {job.id} exited with code {job.exit_code}, which skips the task.")
         failure = self.job_failure(job)
         # A cloud may have capacity at the next try, but a pool's workers will not have grown.
-        hopeless = job.status is JobStatus.FAILED_PRECHECKS or (job.status is JobStatus.FAILED_NO_RESOURCE and job.pool)
-        raise AirflowFailException(str(failure)) if hopeless else failure
+        permanent = job.status is JobStatus.FAILED_PRECHECKS or (
+            job.status is JobStatus.FAILED_NO_RESOURCE and job.pool
+        )
+        raise AirflowFailException(str(failure)) if permanent else failure
 
     def job_overdue(self, wait: JobWait, message: str) -> NoReturn:
         self._cancel(wait, "Its Airflow task ran out of time.")
         raise AirflowTaskTimeout(message + self.log_tail(wait.job_id))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        """Resume after a deferral. If no trigger saw the job to its end and no retry will, cancel the job."""
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralTimeout, TaskDeferralError) as error:
-            # No trigger saw the job through. After a mere failure of the trigger, a next try attaches to it.
+            # If only the trigger has failed and the task has tries left, the next try attaches to the job.
             instance: Any = context["ti"]
             if isinstance(error, TaskDeferralTimeout) or instance.try_number > instance.max_tries:
                 job_id = instance.xcom_pull(task_ids=self.task_id, key="job_id", map_indexes=instance.map_index)
@@ -174,13 +164,30 @@ class JobOperator(SpecOperator):
             raise
 
     def on_kill(self) -> None:
+        """Cancel the job of a task that is stopped while it waits on its worker."""
         self._killed = True
         if self._own_job is not None:
             self._cancel(self._own_job, "Its Airflow task was stopped.")
 
+    @contextlib.contextmanager
+    def _cancelling_on_kill(self, wait: JobWait) -> Iterator[None]:
+        """Have `on_kill` cancel the job during the block.
+
+        After the block, the job has ended or belongs to the trigger or the DAG run, and a signal must leave it alone.
+        """
+        self._own_job = wait
+        try:
+            if self._killed:  # while the job was being submitted
+                self.on_kill()
+            yield
+        except AirflowTaskTimeout:
+            self.on_kill()  # Airflow's own call comes only after the block
+            raise
+        finally:
+            self._own_job = None
+
     def _cancel(self, wait: JobWait, reason: str) -> None:
-        """This may run in a signal handler, so it asks nothing of Airflow, whose channel may be in use."""
-        self._own_job = None
+        """Cancel the job. A signal handler may call this, so it asks nothing of Airflow, whose channel may be busy."""
         try:
             with self.hook.impatient_client(_CANCEL_SECONDS) as client, contextlib.suppress(StaleError):
                 client.pinned(wait.controller_id).cancel(wait.job_id, reason, work=wait.work)
@@ -189,7 +196,8 @@ class JobOperator(SpecOperator):
 
 
 class WorkerPoolOperator(JobOperator):
-    """
+    """The base of the operators whose job runs on an existing pool.
+
     :param worker_pool: a pool's name or handle, or the handle of a reserved worker
     """
 

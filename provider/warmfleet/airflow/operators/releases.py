@@ -1,4 +1,4 @@
-"""Update a service, and promote or roll back the new version."""
+"""The operators that update a service, and promote or roll back its new version."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -7,9 +7,10 @@ from typing import Any
 from airflow.sdk import Context
 
 from warmfleet.airflow.operators.base import WarmfleetOperator
-from warmfleet.airflow.operators.up import ApplyOperator, ServiceEndpoints, handle_json, publish, require_choice
+from warmfleet.airflow.operators.up import ApplyOperator, ServiceEndpoints, require_choice
 from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
+from warmfleet.airflow.xcoms.fleet_handles import handle_json, push_fleet_xcoms
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.base import UpdateMode
 from warmfleet.model.errors import InvalidInputError, NotFoundError
@@ -19,12 +20,23 @@ from warmfleet.spec import Spec
 
 
 class ServiceUpdateOperator(ApplyOperator, ServiceEndpoints):
-    """Roll out a new version of a service. One that cannot become ready is rolled back, and fails the task.
+    """Roll out a new version of a service. A version that cannot become ready is rolled back, and fails the task.
+
+    The task returns the service's handle, and pushes `version`, `endpoint` and `preview_endpoint`.
 
     :param name: the service's name or handle
     :param mode: `"rolling"` or `"blue_green"`
-    :param promote: if False, the version waits behind `.preview_endpoint`, and goes with the DAG run unless promoted
+    :param promote: if False, only `.preview_endpoint` reaches the version, which is discarded when the DAG run ends
+        unless it has been promoted. This needs `mode="blue_green"`.
     :param create_missing: create the service if there is none, instead of failing
+    :param wait_for: `"ready"`, `"registered"`, or None, which never defers
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec. A file's content is not templated.
+    :param envs: variables that add to or replace the spec's
+    :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
+    :param spec_overrides: fields merged into the spec
+    :param conn_id: the connection; by default that of the handle given, else as in `WarmfleetHook`
+    :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
     """
 
     kind = "service"
@@ -63,9 +75,9 @@ class ServiceUpdateOperator(ApplyOperator, ServiceEndpoints):
 
 
 class ServicePromoteOperator(WarmfleetOperator, ServiceEndpoints):
-    """Move all traffic to a gated version. One that was superseded or discarded is refused.
+    """Move all of a service's traffic to a gated version. The task fails if that was superseded or discarded.
 
-    :param update: the `.handle` of the update; or a service's name, for whichever version is pending
+    :param update: the `.handle` of the `ServiceUpdateOperator`; or a service's name, for whichever version is pending
     """
 
     template_fields: Sequence[str] = ("update", *WarmfleetOperator.template_fields)
@@ -81,15 +93,18 @@ class ServicePromoteOperator(WarmfleetOperator, ServiceEndpoints):
         applied = self.connect(self.update).promote(self.update)
         FleetLink().show(context, self.hook.conn_id, applied.fleet.id)
         self.write(f"Version {applied.version} of the service {applied.fleet.name!r} takes all traffic.")
-        return publish(context, handle_json(applied, self.hook.conn_id), FleetHandle.of(applied.fleet))
+        return push_fleet_xcoms(context, handle_json(applied, self.hook.conn_id), FleetHandle.of(applied.fleet))
 
 
 class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
-    """Discard an update if it is still pending, and otherwise do nothing. So it is safe under any trigger rule.
+    """Discard a service's pending update, or go back to an earlier version.
 
-    :param update: the `.handle` of the update; or a service's name, for whichever version is pending
-    :param to_version: go back from the live version to this earlier one, and wait until that is ready
-    :param timeout: the longest such wait
+    Without `to_version`, the task does nothing if the update is no longer pending, so it is safe under any trigger
+    rule.
+
+    :param update: the `.handle` of the `ServiceUpdateOperator`; or a service's name, for whichever version is pending
+    :param to_version: go back from the live version to this earlier version, and wait until that is ready
+    :param timeout: the longest wait for `to_version`, in seconds or as a timedelta
     """
 
     template_fields: Sequence[str] = ("update", "to_version", *WarmfleetOperator.template_fields)
@@ -126,4 +141,4 @@ class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
         return None
 
     def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
-        return publish(context, wait.fleets[0], fleet)
+        return push_fleet_xcoms(context, wait.fleets[0], fleet)

@@ -1,4 +1,4 @@
-"""Hold one worker for several tasks, which then share its disk."""
+"""The operators that reserve one worker for several tasks, which then share its disk."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -6,9 +6,9 @@ from typing import Any
 
 from airflow.sdk import Context, XComArg
 
+from warmfleet.airflow.graph.references import ScopedArg
 from warmfleet.airflow.operators.base import WarmfleetOperator, as_seconds
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
-from warmfleet.airflow.references import ScopedArg
 from warmfleet.airflow.ui.links import JobLink
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.errors import InvalidInputError
@@ -17,11 +17,12 @@ from warmfleet.model.views import Job
 
 
 class WorkerAcquireOperator(WorkerPoolOperator):
-    """Reserve a whole worker of `worker_pool`, and return the handle that jobs take as their `worker_pool`.
+    """Reserve a whole worker of a pool. Jobs that take `.handle` as their `worker_pool` all run on that worker.
 
-    `WorkerReleaseOperator` or the end of the DAG run frees it.
+    A `WorkerReleaseOperator` or the end of the DAG run frees the worker.
 
-    :param hold_for: free it after this long in any case, in seconds or as a timedelta
+    :param worker_pool: the pool's name or handle
+    :param hold_for: free the worker after this long in any case, in seconds or as a timedelta
     """
 
     goal = "running"
@@ -35,7 +36,8 @@ class WorkerAcquireOperator(WorkerPoolOperator):
 
     @property
     def handle(self) -> XComArg:
-        # Whoever uses the worker uses its pool, and must come before that pool's teardown.
+        """The handle of the reserved worker."""
+        # A task that uses the worker uses its pool, and must come before that pool's teardown.
         return ScopedArg(self.worker_pool.scope, self) if isinstance(self.worker_pool, ScopedArg) else self.output
 
     def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
@@ -51,7 +53,7 @@ class WorkerAcquireOperator(WorkerPoolOperator):
 
 
 class WorkerReleaseOperator(WarmfleetOperator):
-    """Free a reserved worker. One that is free already is no error.
+    """Free a reserved worker. A worker that is free already is not an error.
 
     :param worker: the `.handle` of a `WorkerAcquireOperator`
     """

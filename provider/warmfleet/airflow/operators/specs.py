@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk.log import mask_secret
-
+from warmfleet.airflow.compat import AfterRenderingMixin, mask_secret
 from warmfleet.airflow.operators.base import WarmfleetOperator
+from warmfleet.model.spec import SpecKind
 from warmfleet.spec import Spec, load_spec
-from warmfleet.spec.models import SpecKind
 
 
-class SpecOperator(WarmfleetOperator):
-    """
+class SpecOperator(AfterRenderingMixin, WarmfleetOperator):
+    """The base of the operators that take a spec. It loads the spec and masks its secrets.
+
     :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec. A file's content is not templated.
-    :param envs: variables that add to, or replace, the spec's
+    :param envs: variables that add to or replace the spec's
     :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
     :param spec_overrides: fields merged into the spec
     """
@@ -33,12 +33,10 @@ class SpecOperator(WarmfleetOperator):
         self.secrets = secrets
         self.spec_overrides = spec_overrides
 
-    def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
-        """Mask the secrets before the rendered fields are stored. A mapped task calls no public method here."""
-        super()._do_render_template_fields(parent, *args, **kwargs)
-        if parent is self:
-            for source in ({"secrets": self.secrets}, self.spec, self.spec_overrides):
-                _mask(source.get("secrets") if isinstance(source, Mapping) else getattr(source, "secrets", None))
+    def after_rendering(self) -> None:
+        """Mask the secrets, before Airflow stores the rendered fields."""
+        for source in ({"secrets": self.secrets}, self.spec, self.spec_overrides):
+            _mask(source.get("secrets") if isinstance(source, Mapping) else getattr(source, "secrets", None))
 
     @property
     def dag_folder(self) -> Path | None:
@@ -46,7 +44,7 @@ class SpecOperator(WarmfleetOperator):
         return Path(dag.fileloc).parent if dag and dag.fileloc else None
 
     def load_spec(self, kind: SpecKind, **fields: Any) -> Spec:
-        """`fields` that are not None override the spec, and `spec_overrides` too."""
+        """Load the spec, with all overrides. Those `fields` that are not None win over `spec_overrides` too."""
         overrides = _plain(self.spec_overrides)
         spec = _plain({} if self.spec is None else self.spec)
         if overrides is None or isinstance(overrides, dict):
@@ -65,7 +63,7 @@ def _mask(secrets: object) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """The output of a mapped task arrives as a lazy sequence."""
+    """Return a copy in plain dicts and lists, since the output of a mapped task arrives as a lazy sequence."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | os.PathLike):
@@ -74,5 +72,6 @@ def _plain(value: Any) -> Any:
 
 
 def _merged(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    """Merge `top` into `base`. Dicts directly under the same key are merged too."""
     both = {key for key in top if isinstance(top[key], dict) and isinstance(base.get(key), dict)}
     return base | top | {key: base[key] | top[key] for key in both}

@@ -1,4 +1,4 @@
-"""Create or update a pool or a service."""
+"""The operators that create or update a pool or a service."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -7,11 +7,12 @@ from typing import Any, ClassVar, Literal
 
 from airflow.sdk import Context, XComArg
 
-from warmfleet.airflow.identity import owner_of, work_of
+from warmfleet.airflow.deployment.identity import owner_of, work_of
 from warmfleet.airflow.operators.base import as_seconds
 from warmfleet.airflow.operators.specs import SpecOperator
 from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
+from warmfleet.airflow.xcoms.fleet_handles import handle_json, push_fleet_xcoms
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.base import MAX_NAME_LENGTH, FleetKind
 from warmfleet.model.errors import ConflictError, InvalidInputError, StaleError
@@ -25,7 +26,9 @@ _ENDPOINT_SECONDS = 120
 
 
 class ApplyOperator(SpecOperator):
-    """Returns the fleet's handle, and pushes `version`, and for a service `endpoint` and `preview_endpoint`.
+    """The base of the operators that apply a spec to a fleet, and then wait for that version.
+
+    The task returns the fleet's handle. It pushes `version`, and for a service `endpoint` and `preview_endpoint`.
 
     :param wait_for: `"ready"`, `"registered"`, or None, which never defers
     :param timeout: the longest wait, in seconds or as a timedelta
@@ -53,18 +56,21 @@ class ApplyOperator(SpecOperator):
 
     @property
     def handle(self) -> XComArg:
+        """The fleet's handle, which other tasks take wherever a fleet is wanted."""
         return self.output
 
     @property
     def version(self) -> XComArg:
+        """The number of the version that this task applied."""
         return XComArg(self, key="version")
 
     def prepare_template(self) -> None:
-        """Airflow calls this once it has read the whole DAG file, which a block needs to know."""
+        """Tell a block that its DAG is complete. Airflow calls this once it has read the whole DAG file."""
         if self.on_dag_complete:
             self.on_dag_complete()
 
     def apply(self, context: Context, client: Client, spec: Spec, owner: Owner) -> Applied:
+        """Apply the spec, without waiting for the fleet."""
         raise NotImplementedError
 
     def start(self, context: Context) -> Any:
@@ -82,32 +88,34 @@ class ApplyOperator(SpecOperator):
             # If the wait fails, a rollback or a teardown must still learn what was applied.
             context["ti"].xcom_push(key="return_value", value=handle)
         if self.wait_for is None:
-            # The endpoint is part of the task's value, and follows the name within moments.
+            # The endpoint is part of the task's value, and is there moments after the service is applied.
             fleet = self.hook.client.wait_registered(applied, _ENDPOINT_SECONDS) if self.kind == "service" else applied
-            return publish(context, handle, FleetHandle.of(fleet))
+            return push_fleet_xcoms(context, handle, FleetHandle.of(fleet))
         wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal=self.wait_for, fleets=(handle,))
         return self.wait_for_fleet(context, wait)
 
     def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
-        return publish(context, wait.fleets[0], fleet)
+        return push_fleet_xcoms(context, wait.fleets[0], fleet)
 
 
 class ServiceEndpoints:
+    """Gives a task that acts on a service the references to that service's URLs."""
+
     @property
     def endpoint(self) -> XComArg:
+        """The service's URL."""
         return XComArg(self, key="endpoint")  # type: ignore[call-overload,no-any-return]
 
     @property
     def preview_endpoint(self) -> XComArg:
-        """Reaches the version that this task applied: the service's own endpoint, unless that version is gated."""
+        """The URL of the version that this task applied. It is the service's own, unless the version is gated."""
         return XComArg(self, key="preview_endpoint")  # type: ignore[call-overload,no-any-return]
 
 
 class UpOperator(ApplyOperator):
-    """
-    :param name: a fleet with a name is shared, and stays until it is taken down. One without belongs to the DAG run.
-    :param owned: make a named fleet belong to the DAG run. Its name then gets a suffix that stands for the run.
-    :param if_exists: `"update"` it, `"reuse"` it as it is, or `"fail"`
+    """The base of `PoolUpOperator` and `ServiceUpOperator`, which describe the arguments.
+
+    If an earlier fleet of the same name is still being removed, the task waits until that is gone.
     """
 
     def __init__(
@@ -130,7 +138,7 @@ class UpOperator(ApplyOperator):
             digest = hashlib.sha256(f"{owner.key} {work.map_index} {work.task_id}".encode()).hexdigest()
             name = f"{name[: MAX_NAME_LENGTH - _SUFFIX_LENGTH - 1]}-{digest[:_SUFFIX_LENGTH]}"
 
-        # A retry must not take the fleet that its own first try made for someone else's.
+        # With this id, a retry recognises the fleet that its own first try made, and does not fail on it.
         this_work = f"{owner.key} {owner.generation} {work.map_index} {work.generation} {work.task_id}"
         request_id = hashlib.sha256(this_work.encode()).hexdigest() if self.if_exists == "fail" else None
 
@@ -161,13 +169,44 @@ class UpOperator(ApplyOperator):
 
 
 class PoolUpOperator(UpOperator):
-    """Create or update a pool. Pass `.handle` to a job as its `worker_pool`."""
+    """Create or update a pool, and wait until it is ready. Pass `.handle` to a job as its `worker_pool`.
+
+    The task returns the pool's handle, and pushes `version`.
+
+    :param name: a pool with a name is shared, and stays until it is taken down. A pool without belongs to the DAG run.
+    :param owned: make a named pool belong to the DAG run. Its name then gets a suffix for the run.
+    :param if_exists: `"update"` the existing pool, `"reuse"` it as it is, or `"fail"`
+    :param wait_for: `"ready"`, `"registered"`, or None, which never defers
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec. A file's content is not templated.
+    :param envs: variables that add to or replace the spec's
+    :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
+    :param spec_overrides: fields merged into the spec
+    :param conn_id: the connection; by default as in `WarmfleetHook`
+    :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
+    """
 
     kind = "pool"
 
 
 class ServiceUpOperator(UpOperator, ServiceEndpoints):
-    """Create a service, or give it a rolling update."""
+    """Create a service or give it a rolling update, and wait until it is ready. `.endpoint` is its URL.
+
+    The task returns the service's handle, and pushes `version`, `endpoint` and `preview_endpoint`.
+
+    :param name: a service with a name is shared, and stays until it is taken down. A service without belongs to the DAG
+        run.
+    :param owned: make a named service belong to the DAG run. Its name then gets a suffix for the run.
+    :param if_exists: `"update"` the existing service, `"reuse"` it as it is, or `"fail"`
+    :param wait_for: `"ready"`, `"registered"`, or None, which never defers
+    :param timeout: the longest wait, in seconds or as a timedelta
+    :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec. A file's content is not templated.
+    :param envs: variables that add to or replace the spec's
+    :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
+    :param spec_overrides: fields merged into the spec
+    :param conn_id: the connection; by default as in `WarmfleetHook`
+    :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
+    """
 
     kind = "service"
 
@@ -175,21 +214,3 @@ class ServiceUpOperator(UpOperator, ServiceEndpoints):
 def require_choice(argument: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise ValueError(f"`{argument}` is {value!r}. It must be one of {', '.join(map(repr, choices))}.")
-
-
-def handle_json(applied: Applied, conn_id: str | None) -> dict[str, Any]:
-    """A handle as an XCom. With its connection in it, the tasks that take it need no `conn_id`."""
-    fleet = applied.fleet
-    gated = any(each.number == applied.version and each.gated and each.status.pending for each in fleet.versions)
-    return {**FleetHandle.of(applied).to_json(), "conn_id": conn_id, "owned": fleet.owner is not None, "gated": gated}
-
-
-def publish(context: Context, handle: Any, fleet: FleetHandle | None) -> dict[str, Any]:
-    values = {"version": handle["version"]}
-    if fleet is not None and fleet.kind == "service":
-        # Never the live endpoint for a gated version, or its tests would pass on the old one.
-        preview = fleet.preview_endpoint if handle.get("gated") else fleet.endpoint
-        values |= {"endpoint": fleet.endpoint, "preview_endpoint": preview}
-    for key, value in values.items():
-        context["ti"].xcom_push(key=key, value=value)
-    return {**handle, **values}

@@ -1,1 +1,1 @@
-"""The page in Airflow's UI, its JSON routes, and the operators' links to it. See `docs/monitoring.md`."""
+"""Warmfleet's page in Airflow's UI, the JSON routes behind it, and the operators' links to it."""

@@ -1,4 +1,4 @@
-"""What one user may see and do, as Airflow's auth manager decides it.
+"""Decides what one user may see and do, by asking Airflow's auth manager.
 
 What a DAG run owns follows the permissions on its DAG, and what is shared follows those on the connection. A run of
 another Airflow on the same controller needs both, since a DAG of the same name here is not the same DAG.
@@ -7,15 +7,20 @@ another Airflow on the same controller needs both, since a DAG of the same name 
 import functools
 from typing import Annotated, Any, Literal
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import ConnectionDetails, DagAccessEntity, DagDetails
-from airflow.api_fastapi.core_api.security import GetUserDep
-from airflow.models import Connection, DagModel
-from airflow.utils.session import create_session
 from fastapi import Depends
 from sqlalchemy import select
 
-from warmfleet.airflow.controllers import deployment_name
+from warmfleet.airflow.compat import (
+    Connection,
+    ConnectionDetails,
+    DagAccessEntity,
+    DagDetails,
+    DagModel,
+    GetUserDep,
+    create_session,
+    get_auth_manager,
+)
+from warmfleet.airflow.deployment.database import deployment_name
 from warmfleet.model.identity import Owner
 
 Right = Literal["read", "read_logs", "read_results", "edit"]
@@ -25,7 +30,7 @@ _MOST_DAG_IDS = 20_000  # in one search
 
 
 class Access:
-    """It lasts for one request, and asks the auth manager each question once."""
+    """The rights of one request's user. It asks the auth manager each question only once."""
 
     def __init__(self, user: GetUserDep) -> None:
         self.user = user
@@ -38,15 +43,20 @@ class Access:
         return deployment_name()
 
     def is_local(self, owner: Owner | None) -> bool:
+        """Tell whether the owner is a DAG run of this Airflow."""
         return owner is not None and owner.deployment == self.deployment
 
     def allows(self, right: Right, conn_id: str, owner: Owner | None) -> bool:
+        """Tell whether the user has a right on a fleet or job with this owner, reached through this connection."""
         if owner is not None and not self.on_dag(right, owner.dag_id):
             return False
         return self.is_local(owner) or self.on_connection(right, conn_id)
 
     def job_filters(self, conn_id: str, dag_id: str | None) -> dict[str, Any]:
-        """Narrow a search, so that its pages come back full. `allows` still judges every job in them."""
+        """Return filters that narrow a search to what the user may read, so that its pages come back full.
+
+        The caller must still check each job with `allows`.
+        """
         if dag_id is not None:
             dag_ids = [dag_id] if self.on_dag("read", dag_id) else []
             return {"dag_ids": dag_ids, "unowned": False, "deployment": self.deployment}
@@ -54,13 +64,14 @@ class Access:
         return {"dag_ids": self._readable_dags, "unowned": shared, "deployment": None if shared else self.deployment}
 
     def describe_owner(self, conn_id: str, owner: Owner | None) -> dict[str, Any] | None:
+        """Return the owner as JSON, or None if there is none or the user may not see it."""
         if owner is None or not self.allows("read", conn_id, owner):
             return None
         return {**owner.model_dump(), "local": self.is_local(owner)}
 
     @functools.cached_property
     def _readable_dags(self) -> list[str] | None:
-        """None for no filter, which also finds the jobs of DAGs that have been deleted."""
+        """The ids of the DAGs that the user may read, or None for no filter, which also finds deleted DAGs' jobs."""
         readable = self._manager.get_authorized_dag_ids(user=self.user)
         with create_session(scoped=False) as session:
             unrestricted = readable and readable.issuperset(session.scalars(select(DagModel.dag_id)))

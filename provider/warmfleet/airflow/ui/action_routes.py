@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from warmfleet.airflow.ui.audit import record_action
-from warmfleet.airflow.ui.connections import Connection, ConnectionDep, ConnectionsDep, ask_each
+from warmfleet.airflow.ui.connections import ConnectionDep, ConnectionsDep, UserConnection, ask_each
 from warmfleet.airflow.ui.job_routes import describe_job
 from warmfleet.airflow.ui.lookup import FLEET_ID_PATTERN, FleetId, Number, find_fleet, fleet_for, job_for, require
 from warmfleet.model.errors import ConflictError, UnavailableError
@@ -28,14 +28,16 @@ def cancel(connection: ConnectionDep, job_id: Number) -> dict[str, Any]:
 def resize(connection: ConnectionDep, fleet_id: FleetId, size: Resize) -> dict[str, Any]:
     with connection.client() as client:
         fleet = fleet_for(connection, client, fleet_id, "edit")
-        return _done(connection, "resize", client.resize(fleet, size.min_replicas, size.max_replicas), **dict(size))
+        return _audit_change(
+            connection, "resize", client.resize(fleet, size.min_replicas, size.max_replicas), **dict(size)
+        )
 
 
 @router.post("/fleets/{fleet_id}/promote")
 def promote(connection: ConnectionDep, fleet_id: FleetId, request: Promote | None = None) -> dict[str, Any]:
     with connection.client() as client:
         fleet = fleet_for(connection, client, fleet_id, "edit")
-        return _done(connection, "promote", client.promote(fleet, request.version if request else None))
+        return _audit_change(connection, "promote", client.promote(fleet, request.version if request else None))
 
 
 @router.post("/fleets/{fleet_id}/rollback")
@@ -44,7 +46,7 @@ def roll_back(connection: ConnectionDep, fleet_id: FleetId, request: Rollback | 
     with connection.client() as client:
         fleet = fleet_for(connection, client, fleet_id, "edit")
         applied = client.rollback(fleet, request.version, to_version=request.to_version)
-    return _done(connection, "roll_back", applied, request=request.model_dump(exclude_none=True))
+    return _audit_change(connection, "roll_back", applied, request=request.model_dump(exclude_none=True))
 
 
 @router.post("/fleets/{fleet_id}/replicas/{replica_id}/down", status_code=204)
@@ -62,7 +64,7 @@ def take_down(
     cancel_jobs: bool = False,
     purge: bool = False,
 ) -> Removal:
-    """With `id`, which wins over the name, a later fleet of the same name is left alone."""
+    """Take down a fleet. If `id` is given it wins over the name, so a later fleet of that name is left alone."""
     connection, fleet = _only_fleet(connections, name, fleet_id)
     with connection.client() as client:
         (removal,) = client.down(fleet, cancel_jobs, purge, wait=False)
@@ -70,7 +72,8 @@ def take_down(
     return removal
 
 
-def _only_fleet(connections: list[Connection], name: str, fleet_id: str | None) -> tuple[Connection, Fleet]:
+def _only_fleet(connections: list[UserConnection], name: str, fleet_id: str | None) -> tuple[UserConnection, Fleet]:
+    """Find the fleet on whichever controller has it. Raise unless there is exactly one that the user may edit."""
     answers = ask_each(connections, lambda _, client: find_fleet(client, fleet_id) if fleet_id else client.find(name))
     found = [(connection, fleet) for connection, fleet in answers.found if fleet is not None]
     editable = {
@@ -89,7 +92,8 @@ def _only_fleet(connections: list[Connection], name: str, fleet_id: str | None) 
     return connection, require(connection, fleet, "edit", f"There is no service or pool named {name!r}")
 
 
-def _done(connection: Connection, action: str, applied: Applied, **details: object) -> dict[str, Any]:
+def _audit_change(connection: UserConnection, action: str, applied: Applied, **details: object) -> dict[str, Any]:
+    """Audit an action if it changed the fleet, and return the route's answer."""
     fleet = applied.fleet
     if applied.changed:
         record_action(connection, action, fleet.owner, fleet=fleet.name, version=applied.version, **details)

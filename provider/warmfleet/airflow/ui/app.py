@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import AsyncIterator
 from urllib.parse import urlencode
 
-from airflow.api_fastapi.core_api.security import get_user
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
+from warmfleet.airflow.compat import get_user
 from warmfleet.airflow.ui import action_routes, feed_route, fleet_routes, job_routes, pages
-from warmfleet.airflow.ui.addresses import airflow_path
 from warmfleet.airflow.ui.guards import ProtectiveHeaders, refuse_other_sites
+from warmfleet.airflow.ui.urls import airflow_path
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 
 # Running tasks need the API server's threads too, and a controller that hangs must not take them all.
@@ -20,15 +20,16 @@ _MOST_THREADS = 12
 
 
 def create_app() -> FastAPI:
-    room = asyncio.Semaphore(_MOST_THREADS)
+    """Build the application. Every route needs Airflow's login."""
+    free_threads = asyncio.Semaphore(_MOST_THREADS)
 
-    async def take_turns() -> AsyncIterator[None]:
-        async with room:
+    async def limit_threads() -> AsyncIterator[None]:
+        async with free_threads:
             yield
 
     api = APIRouter(prefix="/api", dependencies=[Depends(refuse_other_sites)])
     for routes in (fleet_routes, job_routes, action_routes):
-        api.include_router(routes.router, dependencies=[Depends(take_turns)])
+        api.include_router(routes.router, dependencies=[Depends(limit_threads)])
     api.include_router(feed_route.router)
     app = FastAPI(
         openapi_url=None,
@@ -52,6 +53,7 @@ async def _bad_input(request: Request, error: RequestValidationError) -> Respons
 
 
 async def _refusal(request: Request, error: HTTPException) -> Response:
+    """Answer an HTTP error as JSON, but send a browser that lacks a login to Airflow's login form."""
     needs_login = error.status_code in (401, 403)
     if needs_login and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
         back = request.url.path + (f"?{request.url.query}" if request.url.query else "")

@@ -1,4 +1,4 @@
-"""Reaching the controllers for a page view: never for long, and never by starting one."""
+"""Reaches the controllers on behalf of a request. A request never waits long for a controller, and never starts one."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends
 
-from warmfleet.airflow.controllers import known_conn_ids
+from warmfleet.airflow.deployment.database import known_conn_ids
 from warmfleet.airflow.hook import WarmfleetHook
 from warmfleet.airflow.ui.access import Access, AccessDep
 from warmfleet.client import Client, NotRunningError
@@ -32,11 +32,13 @@ _ABOUT_THE_CONNECTION = re.compile("the controller at |the embedded controller i
 
 
 class NoControllerError(UnavailableError):
-    """Nothing is set up or running here, which is no fault."""
+    """No controller is set up or running for a connection. The page does not show this as a fault."""
 
 
 @dataclass(frozen=True)
-class Connection:
+class UserConnection:
+    """A Warmfleet connection, together with the rights of the user on whose behalf it is used."""
+
     conn_id: str
     access: Access
 
@@ -51,6 +53,7 @@ class Connection:
 
     @contextlib.contextmanager
     def client(self) -> Iterator[Client]:
+        """Yield a client, and strip its errors of the connection's details if the user may not read those."""
         try:
             hook = self.hook
             hook.options()
@@ -77,41 +80,47 @@ class Connection:
         return NoControllerError(f"No controller is running for the connection {self.conn_id!r}.")
 
     def _unavailable(self, error: WarmfleetError) -> UnavailableError:
-        """The cause names the controller's address, which is part of the connection."""
+        """Return the error to show. The cause names the controller's address, so it needs the right to read that."""
         if self.access.on_connection("read", self.conn_id):
             return UnavailableError(str(error))
         return UnavailableError("The controller does not answer. Someone who may read its connection can see why.")
 
 
-def connections(access: AccessDep, conn: str | None = None) -> list[Connection]:
-    """All of them, or the one asked for. Any other connection's password must not be sent out as a token."""
+def connections(access: AccessDep, conn: str | None = None) -> list[UserConnection]:
+    """Return all Warmfleet connections, or only the one that `?conn=` names.
+
+    Any other connection is refused, since its password would be sent out as a token.
+    """
     known = [conn_id or DEFAULT for conn_id in known_conn_ids()]
     if conn and conn not in known:
         raise NotFoundError(
             f"There is no Warmfleet connection {conn!r}. If a secrets backend holds it, "
             "name it in `[warmfleet] connections`."
         )
-    return [Connection(conn_id, access) for conn_id in ([conn] if conn else known)]
+    return [UserConnection(conn_id, access) for conn_id in ([conn] if conn else known)]
 
 
-def one_connection(access: AccessDep, conn: str | None = None) -> Connection:
+def one_connection(access: AccessDep, conn: str | None = None) -> UserConnection:
+    """Return the connection that `?conn=` names, or the default connection."""
     return connections(access, conn or DEFAULT)[0]
 
 
-ConnectionsDep = Annotated[list[Connection], Depends(connections)]
-ConnectionDep = Annotated[Connection, Depends(one_connection)]
+ConnectionsDep = Annotated[list[UserConnection], Depends(connections)]
+ConnectionDep = Annotated[UserConnection, Depends(one_connection)]
 
 
 @dataclass
 class Answers(Generic[T]):
-    found: list[tuple[Connection, T]]
+    """What each connection's controller answered, and why the other connections gave no answer."""
+
+    found: list[tuple[UserConnection, T]]
     unreachable: list[dict[str, str]]
 
 
-def ask_each(among: list[Connection], question: Callable[[Connection, Client], T]) -> Answers[T]:
-    """Ask all at once. One that fails is reported, and hides nothing of the others."""
+def ask_each(among: list[UserConnection], question: Callable[[UserConnection, Client], T]) -> Answers[T]:
+    """Put a question to all controllers at once. A controller that fails is reported, and hides no other's answer."""
 
-    def ask(connection: Connection) -> T:
+    def ask(connection: UserConnection) -> T:
         with connection.client() as client:
             return question(connection, client)
 

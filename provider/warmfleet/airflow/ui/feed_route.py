@@ -1,6 +1,6 @@
-"""The controllers' change feeds as one long poll, which holds no thread of the API server.
+"""Serves the controllers' change feeds as one long poll, which holds no thread of the API server.
 
-It tells only that something has changed. The page then reads again, under the user's permissions.
+The answer tells only that something has changed. The page then reads again, under the user's permissions.
 """
 
 import asyncio
@@ -11,15 +11,16 @@ from urllib.parse import parse_qsl, urlencode
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 
-from warmfleet.airflow.ui.connections import Connection, ConnectionsDep
-from warmfleet.client import AsyncClient, calls
+from warmfleet.airflow.ui.connections import ConnectionsDep, UserConnection
+from warmfleet.client import AsyncClient
+from warmfleet.client.http import calls
 from warmfleet.model.errors import WarmfleetError
 from warmfleet.model.views import Changes
 
 router = APIRouter()
 
 _LONGEST_WAIT_SECONDS = 25
-# Between two reads of a feed that is busy with what this view does not show.
+# The pause between two reads of a feed that is busy with what this view does not show.
 _PAUSE_SECONDS = 0.5
 
 
@@ -35,10 +36,10 @@ async def changes(
     wait: Annotated[float, Query(ge=0, le=_LONGEST_WAIT_SECONDS)] = _LONGEST_WAIT_SECONDS,
     job: int | None = None,
 ) -> dict[str, Any]:
-    """Answers once a fleet or a job has changed since the cursor `after`; with `job`, once that job or its log has."""
+    """Answer once a fleet or a job has changed since the cursor `after`; with `job`, once that job or its log has."""
     revisions = {conn_id: int(text) for conn_id, text in parse_qsl(after) if text.isdecimal() and len(text) < 17}
 
-    async def follow(connection: Connection) -> None:
+    async def follow(connection: UserConnection) -> None:
         with contextlib.suppress(WarmfleetError):
             async with _FeedClient(**await run_in_threadpool(connection.hook.options)) as client:
                 while True:
@@ -47,7 +48,7 @@ async def changes(
                     if found.resync or _matters(found, job):
                         return
                     await asyncio.sleep(_PAUSE_SECONDS)
-        # Once it answers again, that is a change.
+        # The controller failed. Without a revision, its first answer in a later poll counts as a change.
         revisions.pop(connection.conn_id, None)
         await asyncio.Future()
 
@@ -55,7 +56,7 @@ async def changes(
     try:
         ended, _ = await asyncio.wait(followers, timeout=wait, return_when=asyncio.FIRST_COMPLETED)
         if ended:
-            # The others may have news too, which would otherwise cost the page a round each.
+            # The other controllers may have news too, which would otherwise cost the page a round each.
             await asyncio.wait(followers, timeout=0.05)
     finally:
         for follower in followers:

@@ -1,16 +1,16 @@
-"""The routes under `/warmfleet/api/fleets` that read."""
+"""The read-only routes under `/warmfleet/api/fleets`."""
 
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from warmfleet.airflow.ui.connections import Connection, ConnectionDep, ConnectionsDep, ask_each
+from warmfleet.airflow.ui.connections import ConnectionDep, ConnectionsDep, UserConnection, ask_each
+from warmfleet.airflow.ui.filters import ListingFilterDep
 from warmfleet.airflow.ui.job_routes import describe_job
 from warmfleet.airflow.ui.logs import LogWindowDep
 from warmfleet.airflow.ui.lookup import FleetId, fleet_for
-from warmfleet.airflow.ui.scope import ScopeDep
-from warmfleet.airflow.ui.summaries import WORST_FIRST, differences, judge, telling_line
-from warmfleet.client.fleets import LogSource
+from warmfleet.airflow.ui.summaries import WORST_FIRST, differences, health_of, last_user_line
+from warmfleet.client.http.calls import LogSource
 from warmfleet.model.views import Event, Fleet, LogPage, Sample, Version
 
 router = APIRouter(prefix="/fleets")
@@ -20,9 +20,10 @@ _EVENTS = 500
 _VERSIONS = 50
 
 
-def describe_fleet(connection: Connection, fleet: Fleet, *, whole: bool) -> dict[str, Any]:
+def describe_fleet(connection: UserConnection, fleet: Fleet, *, whole: bool) -> dict[str, Any]:
+    """Return a fleet as JSON for this user. Without `whole`, leave out what a listing does not show."""
     access, conn_id = connection.access, connection.conn_id
-    health, reason = judge(fleet)
+    health, reason = health_of(fleet)
     shown = fleet.model_dump(mode="json", exclude=None if whole else _NOT_IN_A_LISTING)
     log_tail = fleet.log_tail if fleet.log_tail and access.allows("read_logs", conn_id, fleet.owner) else ""
     if whole:
@@ -31,24 +32,25 @@ def describe_fleet(connection: Connection, fleet: Fleet, *, whole: bool) -> dict
         "conn_id": conn_id,
         "health": health,
         "reason": reason,
-        "last_log_line": telling_line(log_tail),
+        "last_log_line": last_user_line(log_tail),
         "owner": access.describe_owner(conn_id, fleet.owner),
         "may_edit": access.allows("edit", conn_id, fleet.owner),
     }
 
 
-def _describe_version(connection: Connection, version: Version) -> dict[str, Any]:
+def _describe_version(connection: UserConnection, version: Version) -> dict[str, Any]:
     owner = connection.access.describe_owner(connection.conn_id, version.owner)
     return version.model_dump(mode="json", exclude={"spec", "log_tail"}) | {"owner": owner}
 
 
 @router.get("")
-def listing(connections: ConnectionsDep, scope: ScopeDep) -> dict[str, Any]:
+def listing(connections: ConnectionsDep, listing_filter: ListingFilterDep) -> dict[str, Any]:
+    """List the fleets that the user may read, the least healthy first."""
     answers = ask_each(connections, lambda _, client: client.fleets())
     # Several connections may reach one controller. A fleet shows once, under one that lets the user act, if any does.
     fleets: dict[tuple[str, str], dict[str, Any]] = {}
     for connection, found in answers.found:
-        for fleet in scope.narrow(found, connection.access):
+        for fleet in listing_filter.narrow(found, connection.access):
             if connection.access.allows("read", connection.conn_id, fleet.owner):
                 described = describe_fleet(connection, fleet, whole=False)
                 if fleets.setdefault((fleet.controller_id, fleet.id), described)["may_edit"] < described["may_edit"]:
@@ -70,7 +72,7 @@ def show(connection: ConnectionDep, fleet_id: FleetId) -> dict[str, Any]:
 def queue(
     connection: ConnectionDep, fleet_id: FleetId, limit: Annotated[int, Query(ge=1, le=500)] = 50
 ) -> list[dict[str, Any]]:
-    """The waiting jobs of a pool, from the next to start."""
+    """List the waiting jobs of a pool, in the order in which they will start."""
     access, conn_id = connection.access, connection.conn_id
     with connection.client() as client:
         pool = fleet_for(connection, client, fleet_id, "read")
@@ -92,7 +94,7 @@ def events(connection: ConnectionDep, fleet_id: FleetId) -> list[Event]:
 
 @router.get("/{fleet_id}/versions")
 def versions(connection: ConnectionDep, fleet_id: FleetId) -> list[dict[str, Any]]:
-    """Newest first."""
+    """List the fleet's latest versions, newest first, each with its difference from the version before."""
     with connection.client() as client:
         found = client.versions(fleet_for(connection, client, fleet_id, "read"))[-_VERSIONS:]
     return [

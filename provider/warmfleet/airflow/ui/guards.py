@@ -1,4 +1,4 @@
-"""What stands between a browser and every route, apart from the login."""
+"""Protects every route against other sites: security headers, and a refusal of cross-site requests."""
 
 from urllib.parse import urlsplit
 
@@ -6,7 +6,7 @@ from fastapi import Request
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from warmfleet.airflow.ui.addresses import base_url
+from warmfleet.airflow.ui.urls import base_url
 from warmfleet.model.errors import ForbiddenError
 
 _POLICY = (
@@ -23,6 +23,8 @@ _HEADERS = {
 
 
 class ProtectiveHeaders:
+    """Middleware that adds the security headers to every response that has not set them itself."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -38,10 +40,11 @@ class ProtectiveHeaders:
 
 
 async def refuse_other_sites(request: Request) -> None:
-    """Airflow's cookie also goes with a request from a sibling domain, or from another port of the same host.
+    """Refuse a request that a page of another origin has made.
 
-    A browser sends `Sec-Fetch-Site` only over HTTPS and to loopback, and `Origin` with every request that may write.
-    A caller that sends neither is no browser, and holds its credential on purpose.
+    Airflow's cookie also goes with a request from a sibling domain, or from another port of the same host. A browser
+    sends `Sec-Fetch-Site` only over HTTPS and to loopback, and `Origin` with every request that may write. A caller
+    that sends neither is not a browser, and presents its credential on purpose.
     """
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     if site is not None:

@@ -1,4 +1,4 @@
-"""The routes under `/warmfleet/api/jobs` that read."""
+"""The read-only routes under `/warmfleet/api/jobs`."""
 
 import heapq
 from typing import Annotated, Any
@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Query
 
-from warmfleet.airflow.ui.connections import Connection, ConnectionDep, ConnectionsDep, ask_each
+from warmfleet.airflow.ui.connections import ConnectionDep, ConnectionsDep, UserConnection, ask_each
+from warmfleet.airflow.ui.filters import ListingFilterDep
 from warmfleet.airflow.ui.logs import LogWindowDep
 from warmfleet.airflow.ui.lookup import Number, job_for
-from warmfleet.airflow.ui.scope import ScopeDep
 from warmfleet.client import Client
 from warmfleet.model.base import Label, Name
 from warmfleet.model.errors import InvalidInputError
@@ -21,7 +21,8 @@ router = APIRouter(prefix="/jobs")
 _Id = Annotated[int | None, Query(ge=0, le=2**53)]
 
 
-def describe_job(connection: Connection, job: Job) -> dict[str, Any]:
+def describe_job(connection: UserConnection, job: Job) -> dict[str, Any]:
+    """Return a job as JSON for this user, without its result unless the user may read XComs."""
     access, conn_id = connection.access, connection.conn_id
     results_shown = access.allows("read_results", conn_id, job.owner)
     return job.model_dump(mode="json") | {
@@ -36,7 +37,7 @@ def describe_job(connection: Connection, job: Job) -> dict[str, Any]:
 @router.get("")
 def listing(
     connections: ConnectionsDep,
-    scope: ScopeDep,
+    listing_filter: ListingFilterDep,
     status: Annotated[list[JobStatus] | None, Query(max_length=20)] = None,
     active: bool | None = None,
     name: Name | None = None,
@@ -47,13 +48,13 @@ def listing(
     before: str = "",
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> dict[str, Any]:
-    """Newest first. Pass `next` as `before` for the page after."""
+    """List the jobs that the user may read, newest first. Pass the answer's `next` as `before` for the next page."""
     filters: dict[str, Any] = {"status": [each.value for each in status or ()], "active": active, "name": name}
-    filters |= {"pool": pool, "pool_id": pool_id, "batch": batch, "with_items": with_items, **scope.filters}
+    filters |= {"pool": pool, "pool_id": pool_id, "batch": batch, "with_items": with_items, **listing_filter.fields}
     cursor = _read_cursor(before)
-    permitted = {each.conn_id: each.access.job_filters(each.conn_id, scope.dag_id) for each in connections}
+    permitted = {each.conn_id: each.access.job_filters(each.conn_id, listing_filter.dag_id) for each in connections}
 
-    def search(connection: Connection, client: Client) -> JobList:
+    def search(connection: UserConnection, client: Client) -> JobList:
         conn_id = connection.conn_id
         return client.jobs(**filters, **permitted[conn_id], before=cursor.get(conn_id), limit=limit)
 
@@ -80,7 +81,7 @@ def listing(
 
 
 def _read_cursor(written: str) -> dict[str, int]:
-    """For each connection, the last job that an earlier page has shown."""
+    """Return, for each connection, the id of the last job that an earlier page has shown."""
     pairs = parse_qsl(written)
     if (written and not pairs) or not all(job_id.isdecimal() and len(job_id) < 16 for _, job_id in pairs):
         raise InvalidInputError("`before` must be the `next` of an earlier page.")

@@ -1,18 +1,21 @@
-"""The buttons on a task instance that lead to its job or fleet."""
+"""The buttons on a task instance that lead to its job or fleet. Airflow stores their class paths."""
 
 import logging
 from typing import Any, ClassVar
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context
-from airflow.sdk.bases.xcom import BaseXCom
+from airflow.sdk import BaseOperator, BaseOperatorLink, BaseXCom, Context
 
-from warmfleet.airflow.ui.addresses import framed_path
+from warmfleet.airflow.ui.urls import framed_path
 
 logger = logging.getLogger(__name__)
 
 
 class PageLink(BaseOperatorLink):
-    """Airflow reads a link from its own XCom table, whatever the XCom backend, and stores it when the worker exits."""
+    """The base of the links to Warmfleet's page.
+
+    Airflow stores a link when the task's process exits, and reads it from its own XCom table, whatever the XCom
+    backend.
+    """
 
     section: ClassVar[str]
 
@@ -21,10 +24,10 @@ class PageLink(BaseOperatorLink):
         return getattr(operator, "_page_link", None) or BaseXCom.get_value(ti_key=ti_key, key=self.xcom_key) or ""
 
     def note(self, context: Context, conn_id: str | None, subject_id: int | str) -> str:
-        """Enough for a task that is about to end."""
+        """Remember the link for Airflow to store when the process exits, which is enough for a task about to end."""
         link = framed_path(f"/{self.section}/{subject_id}", conn_id)
-        if task := getattr(context["ti"], "task", None):
-            task._page_link = link
+        instance: Any = context["ti"]
+        instance.task._page_link = link
         return link
 
     def show(self, context: Context, conn_id: str | None, subject_id: int | str) -> None:
@@ -45,10 +48,14 @@ class PageLink(BaseOperatorLink):
 
 
 class JobLink(PageLink):
+    """Leads to the task's job."""
+
     name = "Warmfleet job"
     section = "jobs"
 
 
 class FleetLink(PageLink):
+    """Leads to the task's service or pool."""
+
     name = "Warmfleet fleet"
     section = "fleets"

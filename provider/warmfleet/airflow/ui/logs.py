@@ -1,4 +1,4 @@
-"""The part of a log that the page asks for."""
+"""Reads the part of a log that the page asks for."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -12,7 +12,7 @@ PAGE_BYTES = 256 * KIB
 
 
 class LogWindow:
-    """From `offset`, for at most `limit` bytes; without an offset, the end of the log."""
+    """The query of a log route: at most `limit` bytes from `offset`, or without an offset the end of the log."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Find one fleet or job, and refuse it to a user without the right."""
+"""Finds one fleet or job, and refuses it to a user who lacks the right."""
 
 import contextlib
 from typing import Annotated, TypeVar
@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 from fastapi import Path
 
 from warmfleet.airflow.ui.access import Right
-from warmfleet.airflow.ui.connections import Connection
+from warmfleet.airflow.ui.connections import UserConnection
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.errors import ForbiddenError, NotFoundError
 from warmfleet.model.views import Fleet, Job
@@ -29,19 +29,24 @@ def find_fleet(client: Client, fleet_id: str) -> Fleet | None:
     return client.find(FleetHandle(controller_id="", id=fleet_id, name=fleet_id, kind="pool"))
 
 
-def fleet_for(connection: Connection, client: Client, fleet_id: str, right: Right) -> Fleet:
+def fleet_for(connection: UserConnection, client: Client, fleet_id: str, right: Right) -> Fleet:
+    """Return the fleet if the user has the right on it, and raise otherwise."""
     return require(connection, find_fleet(client, fleet_id), right, "This fleet has been taken down")
 
 
-def job_for(connection: Connection, client: Client, job_id: int, right: Right) -> Job:
+def job_for(connection: UserConnection, client: Client, job_id: int, right: Right) -> Job:
+    """Return the job if the user has the right on it, and raise otherwise."""
     job = None
     with contextlib.suppress(NotFoundError):
         job = client.job(job_id)
     return require(connection, job, right, f"Job {job_id} does not exist or is no longer kept")
 
 
-def require(connection: Connection, subject: Subject | None, right: Right, missing: str) -> Subject:
-    """A reader cannot tell what is hidden from what does not exist, and neither can a viewer who tries to act."""
+def require(connection: UserConnection, subject: Subject | None, right: Right, missing: str) -> Subject:
+    """Return a fleet or job if it exists and the user has the right on it, and raise otherwise.
+
+    The error does not let a user tell what is hidden from what does not exist, whether the user reads or tries to act.
+    """
     access, conn_id = connection.access, connection.conn_id
     if subject is not None and access.allows(right, conn_id, subject.owner):
         return subject

@@ -1,4 +1,4 @@
-"""The one HTML document behind every address of the page, and its files."""
+"""Serves the one HTML document behind every address of the page, and its static files."""
 
 import functools
 import hashlib
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fastapi import APIRouter, Response
 
-from warmfleet.airflow.ui.addresses import page_path
+from warmfleet.airflow.ui.urls import page_path
 from warmfleet.model.errors import NotFoundError
 
 router = APIRouter()
@@ -36,8 +36,8 @@ def _files() -> dict[str, bytes]:
 
 
 @functools.cache
-def _edition() -> str:
-    """Part of every file's address, so that a browser keeps the files until an upgrade changes any."""
+def _files_digest() -> str:
+    """Return the digest in every file's address, which lets a browser keep the files until an upgrade changes one."""
     return hashlib.sha256(repr(_files()).encode()).hexdigest()[:12]
 
 
@@ -47,7 +47,7 @@ def _edition() -> str:
 @router.get("/jobs/{job_id}")
 @router.get("/fleets/{fleet_id}")
 async def document() -> Response:
-    static = html.escape(page_path(f"/static/{_edition()}"))
+    static = html.escape(page_path(f"/static/{_files_digest()}"))
     relations = {".css": "stylesheet", ".js": "modulepreload"}
     links = [f'<link rel="{rel}" href="{static}/{name}">' for name in _files() if (rel := relations.get(_suffix(name)))]
     return Response(_DOCUMENT.format(static=static, links="\n".join(links)), media_type="text/html")
@@ -57,7 +57,7 @@ async def document() -> Response:
 async def static_file(edition: str, name: str) -> Response:
     if name not in _files():
         raise NotFoundError("The page has no such file.")
-    lifetime = "max-age=31536000, immutable" if edition == _edition() else "no-cache"
+    lifetime = "max-age=31536000, immutable" if edition == _files_digest() else "no-cache"
     return Response(_files()[name], media_type=_TYPES[_suffix(name)], headers={"cache-control": f"private, {lifetime}"})
 
 

@@ -1,14 +1,16 @@
-"""What the plugin declares. Every task's process imports this, so the application is built only when asked for."""
+"""What the plugin declares of the page. Every task imports this module, so the application is built on first use."""
 
 import asyncio
 from typing import Any
 
-from warmfleet.airflow.ui.addresses import NAVIGATION_ROUTE, PREFIX, page_path
+from warmfleet.airflow.ui.urls import NAVIGATION_ROUTE, PREFIX, page_path
 
 _RUN = "/run?dag_id={DAG_ID}&run_id={RUN_ID}"
 
 
 class LazyApp:
+    """An ASGI application that builds the real application at its first request."""
+
     def __init__(self) -> None:
         self._app: Any = None
 
@@ -29,6 +31,7 @@ def fastapi_apps() -> list[dict[str, Any]]:
 
 
 def external_views() -> list[dict[str, Any]]:
+    """Return the page's entry in Airflow's navigation, and its tabs on a DAG run and a task instance."""
     common = {"name": "Warmfleet", "icon": page_path("/static/latest/icon.svg")}
     places = [
         ("nav", NAVIGATION_ROUTE, "/"),

@@ -1,4 +1,4 @@
-"""What the page says about a fleet beyond the controller's own words. No I/O."""
+"""Works out what the page says about a fleet beyond the controller's own words. It does no I/O."""
 
 import difflib
 from collections.abc import Sequence
@@ -13,20 +13,25 @@ Health = Literal["failed", "degraded", "changing", "fine"]
 WORST_FIRST: tuple[Health, ...] = ("failed", "degraded", "changing", "fine")
 
 _FAILED = (FleetStatus.FAILED, FleetStatus.FAILED_CLEANUP, FleetStatus.CONTROLLER_FAILED)
-_ON_COURSE = {ReplicaStatus.PENDING, ReplicaStatus.PROVISIONING, ReplicaStatus.STARTING, ReplicaStatus.SHUTTING_DOWN}
+_IN_TRANSITION = {
+    ReplicaStatus.PENDING,
+    ReplicaStatus.PROVISIONING,
+    ReplicaStatus.STARTING,
+    ReplicaStatus.SHUTTING_DOWN,
+}
 _NOT_OF_THE_VERSION = ("warnings", "filled_in")
 _LINE_CHARACTERS = 300
 
 
-def judge(fleet: Fleet) -> tuple[Health, str | None]:
-    """How the fleet is doing, and why."""
+def health_of(fleet: Fleet) -> tuple[Health, str | None]:
+    """Return how healthy a fleet is, and the reason to show for it."""
     if fleet.status in _FAILED:
         return "failed", fleet.reason
     if fleet.removing:
         return "changing", fleet.reason
     noun = "Worker" if fleet.kind == "pool" else "Replica"
     for replica in fleet.replicas:
-        if replica.status is not ReplicaStatus.READY and replica.status not in _ON_COURSE:
+        if replica.status is not ReplicaStatus.READY and replica.status not in _IN_TRANSITION:
             own_reason = f"{noun} {replica.id} is {replica.status}. {replica.reason or ''}".strip()
             return "degraded", fleet.reason or own_reason
     if fleet.queued_jobs and not fleet.max_replicas:
@@ -42,20 +47,21 @@ def judge(fleet: Fleet) -> tuple[Health, str | None]:
 
 
 def _keeps_failing(fleet: Fleet) -> bool:
+    """Tell whether the latest replica to have ended was of the wanted version, and failed."""
     last = max(fleet.past_replicas, key=lambda replica: replica.id, default=None)
-    return last is not None and last.version == fleet.version and last.status not in _ON_COURSE
+    return last is not None and last.version == fleet.version and last.status not in _IN_TRANSITION
 
 
-def telling_line(log_tail: str) -> str:
-    """The last line that the user's own script wrote. Ours only repeat the reason."""
+def last_user_line(log_tail: str) -> str:
+    """Return the last line that the user's own script wrote. Warmfleet's lines only repeat the fleet's reason."""
     lines = [line for line in log_tail.split("\n") if line.strip() and not line.startswith("[warmfleet]")]
     return lines[-1][-_LINE_CHARACTERS:] if lines else ""
 
 
 def differences(versions: Sequence[VersionDetail]) -> list[list[str] | None]:
-    """For each version, the lines of a unified diff from the one before; None for the first.
+    """Return for each version the lines of a unified diff from the version before, or None for the first.
 
-    It compares the specs as they were read, for the same YAML gives a new version when a variable or a file changes.
+    The specs are compared as they were read, since the same YAML gives a new version when a variable or a file changes.
     """
     texts = [_as_lines(version.spec) for version in versions]
     return [
@@ -64,7 +70,7 @@ def differences(versions: Sequence[VersionDetail]) -> list[list[str] | None]:
     ]
 
 
-class _Dumper(yaml.SafeDumper):
+class _BlockStyleDumper(yaml.SafeDumper):
     """Writes a script as a block, so that it is compared line by line."""
 
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
@@ -73,7 +79,7 @@ class _Dumper(yaml.SafeDumper):
 
 def _as_lines(spec: dict[str, Any]) -> list[str]:
     shown = {name: value for name, value in _without_unset(spec).items() if name not in _NOT_OF_THE_VERSION}
-    return yaml.dump(shown, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000).splitlines()
+    return yaml.dump(shown, Dumper=_BlockStyleDumper, sort_keys=False, allow_unicode=True, width=10_000).splitlines()
 
 
 def _without_unset(value: Any) -> Any:

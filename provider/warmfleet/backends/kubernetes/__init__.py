@@ -1,4 +1,4 @@
-"""Replicas as pods."""
+"""The Kubernetes backend, which runs replicas as pods."""
 
 from warmfleet.backends.kubernetes.backend import KubernetesBackend
 

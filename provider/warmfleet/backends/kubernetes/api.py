@@ -1,6 +1,7 @@
-"""Calls to one API server, as plain JSON: the library's models are slow and drop fields newer than they are."""
+"""Call a Kubernetes API server with plain JSON. The library's models are slow, and drop fields newer than they are."""
 
 import asyncio
+import builtins
 import contextlib
 import json
 import random
@@ -8,6 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import aiohttp
+import tenacity
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.client.rest import RESTClientObject
 
@@ -36,7 +38,9 @@ class RefusedError(BackendError):
         super().__init__(f"Kubernetes refused: {self.message.rstrip('.')}{hint}.")
 
 
-class Api:
+class KubernetesApi:
+    """Calls the API server of one context. A failure raises `RefusedError` or `BackendUnreachableError`."""
+
     def __init__(self, context: str) -> None:
         self._context = context
         self._connection: tuple[Configuration, RESTClientObject] | None = None
@@ -50,6 +54,7 @@ class Api:
             return answer
 
     async def find(self, path: str) -> Object | None:
+        """Return the object, or None if the API server itself says that it does not exist."""
         try:
             return await self.call("GET", path)
         except RefusedError as error:
@@ -58,8 +63,8 @@ class Api:
                 return None
             raise
 
-    async def list(self, path: str, selectors: Mapping[str, str]) -> tuple[list[Object], str]:
-        """Every match, and the version to watch from."""
+    async def list(self, path: str, selectors: Mapping[str, str]) -> tuple[builtins.list[Object], str]:
+        """Return every match, and the version to watch from."""
         items: list[Object] = []
         query = {**selectors, "limit": "500"}
         while True:
@@ -70,7 +75,7 @@ class Api:
             query["continue"] = page["metadata"]["continue"]
 
     async def watch(self, path: str, selectors: Mapping[str, str], version: str) -> AsyncIterator[tuple[str, Object]]:
-        """Events after `version`, until the server ends the watch. A connection that has died in silence times out."""
+        """Yield the events after `version` until the server ends the watch. A dead connection times out."""
         query = {
             **selectors,
             "watch": "true",
@@ -94,8 +99,16 @@ class Api:
     async def _request(
         self, method: str, path: str, query: Mapping[str, str], body: Object | None, seconds: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        while_throttled = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_result(lambda response: response.status == 429),
+            stop=tenacity.stop_after_attempt(_THROTTLED_TRIES),
+            wait=_requested_pause,
+            before_sleep=lambda state: _last_response(state).release(),
+            retry_error_callback=_last_response,
+        )
         try:
-            async with await self._send(method, path, query, body, seconds) as response:
+            response: aiohttp.ClientResponse = await while_throttled(self._send, method, path, query, body, seconds)
+            async with response:
                 if response.status >= 300:
                     raise await self._failure(response)
                 yield response
@@ -107,8 +120,8 @@ class Api:
     async def _send(
         self, method: str, path: str, query: Mapping[str, str], body: Object | None, seconds: float
     ) -> aiohttp.ClientResponse:
+        """Send a request, and once more with new credentials after a 401: a plugin's token lasts only minutes."""
         renewed = False
-        throttled = 0
         while True:
             connection = configuration, client = await self._connect()
             token = await configuration.get_api_key_with_prefix("BearerToken")
@@ -122,18 +135,12 @@ class Api:
                 _request_timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
             )
             assert isinstance(response, aiohttp.ClientResponse)
-            if response.status == 401 and not renewed:
-                # A credential plugin's token lasts only minutes.
-                renewed = True
-                response.release()
-                if self._connection is connection:
-                    await self.close()
-            elif response.status == 429 and (throttled := throttled + 1) < _THROTTLED_TRIES:
-                response.release()
-                asked = response.headers.get("Retry-After", "")
-                await asyncio.sleep(min(int(asked) if asked.isdecimal() else 1, _LONGEST_PAUSE) * random.uniform(1, 2))
-            else:
+            if response.status != 401 or renewed:
                 return response
+            renewed = True
+            response.release()
+            if self._connection is connection:
+                await self.close()
 
     async def _connect(self) -> tuple[Configuration, RESTClientObject]:
         async with self._connecting:
@@ -157,3 +164,15 @@ class Api:
 
     def _unreachable(self, cause: str) -> BackendUnreachableError:
         return BackendUnreachableError(f"The Kubernetes API server of {self._context!r} is not available: {cause}.")
+
+
+def _last_response(state: tenacity.RetryCallState) -> aiohttp.ClientResponse:
+    assert state.outcome is not None
+    response: aiohttp.ClientResponse = state.outcome.result()
+    return response
+
+
+def _requested_pause(state: tenacity.RetryCallState) -> float:
+    """Return the pause that a throttling server asked for, stretched at random so that callers retry apart."""
+    asked = _last_response(state).headers.get("Retry-After", "")
+    return min(int(asked) if asked.isdecimal() else 1, _LONGEST_PAUSE) * random.uniform(1, 2)

@@ -1,6 +1,7 @@
-"""Launching, listing and stopping pods."""
+"""Launch, list and stop pods."""
 
 import asyncio
+import builtins
 import contextlib
 import dataclasses
 import math
@@ -19,16 +20,16 @@ from warmfleet.backends.base import (
     NoCapacityError,
     Observation,
 )
-from warmfleet.backends.kubernetes import hardware, observing
-from warmfleet.backends.kubernetes.api import Api, Object, RefusedError
-from warmfleet.backends.kubernetes.credentials import Place, locate
-from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL, Manifests, wanted_namespace, without_effect
-from warmfleet.backends.kubernetes.options import Options
+from warmfleet.backends.kubernetes import hardware, pod_status
+from warmfleet.backends.kubernetes.api import KubernetesApi, Object, RefusedError
+from warmfleet.backends.kubernetes.credentials import Location, locate
+from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL, Manifests, check_fields, wanted_namespace
+from warmfleet.backends.kubernetes.settings import KubernetesSettings
 from warmfleet.backends.kubernetes.watch import PodWatch
 from warmfleet.backends.reachability import check_controller_url
 from warmfleet.backends.unfinished import UnfinishedRequests
 from warmfleet.model.errors import SpecError
-from warmfleet.spec.models import Resources, Spec
+from warmfleet.model.spec import Resources, Spec
 
 _WATCH_LAG_SECONDS = 30
 _REMOVAL_SECONDS = 120
@@ -36,72 +37,74 @@ _KUBELET_LAG_SECONDS = 5
 
 
 class KubernetesBackend(Backend):
+    """Runs each replica as one pod. A handle holds the pod's context and namespace and, once it exists, its uid."""
+
     name = "kubernetes"
 
     def __init__(self, context: BackendContext) -> None:
         super().__init__(context)
-        self._options = context.settings.section("kubernetes", Options)
-        self._manifests = Manifests(context, self._options)
-        self._apis: dict[str, Api] = {}
-        self._watches: dict[Place, PodWatch] = {}
+        self._settings = context.settings.section("kubernetes", KubernetesSettings)
+        self._manifests = Manifests(context, self._settings)
+        self._apis: dict[str, KubernetesApi] = {}
+        self._watches: dict[Location, PodWatch] = {}
         self._creations = UnfinishedRequests()
-        self._usual_place: Place | None = None
+        self._default_location: Location | None = None
 
-    def check(self, spec: Spec, resources: Resources) -> list[str]:
-        warnings = without_effect(spec, resources)
+    def check(self, spec: Spec, resources: Resources) -> builtins.list[str]:
+        warnings = check_fields(spec, resources)
         try:
-            place = self._locate(spec, resources)
+            location = self._locate(spec, resources)
         except BackendError as error:
             raise SpecError(f"resources.infra: {error}") from None
-        self._manifests.pod("check", "check", spec, resources, place)
-        check_controller_url(self.context.controller_url, self.name, self._options.allow_plain_http)
+        self._manifests.pod("check", "check", spec, resources, location)
+        check_controller_url(self.context.controller_url, self.name, self._settings.allow_plain_http)
         return warnings
 
     async def launch(self, launch: Launch) -> Launched:
         resources = launch.choices[0]
         try:
-            place = _place_in(launch.handle) or await asyncio.to_thread(self._locate, launch.spec, resources)
+            location = _location_in(launch.handle) or await asyncio.to_thread(self._locate, launch.spec, resources)
             manifest = await asyncio.to_thread(
-                self._manifests.pod, launch.name, launch.fleet_name, launch.spec, resources, place
+                self._manifests.pod, launch.name, launch.fleet_name, launch.spec, resources, location
             )
         except SpecError as error:
             raise NeverFitsError(str(error)) from None
-        watch = self._watch(place)
+        watch = self._watch(location)
         # Before the handle is saved, so that a cluster which never let us in need not confirm a stop.
         await watch.require_current()
         if not launch.handle:
-            await launch.save(dataclasses.asdict(place))
+            await launch.save(dataclasses.asdict(location))
         pod = await self._creations.send(launch.name, self._create(watch, manifest, launch))
         # Until the watch has seen it, `list` would leave it out, which means gone.
         if not await watch.until(lambda: launch.name in watch.pods or launch.name in watch.deleted, _WATCH_LAG_SECONDS):
             await watch.require_current()
             raise BackendUnreachableError("The Kubernetes API server is slow to report new pods.")
         return Launched(
-            handle={**dataclasses.asdict(place), "uid": pod["metadata"]["uid"]},
-            infra=f"kubernetes/{place.context}",
+            handle={**dataclasses.asdict(location), "uid": pod["metadata"]["uid"]},
+            infra=f"kubernetes/{location.context}",
             cpus=resources.cpus.count if resources.cpus else None,
             memory_gib=hardware.memory_gib(resources),
         )
 
     async def list(self, known: Mapping[str, Handle], silent: Collection[str]) -> Mapping[str, Observation]:
-        names_at: dict[Place, set[str]] = {place: set() for place in await self._places()}
+        names_at: dict[Location, set[str]] = {location: set() for location in await self._locations()}
         for name, handle in known.items():
-            if place := _place_in(handle):
-                names_at.setdefault(place, set()).add(name)
+            if location := _location_in(handle):
+                names_at.setdefault(location, set()).add(name)
         answers = await asyncio.gather(
-            *(self._list_place(self._watch(place), names, silent) for place, names in names_at.items()),
+            *(self._list_location(self._watch(location), names, silent) for location, names in names_at.items()),
             return_exceptions=True,
         )
         found: dict[str, Observation] = {}
-        for (place, names), answer in zip(names_at.items(), answers, strict=True):
+        for (location, names), answer in zip(names_at.items(), answers, strict=True):
             if not isinstance(answer, BaseException):
                 found |= answer
-            elif isinstance(answer, RefusedError) and not names and place != self._usual_place:
+            elif isinstance(answer, RefusedError) and not names and location != self._default_location:
                 # A spec named a namespace that is closed to us.
-                if closed := self._watches.pop(place, None):
+                if closed := self._watches.pop(location, None):
                     await closed.close()
             elif isinstance(answer, BackendError) and any(isinstance(other, dict) for other in answers):
-                # One cluster's outage must not blind us to the others.
+                # One cluster's outage must not hide the pods of the other clusters.
                 found |= dict.fromkeys(names, Observation("unreachable", str(answer)))
             else:
                 raise answer
@@ -109,13 +112,13 @@ class KubernetesBackend(Backend):
 
     async def stop(self, name: str, handle: Handle, grace_seconds: float) -> None:
         await self._creations.settle(name)
-        seen_at = (place for place, watch in self._watches.items() if name in watch.pods)
-        if place := _place_in(handle) or next(seen_at, None):
-            await self._remove(self._watch(place), name, handle.get("uid"), grace_seconds)
+        seen_at = (location for location, watch in self._watches.items() if name in watch.pods)
+        if location := _location_in(handle) or next(seen_at, None):
+            await self._remove(self._watch(location), name, handle.get("uid"), grace_seconds)
             return
-        # A handle is saved before a pod is made, so there should be none, and an outage need not hold this up.
-        for place in await self._usual_places():
-            watch = self._watch(place)
+        # A handle is saved before a pod is made, so there should be no pod, and an outage need not hold this up.
+        for location in await self._default_locations():
+            watch = self._watch(location)
             with contextlib.suppress(BackendError):
                 await watch.require_current()
             if name in watch.pods:
@@ -129,31 +132,31 @@ class KubernetesBackend(Backend):
             await api.close()
         self._watches.clear()
 
-    def _locate(self, spec: Spec, resources: Resources) -> Place:
-        return locate(resources.infra.region or self._options.context, wanted_namespace(spec, self._options))
+    def _locate(self, spec: Spec, resources: Resources) -> Location:
+        return locate(resources.infra.region or self._settings.context, wanted_namespace(spec, self._settings))
 
-    async def _usual_places(self) -> tuple[Place, ...]:
-        """Where a spec that names no place goes, if anywhere."""
-        if self._usual_place is None:
+    async def _default_locations(self) -> tuple[Location, ...]:
+        """Return the location of a spec that names none, or nothing if the controller has no default cluster."""
+        if self._default_location is None:
             with contextlib.suppress(BackendError):
-                self._usual_place = await asyncio.to_thread(self._locate, Spec(), Resources())
-        return (self._usual_place,) if self._usual_place else ()
+                self._default_location = await asyncio.to_thread(self._locate, Spec(), Resources())
+        return (self._default_location,) if self._default_location else ()
 
-    async def _places(self) -> set[Place]:
-        return {*await self._usual_places(), *self._watches}
+    async def _locations(self) -> set[Location]:
+        return {*await self._default_locations(), *self._watches}
 
-    def _watch(self, place: Place) -> PodWatch:
-        if place not in self._watches:
-            api = self._apis.setdefault(place.context, Api(place.context))
-            self._watches[place] = PodWatch(api, place.namespace, self.context.controller_id, self._notice)
-        return self._watches[place]
+    def _watch(self, location: Location) -> PodWatch:
+        if location not in self._watches:
+            api = self._apis.setdefault(location.context, KubernetesApi(location.context))
+            self._watches[location] = PodWatch(api, location.namespace, self.context.controller_id, self._on_pod_change)
+        return self._watches[location]
 
-    def _notice(self, old: Object | None, new: Object | None) -> None:
+    def _on_pod_change(self, old: Object | None, new: Object | None) -> None:
         if old is None or new is None or self._observe(old) != self._observe(new):
             self.context.changed()
 
     def _observe(self, pod: Object, deleted: bool = False) -> Observation:
-        return observing.observe(pod, time.time(), self._options.start_error_seconds, deleted=deleted)
+        return pod_status.observe(pod, time.time(), self._settings.start_error_seconds, deleted=deleted)
 
     def _is_ours(self, pod: Object) -> bool:
         return bool(pod["metadata"].get("labels", {}).get(CONTROLLER_LABEL) == self.context.controller_id)
@@ -173,18 +176,18 @@ class KubernetesBackend(Backend):
         launch.log(f"Pod {launch.name} of {image} is in the namespace {manifest['metadata']['namespace']}.\n")
         return pod
 
-    async def _list_place(self, watch: PodWatch, known: set[str], silent: Collection[str]) -> dict[str, Observation]:
+    async def _list_location(self, watch: PodWatch, known: set[str], silent: Collection[str]) -> dict[str, Observation]:
         await watch.require_current()
         pods = dict(watch.pods) if known.isdisjoint(silent) else (await watch.fetch())[0]
         found = {name: self._observe(watch.deleted[name].pod, True) for name in known & watch.deleted.keys()}
         for name, pod in pods.items():
-            if name in known or not _only_a_record(pod):
+            if name in known or not _is_only_a_record(pod):
                 found[name] = self._observe(pod)
         # Why a volume will not mount, or a sandbox not start, is told only in events.
         unexplained = {
             pod["metadata"]["uid"]: name
             for name, pod in pods.items()
-            if observing.is_being_created(pod) and found[name].reason is None
+            if pod_status.is_being_created(pod) and found[name].reason is None
         }
         if unexplained:
             warnings = await _latest_warnings(watch)
@@ -194,6 +197,7 @@ class KubernetesBackend(Backend):
         return found
 
     async def _remove(self, watch: PodWatch, name: str, uid: str | None, grace_seconds: float) -> None:
+        """Delete the pod if it is ours, and return once its containers have stopped."""
         path = f"{watch.root}/pods/{name}"
         pod = await watch.api.find(path)
         if pod is not None and not (self._is_ours(pod) or pod["metadata"]["uid"] == uid):
@@ -201,32 +205,28 @@ class KubernetesBackend(Backend):
         if pod is not None:
             # A grace of 0 would drop the pod's record without waiting for its node.
             grace = max(1, math.ceil(grace_seconds))
-            options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod["metadata"]["uid"]}}
+            body = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod["metadata"]["uid"]}}
             try:
-                await watch.api.call("DELETE", path, body=options)
+                await watch.api.call("DELETE", path, body=body)
             except RefusedError as error:
                 if error.reason != "NotFound":
                     raise
             await _wait_until_stopped(watch, name, grace)
-        elif uid is not None and name not in watch.pods and name not in watch.deleted:
-            # It went before this controller looked, perhaps by force and only a moment before.
-            gone_by = watch.first_listed_at or time.monotonic()
-            grace_left = gone_by + self.context.settings.stop_grace_seconds - time.monotonic()
-            await asyncio.sleep(grace_left + _KUBELET_LAG_SECONDS)
-        await _outwait_forced_deletion(watch, name)
+        vanished = pod is None and uid is not None
+        await _outwait_forced_deletion(watch, name, self.context.settings.stop_grace_seconds if vanished else None)
 
 
-def _place_in(handle: Handle) -> Place | None:
-    return Place(handle["context"], handle["namespace"]) if "context" in handle else None
+def _location_in(handle: Handle) -> Location | None:
+    return Location(handle["context"], handle["namespace"]) if "context" in handle else None
 
 
-def _only_a_record(pod: Object) -> bool:
-    """Stopped and deleted, though someone's finalizer may keep it listed for long."""
-    return observing.has_finished(pod) and "deletionTimestamp" in pod["metadata"]
+def _is_only_a_record(pod: Object) -> bool:
+    """Return whether the pod is stopped and deleted. Someone's finalizer may still keep it listed for long."""
+    return pod_status.has_finished(pod) and "deletionTimestamp" in pod["metadata"]
 
 
 async def _post(watch: PodWatch, kind: str, manifest: Object) -> Object | None:
-    """The new object, or `None` if the name is taken."""
+    """Create an object and return it, or return None if the name is taken."""
     try:
         # Without this the server drops a misspelt field of `pod_config`.
         return await watch.api.call("POST", f"{watch.root}/{kind}", {"fieldValidation": "Strict"}, manifest)
@@ -244,6 +244,7 @@ async def _post(watch: PodWatch, kind: str, manifest: Object) -> Object | None:
 
 
 async def _latest_warnings(watch: PodWatch) -> dict[str, str]:
+    """Return the message of each pod's latest warning event, by the pod's uid."""
     try:
         selectors = {"fieldSelector": "type=Warning,involvedObject.kind=Pod"}
         events, _ = await watch.api.list(f"{watch.root}/events", selectors)
@@ -253,27 +254,29 @@ async def _latest_warnings(watch: PodWatch) -> dict[str, str]:
     return {
         event["involvedObject"].get("uid"): event.get("message", "")
         for event in events
-        # Neither is news by now: the pod has a node, and its token follows it by a moment.
+        # These two warnings are out of date: the pod has a node, and its token follows it by a moment.
         if event.get("reason") != "FailedScheduling" and '"warmfleet-token"' not in event.get("message", "")
     }
 
 
 async def _wait_until_stopped(watch: PodWatch, name: str, grace: int) -> None:
+    """Wait until a deleted pod has finished or is gone. Raise if its node is lost, or never confirms the end."""
+
     def settled() -> bool:
         pod = watch.pods.get(name)
         if pod is None:
             return name in watch.deleted
-        return (_only_a_record(pod) and "finalizers" in pod["metadata"]) or observing.node_is_lost(pod)
+        return (_is_only_a_record(pod) and "finalizers" in pod["metadata"]) or pod_status.node_is_lost(pod)
 
     deadline = time.monotonic() + grace + _REMOVAL_SECONDS
     while True:
         # The watch only says when to look; the server's own answer decides.
         was_settled = await watch.until(settled, _KUBELET_LAG_SECONDS)
         pod = await watch.api.find(f"{watch.root}/pods/{name}")
-        if pod is None or observing.has_finished(pod):
+        if pod is None or pod_status.has_finished(pod):
             return
-        if observing.node_is_lost(pod):
-            raise BackendError(observing.lost_node_reason(pod))
+        if pod_status.node_is_lost(pod):
+            raise BackendError(pod_status.lost_node_reason(pod))
         if time.monotonic() > deadline:
             node = pod["spec"].get("nodeName")
             raise BackendError(f"The node {node} has not confirmed the end of the pod {name}. Check its kubelet.")
@@ -281,12 +284,22 @@ async def _wait_until_stopped(watch: PodWatch, name: str, grace: int) -> None:
             await asyncio.sleep(1)
 
 
-async def _outwait_forced_deletion(watch: PodWatch, name: str) -> None:
-    """After `kubectl delete --force` the record is gone while the kubelet is still stopping the containers."""
-    if not await watch.until(lambda: name not in watch.pods or _only_a_record(watch.pods[name]), _WATCH_LAG_SECONDS):
+async def _outwait_forced_deletion(watch: PodWatch, name: str, unseen_grace: float | None) -> None:
+    """Wait until the containers of a pod whose record is gone must have stopped.
+
+    After `kubectl delete --force` the record is gone while the kubelet is still stopping the containers. Pass
+    `unseen_grace` for a pod that once existed and was already gone. It is the grace to assume if the watch never saw
+    that pod.
+    """
+    if not await watch.until(lambda: name not in watch.pods or _is_only_a_record(watch.pods[name]), _WATCH_LAG_SECONDS):
         raise BackendUnreachableError("The Kubernetes API server is slow to report deleted pods.")
+    killed_at = None
     if deleted := watch.deleted.get(name):
-        if deleted.pod["spec"].get("nodeName") and not observing.has_finished(deleted.pod):
-            grace = deleted.pod["spec"].get("terminationGracePeriodSeconds", 30)
-            await asyncio.sleep(deleted.at + grace + _KUBELET_LAG_SECONDS - time.monotonic())
-        watch.deleted.pop(name, None)
+        if deleted.pod["spec"].get("nodeName") and not pod_status.has_finished(deleted.pod):
+            killed_at = deleted.at + deleted.pod["spec"].get("terminationGracePeriodSeconds", 30)
+    elif unseen_grace is not None and name not in watch.pods:
+        # The pod went before this controller first looked, perhaps by force and only a moment before.
+        killed_at = (watch.first_listed_at or time.monotonic()) + unseen_grace
+    if killed_at is not None:
+        await asyncio.sleep(killed_at + _KUBELET_LAG_SECONDS - time.monotonic())
+    watch.deleted.pop(name, None)

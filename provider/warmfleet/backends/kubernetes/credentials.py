@@ -1,6 +1,5 @@
-"""Finding a cluster: in the kubeconfig, or as the pod that the controller runs in."""
+"""Find a cluster and its credentials, in the kubeconfig or in the pod that the controller runs in."""
 
-import asyncio
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
 
 from warmfleet.backends.base import BackendError, BackendUnreachableError
+from warmfleet.timeouts import with_timeout
 
 IN_CLUSTER = "in-cluster"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -17,8 +17,8 @@ _PLUGIN_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Place:
-    """Stored with each replica, so that a change of the current context cannot make its pod look gone."""
+class Location:
+    """Where a pod is. It is stored with the replica, so a change of the current context cannot hide the pod."""
 
     context: str
     namespace: str
@@ -29,7 +29,7 @@ def _kubeconfig() -> str:
 
 
 def _contexts() -> tuple[dict[str, str], str | None]:
-    """Each context's namespace, and the current context. As with kubectl, the first file to name a thing wins."""
+    """Return each context's namespace, and the current context. As with kubectl, the first file to set one wins."""
     namespaces: dict[str, str] = {}
     current = None
     for path in filter(None, _kubeconfig().split(os.pathsep)):
@@ -51,8 +51,8 @@ def _contexts() -> tuple[dict[str, str], str | None]:
     return namespaces, current
 
 
-def locate(context: str | None, namespace: str | None) -> Place:
-    """Fill in what was left out. It reads files, so call it in a thread."""
+def locate(context: str | None, namespace: str | None) -> Location:
+    """Fill in a missing context or namespace from the kubeconfig. This reads files, so call it in a thread."""
     namespaces, current = _contexts()
     if not namespaces:
         raise BackendError(
@@ -63,7 +63,7 @@ def locate(context: str | None, namespace: str | None) -> Place:
     if context not in namespaces:
         wrong = f"has no context {context!r}" if context else "has no current context"
         raise BackendError(f"The controller's kubeconfig {wrong}. Name one of: {', '.join(sorted(namespaces))}.")
-    return Place(context, namespace or namespaces[context])
+    return Location(context, namespace or namespaces[context])
 
 
 async def load(context: str) -> Configuration:
@@ -73,7 +73,7 @@ async def load(context: str) -> Configuration:
             config.load_incluster_config(client_configuration=configuration)
         else:
             loading = config.load_kube_config(_kubeconfig(), context, configuration, persist_config=False)
-            await asyncio.wait_for(loading, _PLUGIN_SECONDS)
+            await with_timeout(loading, _PLUGIN_SECONDS)
     except Exception as error:
         # Most of the library's messages quote the kubeconfig's entry, credentials included.
         harmless = isinstance(error, OSError) or str(error).startswith(("exec: process", "File does not", "Service "))

@@ -1,19 +1,19 @@
-"""From a spec's `resources` and `volumes` to the parts of a pod that ask for them."""
+"""Translate a spec's `resources` and `volumes` into the parts of a pod that ask for them."""
 
 import math
 import re
 from typing import Any
 
-from warmfleet.backends.kubernetes.options import Options
+from warmfleet.backends.kubernetes.settings import KubernetesSettings
 from warmfleet.model.errors import SpecError
-from warmfleet.spec.models import Resources
+from warmfleet.model.spec import Resources
 
 HONOURED = ("labels", "disk_size", "ephemeral_storage", "priority_class")
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGTP])I?B?)?\+?", re.IGNORECASE)
 
 
-def image(resources: Resources, options: Options, context: str) -> str:
+def image(resources: Resources, settings: KubernetesSettings, context: str) -> str:
     name = resources.image_id
     if isinstance(name, dict):
         if not (found := name.get(context) or name.get("docker")):
@@ -21,7 +21,7 @@ def image(resources: Resources, options: Options, context: str) -> str:
         name = found
     if name is not None and name.startswith("skypilot:"):
         raise SpecError(f"resources.image_id: {name} is known only to SkyPilot. Write docker:IMAGE.")
-    return name.removeprefix("docker:") if name else options.image
+    return name.removeprefix("docker:") if name else settings.image
 
 
 def memory_gib(resources: Resources) -> float | None:
@@ -34,8 +34,12 @@ def memory_gib(resources: Resources) -> float | None:
     return resources.memory.gib * resources.cpus.count
 
 
-def requests_and_limits(resources: Resources, options: Options) -> dict[str, dict[str, str]]:
-    """An exact amount is both. A `+` is only a request, so the pod may use what its node can spare."""
+def requests_and_limits(resources: Resources, settings: KubernetesSettings) -> dict[str, dict[str, str]]:
+    """Return the container's `resources`.
+
+    An exact amount is both a request and a limit. An amount with `+` is only a request, so the pod may use what its
+    node can spare.
+    """
     requests: dict[str, str] = {}
     limits: dict[str, str] = {}
     if cpus := resources.cpus:
@@ -52,43 +56,44 @@ def requests_and_limits(resources: Resources, options: Options) -> dict[str, dic
                 f"resources.accelerators: Kubernetes cannot give {accelerator}. Give the worker a whole number, "
                 "and let its jobs ask for fractions."
             )
-        requests[options.accelerator_resource] = limits[options.accelerator_resource] = f"{accelerator.count:.0f}"
+        requests[settings.accelerator_resource] = limits[settings.accelerator_resource] = f"{accelerator.count:.0f}"
     for field in ("disk_size", "ephemeral_storage"):
         if (size := resources.hardware.get(field)) is not None:
             requests["ephemeral-storage"] = _quantity(size, f"resources.{field}")
     return {"requests": requests, "limits": limits}
 
 
-def placement(resources: Resources, options: Options) -> dict[str, Any]:
+def placement(resources: Resources, settings: KubernetesSettings) -> dict[str, Any]:
+    """Return the fields of a pod's spec that choose its node and its priority."""
     selector: dict[str, str] = {}
     tolerations: list[dict[str, Any]] = []
     if accelerator := resources.accelerator:
-        values = {name.lower(): value for name, value in options.accelerator_values.items()}
-        if options.accelerator_label:
-            selector[options.accelerator_label] = values.get(accelerator.name.lower(), accelerator.name.lower())
-        tolerations.append({"key": options.accelerator_resource, "operator": "Exists", "effect": "NoSchedule"})
+        values = {name.lower(): value for name, value in settings.accelerator_values.items()}
+        if settings.accelerator_label:
+            selector[settings.accelerator_label] = values.get(accelerator.name.lower(), accelerator.name.lower())
+        tolerations.append({"key": settings.accelerator_resource, "operator": "Exists", "effect": "NoSchedule"})
     if resources.use_spot:
-        if not options.spot_node_selector:
+        if not settings.spot_node_selector:
             raise SpecError(
                 "resources.use_spot: the controller does not know which nodes are spot machines. "
                 "Set kubernetes.spot_node_selector, and kubernetes.spot_tolerations if they are tainted."
             )
-        selector |= options.spot_node_selector
-        tolerations += [dict(toleration) for toleration in options.spot_tolerations]
+        selector |= settings.spot_node_selector
+        tolerations += [dict(toleration) for toleration in settings.spot_tolerations]
     fields: dict[str, Any] = {"nodeSelector": selector, "tolerations": tolerations}
     if priority_class := resources.hardware.get("priority_class"):
         fields["priorityClassName"] = str(priority_class)
     return fields
 
 
-def keep_off_spot_nodes(pod_spec: dict[str, Any], options: Options) -> None:
-    """Spot nodes need not be tainted, and an on-demand fallback that lands on one is no fallback."""
-    if not options.spot_node_selector:
+def keep_off_spot_nodes(pod_spec: dict[str, Any], settings: KubernetesSettings) -> None:
+    """Add an affinity against spot nodes. They need not be tainted, and an on-demand fallback must not land on one."""
+    if not settings.spot_node_selector:
         return
-    rules = [{"key": key, "operator": "NotIn", "values": [value]} for key, value in options.spot_node_selector.items()]
+    rules = [{"key": key, "operator": "NotIn", "values": [value]} for key, value in settings.spot_node_selector.items()]
     affinity = pod_spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
-    # Any one term admits a node, so each of the user's must carry a rule of ours.
+    # Any one term admits a node, so each of the user's terms must carry a rule of ours.
     required["nodeSelectorTerms"] = [
         {**term, "matchExpressions": [*term.get("matchExpressions", ()), rule]}
         for term in required.get("nodeSelectorTerms") or [{}]

@@ -1,4 +1,4 @@
-"""The two objects of a replica: its pod, and the Secret that holds its agent's token."""
+"""Build the two objects of a replica: its pod, and the Secret that holds its agent's token."""
 
 import copy
 import math
@@ -9,11 +9,11 @@ from typing import Any
 from warmfleet.backends import bootstrap
 from warmfleet.backends.base import BackendContext
 from warmfleet.backends.kubernetes import hardware
-from warmfleet.backends.kubernetes.credentials import Place
-from warmfleet.backends.kubernetes.options import NAMESPACE_PATTERN, Options
+from warmfleet.backends.kubernetes.credentials import Location
 from warmfleet.backends.kubernetes.pod_config import CONTAINER, merge
+from warmfleet.backends.kubernetes.settings import NAMESPACE_PATTERN, KubernetesSettings
 from warmfleet.model.errors import SpecError
-from warmfleet.spec.models import Bucket, Resources, Spec
+from warmfleet.model.spec import Bucket, Resources, Spec
 
 Object = dict[str, Any]
 
@@ -29,8 +29,8 @@ _HARMLESS_CONFIG = ("provision_timeout",)
 _UNNAMED_IDENTITIES = ("SERVICE_ACCOUNT", "LOCAL_CREDENTIALS", "NO_UPLOAD")
 
 
-def without_effect(spec: Spec, resources: Resources) -> list[str]:
-    """Refuse what would be lost, and name what cannot matter."""
+def check_fields(spec: Spec, resources: Resources) -> list[str]:
+    """Raise `SpecError` for a field that a pod cannot honour, and return a warning for each that has no effect."""
     for destination, source in spec.file_mounts.items():
         if isinstance(source, Bucket):
             raise SpecError(
@@ -47,10 +47,10 @@ def without_effect(spec: Spec, resources: Resources) -> list[str]:
     return [f"{field} has no effect on Kubernetes." for field in fields]
 
 
-def wanted_namespace(spec: Spec, options: Options) -> str | None:
+def wanted_namespace(spec: Spec, settings: KubernetesSettings) -> str | None:
     config = _config(spec)
     found = config.get("namespace") or _namespace_in(config.get("pod_config"))
-    found = found or options.namespace or _namespace_in(options.pod_config)
+    found = found or settings.namespace or _namespace_in(settings.pod_config)
     if found is not None and not (isinstance(found, str) and re.fullmatch(NAMESPACE_PATTERN, found)):
         raise SpecError(f"config.kubernetes.namespace: {found!r} is not the name of a namespace.")
     return found
@@ -58,16 +58,18 @@ def wanted_namespace(spec: Spec, options: Options) -> str | None:
 
 @dataclass(frozen=True)
 class Manifests:
-    context: BackendContext
-    options: Options
+    """Builds manifests from a spec and the controller's settings."""
 
-    def pod(self, name: str, fleet_name: str, spec: Spec, resources: Resources, place: Place) -> Object:
-        ours = self._essentials(name, resources, place)
+    context: BackendContext
+    settings: KubernetesSettings
+
+    def pod(self, name: str, fleet_name: str, spec: Spec, resources: Resources, location: Location) -> Object:
+        ours = self._required_fields(name, resources, location)
         pod = copy.deepcopy(ours)
-        merge(pod, self._defaults(fleet_name, spec, resources, place), "resources")
+        merge(pod, self._defaults(fleet_name, spec, resources, location), "resources")
         config = _config(spec)
         patches = {
-            "The setting kubernetes.pod_config": self.options.pod_config,
+            "The setting kubernetes.pod_config": self.settings.pod_config,
             "resources": {"metadata": {"labels": resources.hardware.get("labels") or {}}},
             "config.kubernetes.custom_metadata": {"metadata": config.get("custom_metadata") or {}},
             "config.kubernetes.pod_config": config.get("pod_config") or {},
@@ -75,7 +77,7 @@ class Manifests:
         for path, patch in patches.items():
             merge(pod, patch, path)
             if isinstance(pod.get("metadata"), dict):
-                pod["metadata"]["namespace"] = place.namespace
+                pod["metadata"]["namespace"] = location.namespace
             if changed := _first_difference(ours, pod, ""):
                 raise SpecError(f"{path} changes the pod's {changed.lstrip('.')}, which Warmfleet needs. Remove it.")
         if pod["spec"]["containers"][0].get("args"):
@@ -87,7 +89,7 @@ class Manifests:
         return pod
 
     def secret(self, pod: Object, token: str) -> Object:
-        """It belongs to its pod, so Kubernetes removes it, and the controller needs no right to read any Secret."""
+        """Return the token's Secret. Kubernetes removes it with its owner, the pod, so we never need to read it."""
         name = pod["metadata"]["name"]
         return {
             "apiVersion": "v1",
@@ -101,8 +103,8 @@ class Manifests:
             "stringData": {"token": token},
         }
 
-    def _essentials(self, name: str, resources: Resources, place: Place) -> Object:
-        """What no `pod_config` may change."""
+    def _required_fields(self, name: str, resources: Resources, location: Location) -> Object:
+        """Return the fields of the pod that no `pod_config` may change."""
         variables = bootstrap.variables(self.context, f"{_FOLDER}/agent")
         variables["WARMFLEET_AGENT_TOKEN_FILE"] = f"{_TOKEN_FOLDER}/token"
         container = {
@@ -115,7 +117,7 @@ class Manifests:
         return {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": name, "namespace": place.namespace, "labels": labels},
+            "metadata": {"name": name, "namespace": location.namespace, "labels": labels},
             "spec": {
                 # A second agent in the same pod would know nothing of the first one's jobs.
                 "restartPolicy": "Never",
@@ -124,11 +126,11 @@ class Manifests:
             },
         }
 
-    def _defaults(self, fleet_name: str, spec: Spec, resources: Resources, place: Place) -> Object:
+    def _defaults(self, fleet_name: str, spec: Spec, resources: Resources, location: Location) -> Object:
         volumes, mounts = hardware.volumes_and_mounts(spec.volumes)
         container: Object = {
-            "image": hardware.image(resources, self.options, place.context),
-            "resources": hardware.requests_and_limits(resources, self.options),
+            "image": hardware.image(resources, self.settings, location.context),
+            "resources": hardware.requests_and_limits(resources, self.settings),
             "volumeMounts": [{"name": "warmfleet", "mountPath": _FOLDER}, *mounts],
             # Brings the last output into the pod's status, which needs no right to read logs.
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -146,21 +148,21 @@ class Manifests:
             "spec": {
                 "containers": [container],
                 "volumes": [{"name": "warmfleet", "emptyDir": {}}, *volumes],
-                "serviceAccountName": self.options.service_account
+                "serviceAccountName": self.settings.service_account
                 if identity in (None, *_UNNAMED_IDENTITIES)
                 else identity,
-                "imagePullSecrets": [{"name": secret} for secret in self.options.image_pull_secrets],
+                "imagePullSecrets": [{"name": secret} for secret in self.settings.image_pull_secrets],
                 # A Service named "warmfleet" would set WARMFLEET_PORT.
                 "enableServiceLinks": False,
                 "terminationGracePeriodSeconds": max(1, math.ceil(self.context.settings.stop_grace_seconds)),
-                **hardware.placement(resources, self.options),
+                **hardware.placement(resources, self.settings),
             },
         }
 
     def _finish(self, pod: Object, resources: Resources) -> None:
         pod["spec"].setdefault("automountServiceAccountToken", "serviceAccountName" in pod["spec"])
         if not resources.use_spot:
-            hardware.keep_off_spot_nodes(pod["spec"], self.options)
+            hardware.keep_off_spot_nodes(pod["spec"], self.settings)
 
 
 def _config(spec: Spec) -> Object:
@@ -176,7 +178,7 @@ def _namespace_in(pod_config: Any) -> Any:
 
 
 def _first_difference(wanted: Any, found: Any, path: str) -> str | None:
-    """Where `found` has lost something of `wanted`. Merging only appends, so list items keep their places."""
+    """Return the first path at which `found` differs from `wanted`. Merging only appends, so lists keep their order."""
     if isinstance(wanted, dict) and isinstance(found, dict):
         parts = [(value, found.get(key), f"{path}.{key}") for key, value in wanted.items()]
     elif isinstance(wanted, list) and isinstance(found, list) and isinstance(wanted[0], dict):
@@ -187,7 +189,7 @@ def _first_difference(wanted: Any, found: Any, path: str) -> str | None:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME) in commands and variables."""
+    """Escape the text, since Kubernetes expands $(NAME) in commands and variables."""
     return text.replace("$", "$$")
 
 

@@ -1,4 +1,4 @@
-"""Merging a `pod_config` into a pod, by the rules that SkyPilot's users know."""
+"""Merge a `pod_config` into a pod, by the rules that SkyPilot's users know."""
 
 import copy
 from typing import Any
@@ -26,7 +26,7 @@ _REPLACED = ("command", "args", "imagePullSecrets")
 
 
 def merge(base: dict[str, Any], patch: Any, path: str) -> None:
-    """Change `base` in place. A null removes a field. `path` names the patch in errors."""
+    """Merge `patch` into `base`, in place. A null removes a field. `path` names the patch in errors."""
     if not isinstance(patch, dict):
         raise SpecError(f"{path} must be a map.")
     for field, value in patch.items():

@@ -1,4 +1,4 @@
-"""Replicas as processes on the controller's own machine."""
+"""The local backend, which runs replicas as processes on the controller's own machine."""
 
 from warmfleet.backends.local.backend import LocalBackend
 

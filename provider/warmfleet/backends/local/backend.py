@@ -1,6 +1,7 @@
 """Launch, list and stop replicas on this machine. Their folders are the record of what exists."""
 
 import asyncio
+import builtins
 import contextlib
 import os
 import signal
@@ -9,14 +10,15 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import ClassVar
 
-from warmfleet.agent.shell import describe_exit
 from warmfleet.backends.base import Backend, BackendContext, BackendError, Handle, Launch, Launched, Observation
 from warmfleet.backends.local import checks, gpus
 from warmfleet.backends.local.environment import inherited_variables
 from warmfleet.backends.local.replica import LocalReplica
 from warmfleet.backends.local.settings import LocalSettings
 from warmfleet.backends.processes import ProcessId
-from warmfleet.spec.models import Resources, Spec
+from warmfleet.model.spec import Resources, Spec
+from warmfleet.system.exit_codes import describe_exit
+from warmfleet.timeouts import with_timeout
 
 # The agent gives its processes the same grace, and needs a moment after it to send their last output.
 _AGENT_MARGIN_SECONDS = 1
@@ -24,6 +26,8 @@ _KILL_SECONDS = 30
 
 
 class LocalBackend(Backend):
+    """Runs each replica as an agent process with a folder of its own, which outlives the controller."""
+
     name: ClassVar[str] = "local"
     shared_machine: ClassVar[bool] = True
 
@@ -42,7 +46,7 @@ class LocalBackend(Backend):
     def _gpus(self) -> dict[str, str]:
         return gpus.find_gpus(self._settings.gpus)
 
-    def check(self, spec: Spec, resources: Resources) -> list[str]:
+    def check(self, spec: Spec, resources: Resources) -> builtins.list[str]:
         return checks.check(spec, resources, lambda: self._gpus)
 
     async def launch(self, launch: Launch) -> Launched:
@@ -114,6 +118,7 @@ class LocalBackend(Backend):
         return Observation("ended", reason="Its agent is gone.") if launched else Observation("starting")
 
     async def _adopt(self) -> None:
+        """On the first call, take over the replicas that an earlier controller started."""
         async with self._adoption:
             if not self._adopted:
                 for replica in await asyncio.to_thread(self._recover):
@@ -143,6 +148,7 @@ class LocalBackend(Backend):
             self._follow(replica)
 
     def _follow(self, replica: LocalReplica) -> None:
+        """Arrange for the controller to hear at once when the replica's agent exits."""
         if replica.agent is None:
             return
         if replica.agent.alive():
@@ -167,4 +173,4 @@ async def _wait_for_all(processes: Sequence[ProcessId], seconds: float) -> None:
             await process.wait()
 
     with contextlib.suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(wait(), seconds)
+        await with_timeout(wait(), seconds)

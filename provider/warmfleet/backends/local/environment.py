@@ -1,4 +1,4 @@
-"""What a replica starts with: a Python environment of its own, and only the harmless part of our variables."""
+"""Give a replica a Python environment of its own, and only the harmless variables of the controller."""
 
 import fnmatch
 import functools
@@ -35,7 +35,7 @@ def inherited_variables(environ: Mapping[str, str], extra: Iterable[str]) -> dic
     variables = {
         name: value
         for name, value in environ.items()
-        # Ours hold the controller's tokens, which no pattern should give away.
+        # WARMFLEET_ variables hold the controller's tokens, which no pattern should give away.
         if not name.startswith("WARMFLEET_") and any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
     }
     if "PIP_CONFIG_FILE" not in variables and (config := _pip_config(environ)):
@@ -44,7 +44,7 @@ def inherited_variables(environ: Mapping[str, str], extra: Iterable[str]) -> dic
 
 
 def _pip_config(environ: Mapping[str, str]) -> Path | None:
-    """The file that pip would read for us, but not under the replica's HOME and prefix."""
+    """Return the controller's pip configuration, which pip would not find under the replica's HOME and prefix."""
     candidates = [Path(sys.prefix, "pip.conf")]
     if home := environ.get("HOME"):
         folders = ["Library/Application Support/pip", f"{environ.get('XDG_CONFIG_HOME') or '.config'}/pip", ".pip"]
@@ -77,7 +77,7 @@ def create_python(folder: Path, pip_folder: Path) -> None:
 
 @functools.cache
 def _pip_source() -> Path | None:
-    """The folder of the installed package, or else a wheel, which Python can import from as it is."""
+    """Return the folder of the installed pip, or else a wheel of pip, which Python can import from as it is."""
     if (pip := importlib.util.find_spec("pip")) and pip.origin:
         return Path(pip.origin).parent
     bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")

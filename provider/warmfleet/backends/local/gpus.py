@@ -1,23 +1,23 @@
-"""The machine's GPUs, and which of them a replica should get."""
+"""Find the machine's GPUs, and choose the ones that a replica gets."""
 
 import math
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from warmfleet.agent import machine
 from warmfleet.backends.base import NeverFitsError, NoCapacityError
-from warmfleet.spec.models import Accelerator
+from warmfleet.model.spec import Accelerator
+from warmfleet.system import machine
 
 _ROUNDING = 1e-9
 
 
 def find_gpus(declared: Sequence[str] | None) -> dict[str, str]:
-    """Names by id. Detected ones go by UUID, since CUDA and nvidia-smi may number them differently."""
+    """Return the GPUs' names by id. A detected GPU's id is its UUID, as CUDA and nvidia-smi may count differently."""
     if declared is not None:
         return {str(index): name for index, name in enumerate(declared)}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    allowed = None if visible is None else machine.visible_gpus(visible)
+    allowed = None if visible is None else machine.parse_visible_gpus(visible)
     return {
         uuid: name
         for index, uuid, name in machine.installed_gpus()
@@ -26,7 +26,7 @@ def find_gpus(declared: Sequence[str] | None) -> dict[str, str]:
 
 
 def matching(gpus: Mapping[str, str], wanted: Accelerator) -> list[str]:
-    """The ids of that type, or `NeverFitsError` if they are too few."""
+    """Return the ids of the GPUs of the wanted type, or raise `NeverFitsError` if they are too few."""
     ids = [gpu for gpu, name in gpus.items() if _is_type(name, wanted.name)]
     if len(ids) < wanted.count:
         has = ", ".join(gpus.values()) or "no GPU"
@@ -35,7 +35,7 @@ def matching(gpus: Mapping[str, str], wanted: Accelerator) -> list[str]:
 
 
 def reserve(gpus: Mapping[str, str], wanted: Accelerator, held: Collection[Mapping[str, float]]) -> dict[str, float]:
-    """The share to take of each GPU. Fractions are packed together, to leave whole GPUs free."""
+    """Return the share to take of each GPU. Fractions are packed together, to leave whole GPUs free."""
     share, count = min(wanted.count, 1), math.ceil(wanted.count)
     used = {gpu: sum(shares.get(gpu, 0) for shares in held) for gpu in matching(gpus, wanted)}
     free = sorted((gpu for gpu in used if used[gpu] + share <= 1 + _ROUNDING), key=lambda gpu: -used[gpu])
@@ -45,7 +45,10 @@ def reserve(gpus: Mapping[str, str], wanted: Accelerator, held: Collection[Mappi
 
 
 def _is_type(name: str, wanted: str) -> bool:
-    """`A100-80GB` is an `NVIDIA A100-SXM4-80GB` and `RTX4090` a `GeForce RTX 4090`, but `L4` is no `L40S`."""
+    """Return whether a GPU's name is of the type that a spec names.
+
+    `A100-80GB` matches `NVIDIA A100-SXM4-80GB` and `RTX4090` matches `GeForce RTX 4090`, but `L4` is no `L40S`.
+    """
     words = _words(name)
     runs = {"".join(words[start:end]) for start in range(len(words)) for end in range(start + 1, len(words) + 1)}
     return all(word in runs for word in _words(wanted))

@@ -1,4 +1,4 @@
-"""One local replica: its folder, and the processes that carry its mark. Everything here blocks."""
+"""One local replica: its folder, and the processes that carry its tag. Everything here blocks."""
 
 import contextlib
 import hashlib
@@ -12,26 +12,29 @@ from pathlib import Path
 
 import psutil
 
-from warmfleet.agent import bundle, marks, mounts, process_table
+from warmfleet import agent_bundle
 from warmfleet.backends.local.environment import create_python
 from warmfleet.backends.processes import ProcessId
 from warmfleet.home import write_private
+from warmfleet.system import process_table, removal, tags
 
 _TAIL_BYTES = 4000
 
 
 class LocalReplica:
+    """Starts the agent in a folder, and finds it and its descendants again, even after a restart."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         # Derived, not stored, so that its processes can be found even if the folder is lost.
-        self.mark = marks.for_replica(hashlib.sha256(os.fsencode(folder)).digest())
+        self.tag = tags.for_replica(hashlib.sha256(os.fsencode(folder)).digest())
         self.agent: ProcessId | None = None
         self.gpus: dict[str, float] = {}
         self._program = folder / "agent.pyz"
         self._child: subprocess.Popen[bytes] | None = None
 
     def recover(self) -> None:
-        """Find what an earlier controller started."""
+        """Read the agent's pid and the reserved GPUs from the folder that an earlier controller left."""
         with contextlib.suppress(OSError, ValueError):
             self.gpus = json.loads((self.folder / "gpus.json").read_bytes())
         try:
@@ -50,11 +53,11 @@ class LocalReplica:
 
     def start(self, variables: Mapping[str, str], token: str) -> None:
         home, python = self.folder / "home", self.folder / "venv"
-        mounts.remove(str(self.folder))
+        removal.remove(str(self.folder))
         self.folder.mkdir(mode=0o700, parents=True)
         home.mkdir()
         create_python(python, self.folder / "pip")
-        self._program.write_bytes(bundle.build())
+        self._program.write_bytes(agent_bundle.build())
         # Not synced to disk: the token need not outlast the machine, as the agent would not.
         (self.folder / "token").touch(mode=0o600)
         (self.folder / "token").write_text(token)
@@ -68,7 +71,7 @@ class LocalReplica:
             "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
             "WARMFLEET_AGENT_TOKEN_FILE": str(self.folder / "token"),
             "WARMFLEET_AGENT_FOLDER": str(self.folder),
-            marks.VARIABLE: str(self.mark),
+            tags.VARIABLE: str(self.tag),
         }
         with (self.folder / "agent.log").open("ab") as log:
             self._child = subprocess.Popen(
@@ -84,7 +87,7 @@ class LocalReplica:
         (self.folder / "agent.pid").write_text(str(self.agent))
 
     def exit_code(self) -> int | None:
-        """Reap the agent. Known only if it has exited, and this controller started it."""
+        """Reap the agent and return its exit code. That is None if it runs, or if an earlier controller started it."""
         return self._child.poll() if self._child else None
 
     def log_tail(self) -> str:
@@ -96,12 +99,13 @@ class LocalReplica:
             return ""
 
     def processes(self) -> list[ProcessId]:
-        """Those that carry the mark, and their descendants."""
-        pids = process_table.search(lambda row: row.mark is not None and marks.replica_of(row.mark) == self.mark)
+        """Return the processes that carry the replica's tag, and their descendants."""
+        # Not psutil.process_iter: the agent's own search already reads tags, and catches a daemon that forks meanwhile.
+        pids = process_table.search(lambda row: row.tag is not None and tags.replica_of(row.tag) == self.tag)
         return [process for process in map(ProcessId.of, sorted(pids)) if process]
 
     def signal_all(self, number: signal.Signals) -> list[ProcessId]:
-        """Return those that were alive."""
+        """Signal every process of the replica, and return the ones that were alive."""
         processes = self.processes()
         if self.agent and self.agent not in processes and self.agent.alive():
             processes.append(self.agent)
@@ -112,4 +116,4 @@ class LocalReplica:
         return processes
 
     def remove_folder(self) -> None:
-        mounts.remove(str(self.folder))
+        removal.remove(str(self.folder))

@@ -15,7 +15,7 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 
 
 class LocalSettings(Frozen):
-    """`docs/local-backend.md` describes each."""
+    """`docs/reference/local-backend.md` describes each setting."""
 
     inherit_env: Words = ()
     gpus: Words | None = None

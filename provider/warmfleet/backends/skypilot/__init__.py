@@ -1,4 +1,4 @@
-"""Replicas as clusters of a SkyPilot API server."""
+"""The SkyPilot backend, which runs replicas as clusters of a SkyPilot API server."""
 
 from warmfleet.backends.skypilot.backend import SkyPilotBackend
 

@@ -1,11 +1,10 @@
-"""SkyPilot's REST API. Some fields of its answers hold pickles; none of them is ever read."""
+"""Call SkyPilot's REST API. Some fields of its answers hold pickles; none of them is ever read."""
 
 import asyncio
 import base64
 import contextlib
 import json
 import re
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -13,7 +12,9 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 
 from warmfleet.backends.base import BackendError, BackendUnreachableError
-from warmfleet.backends.skypilot.options import Options
+from warmfleet.backends.skypilot.settings import SkyPilotSettings
+from warmfleet.timeouts import with_timeout
+from warmfleet.tls import client_context
 
 Object = dict[str, Any]
 
@@ -23,7 +24,7 @@ ACTIVE = ("PENDING", "WAITING", "RUNNING")
 _VERSION_HEADERS = {"X-SkyPilot-API-Version": "62", "X-SkyPilot-Version": "0.14.1"}
 _SILENCE_SECONDS = 60
 _LONGEST_MESSAGE = 1500
-# Made up for each reader while it waits, and no part of the request's log.
+# The server makes these up for each reader while it waits; they are no part of the request's log.
 _PROGRESS_LINES = ("<sky-payload", "Waiting for 'sky.")
 _TERMINAL_CODES = re.compile(r"\x1b(\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*(\x07|\x1b\\))")
 
@@ -33,7 +34,7 @@ class RequestFailedError(BackendError):
 
     def __init__(self, kind: str, message: str) -> None:
         self.kind = kind
-        self.message = " ".join(plain(message).split())[:_LONGEST_MESSAGE]
+        self.message = " ".join(strip_terminal_codes(message).split())[:_LONGEST_MESSAGE]
         super().__init__(f"SkyPilot: {self.message or kind}")
 
 
@@ -41,21 +42,23 @@ class RequestLostError(BackendUnreachableError):
     """The server was restarted, and will never say how the request ended."""
 
 
-class _SilenceError(BackendUnreachableError):
-    pass
+class _NoAnswerError(BackendUnreachableError):
+    """The server sent nothing for a long time, which is normal while it works on a request."""
 
 
-def plain(text: str) -> str:
+def strip_terminal_codes(text: str) -> str:
     return _TERMINAL_CODES.sub("", text)
 
 
-class Api:
-    def __init__(self, options: Options, controller_id: str) -> None:
-        parts = urlsplit(options.url or "")
+class SkyPilotApi:
+    """Calls one API server. Most calls queue a request there, and then wait for its result."""
+
+    def __init__(self, settings: SkyPilotSettings, controller_id: str) -> None:
+        parts = urlsplit(settings.url or "")
         self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
         self._headers = dict(_VERSION_HEADERS)
-        if options.token:
-            self._headers["Authorization"] = f"Bearer {options.token.strip()}"
+        if settings.token:
+            self._headers["Authorization"] = f"Bearer {settings.token.strip()}"
         elif parts.username:
             login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
             self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
@@ -64,9 +67,9 @@ class Api:
             "env_vars": {"SKYPILOT_USER_ID": controller_id, "SKYPILOT_USER": "warmfleet"},
             "entrypoint_command": "warmfleet",
             "using_remote_api_server": True,
-            "override_skypilot_config": {"active_workspace": options.workspace} if options.workspace else {},
+            "override_skypilot_config": {"active_workspace": settings.workspace} if settings.workspace else {},
         }
-        self._ca_file = options.ca_file
+        self._ca_file = settings.ca_file
         self._session: aiohttp.ClientSession | None = None
 
     async def submit(self, path: str, body: Object) -> str:
@@ -79,14 +82,15 @@ class Api:
     async def result(self, request_id: str) -> Any:
         """Wait for a request to end, however long that takes."""
         while True:
-            with contextlib.suppress(_SilenceError):
+            with contextlib.suppress(_NoAnswerError):
                 async with self._request("GET", "/api/get", {"request_id": request_id}, also=(404, 500)) as response:
                     return self._outcome(response.status, json.loads(await response.read()))
 
     async def call(self, path: str, body: Object, seconds: float = 120) -> Any:
+        """Queue a request and return its result, or raise `BackendUnreachableError` after `seconds`."""
         request_id = await self.submit(path, body)
         try:
-            return await asyncio.wait_for(self.result(request_id), seconds)
+            return await with_timeout(self.result(request_id), seconds)
         except asyncio.TimeoutError:
             raise self._unreachable(f"{path} took more than {seconds:g} seconds") from None
 
@@ -106,7 +110,7 @@ class Api:
         return {cluster["name"]: cluster for cluster in clusters}
 
     async def launches(self, cluster: str) -> dict[str, str]:
-        """The status of each launch of this cluster that the server remembers, by request id."""
+        """Return the status of each launch of this cluster that the server remembers, by request id."""
         async with self._request("GET", "/api/status", {"cluster_name": cluster, "all_status": "true"}) as response:
             requests = json.loads(await response.read())
             return {
@@ -117,18 +121,18 @@ class Api:
             }
 
     async def output(self, request_id: str) -> AsyncIterator[str]:
-        """A request's log, line by line from its start, until it ends."""
+        """Yield the lines of a request's log, from its start until the request ends."""
         query = {"request_id": request_id, "format": "plain", "follow": "true"}
         async with self._request("GET", "/api/stream", query, silence=None) as response:
             async for raw in response.content:
-                line = plain(raw.decode(errors="replace")).rstrip()
+                line = strip_terminal_codes(raw.decode(errors="replace")).rstrip()
                 if line and not line.startswith(_PROGRESS_LINES):
                     yield line
 
     async def job_output(self, cluster: str, job_id: int) -> str:
         body = {**self._common, "cluster_name": cluster, "job_id": job_id, "follow": False, "tail": 40}
         async with self._request("POST", "/logs", body=body) as response:
-            return plain((await response.read()).decode(errors="replace"))
+            return strip_terminal_codes((await response.read()).decode(errors="replace"))
 
     async def close(self) -> None:
         if self._session is not None:
@@ -167,7 +171,7 @@ class Api:
                     raise await self._refusal(response)
                 yield response
         except aiohttp.SocketTimeoutError:
-            raise _SilenceError(f"The SkyPilot server at {self.url} does not answer.") from None
+            raise _NoAnswerError(f"The SkyPilot server at {self.url} does not answer.") from None
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
             # A response error's text would hold the request's headers.
             raise self._unreachable((isinstance(error, OSError) and str(error)) or type(error).__name__) from None
@@ -177,11 +181,9 @@ class Api:
     def _connect(self) -> aiohttp.ClientSession:
         if self._session is None:
             try:
-                context = ssl.create_default_context(cafile=self._ca_file) if self._ca_file else None
+                context = client_context(self._ca_file) if self._ca_file else None
             except OSError as error:
                 raise BackendError(f"Cannot read skypilot.ca_file, {self._ca_file}: {error.strerror}.") from None
-            if context:
-                context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse a plain self-made authority
             # Each launch holds two connections for minutes, so a limit would starve the calls that stop them.
             connector = aiohttp.TCPConnector(limit=0, ssl=context or True)
             self._session = aiohttp.ClientSession(connector=connector, headers=self._headers, read_bufsize=2**20)
@@ -190,14 +192,16 @@ class Api:
     async def _refusal(self, response: aiohttp.ClientResponse) -> BackendError:
         status = response.status
         if status == 504:  # a proxy gave up on a long wait
-            return _SilenceError(f"The SkyPilot server at {self.url} does not answer.")
+            return _NoAnswerError(f"The SkyPilot server at {self.url} does not answer.")
         if status in (401, 403) or 300 <= status < 400:
             return BackendError(
                 f"The SkyPilot server at {self.url} refused the controller (HTTP {status}). "
                 "Check skypilot.url, and set skypilot.token to the token of a service account that may launch."
             )
         if status == 400 and isinstance(answer := json.loads(await response.read()), dict) and "message" in answer:
-            return BackendError(f"The SkyPilot server at {self.url} refused: {plain(str(answer['message']))}")
+            return BackendError(
+                f"The SkyPilot server at {self.url} refused: {strip_terminal_codes(str(answer['message']))}"
+            )
         if status == 422:  # its body quotes the request, which holds the agent's token
             return BackendError(f"The SkyPilot server at {self.url} does not understand us. Use version 0.14 or newer.")
         return self._unreachable(f"HTTP {status}")

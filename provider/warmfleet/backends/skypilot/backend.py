@@ -1,11 +1,13 @@
-"""Launching, listing and removing SkyPilot clusters."""
+"""Launch, list and remove SkyPilot clusters."""
 
 import asyncio
+import builtins
 import contextlib
 import json
-import time
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
+
+import tenacity
 
 from warmfleet.backends import bootstrap
 from warmfleet.backends.base import (
@@ -22,19 +24,20 @@ from warmfleet.backends.base import (
 )
 from warmfleet.backends.reachability import check_controller_url
 from warmfleet.backends.skypilot import task
-from warmfleet.backends.skypilot.api import ACTIVE, Api, Object, RequestFailedError, RequestLostError
-from warmfleet.backends.skypilot.options import Options
+from warmfleet.backends.skypilot.api import ACTIVE, Object, RequestFailedError, RequestLostError, SkyPilotApi
+from warmfleet.backends.skypilot.settings import SkyPilotSettings
 from warmfleet.backends.unfinished import UnfinishedRequests
 from warmfleet.model.errors import SpecError
-from warmfleet.spec.models import Resources, Spec
+from warmfleet.model.spec import Resources, Spec
 
 _ENDPOINT_SECONDS = 600
+_ENDPOINT_POLL_SECONDS = 3
 _DOWN_SECONDS = 900
 _FLUSH_SECONDS = 300
 _JOB_CHECK_SECONDS = 90
 _LAST_OUTPUT_SECONDS = 5
 _LIVE_JOB = ("INIT", "PENDING", "SETTING_UP", "RUNNING")
-# One exception means both "full" and "impossible". Only the second comes from the optimizer, in these words.
+# SkyPilot raises one exception for both "full" and "impossible". Its optimizer says "impossible" in these words.
 _IMPOSSIBLE = ("does not contain any instances", "not enabled")
 _BAD_REQUESTS = (
     "ValueError",
@@ -54,28 +57,31 @@ _BAD_REQUESTS = (
 
 
 class SkyPilotBackend(Backend):
-    """A handle holds the launch's `request_id` and, once that has succeeded, the `job_id` of the agent."""
+    """Runs each replica as one cluster, whose only job is the agent.
+
+    A handle holds the launch's `request_id` and, once that has succeeded, the `job_id` of the agent.
+    """
 
     name = "skypilot"
     chooses = True
 
     def __init__(self, context: BackendContext) -> None:
         super().__init__(context)
-        self._options = context.settings.section("skypilot", Options)
-        self._api = Api(self._options, context.controller_id)
+        self._settings = context.settings.section("skypilot", SkyPilotSettings)
+        self._api = SkyPilotApi(self._settings, context.controller_id)
         self._prefix = f"wf-{context.controller_id}-"
         self._submissions = UnfinishedRequests()
         self._lines_logged: dict[str, int] = {}
         self._listed: set[str] = set()
 
-    def check(self, spec: Spec, resources: Resources) -> list[str]:
-        if self._options.url is None:
+    def check(self, spec: Spec, resources: Resources) -> builtins.list[str]:
+        if self._settings.url is None:
             raise SpecError(
                 f"resources.infra: {resources.infra.cloud or 'the default backend'} needs a SkyPilot API server. "
                 "Set WARMFLEET_SKYPILOT_URL where the controller starts, or use `infra: local` or `infra: k8s`."
             )
-        warnings = task.without_effect(spec, resources)
-        check_controller_url(self.context.controller_url, self.name, self._options.allow_plain_http)
+        warnings = task.check_fields(spec, resources)
+        check_controller_url(self.context.controller_url, self.name, self._settings.allow_plain_http)
         return warnings
 
     async def launch(self, launch: Launch) -> Launched:
@@ -91,12 +97,12 @@ class SkyPilotBackend(Backend):
         if cluster is None:
             raise NoCapacityError("The cluster was taken away just after its launch.")
         host, port = None, None
-        if launch.spec.service and self._options.open_ports:
+        if launch.spec.service and self._settings.open_ports:
             host, port = await self._endpoint(launch.name, launch.spec.service.port)
         return Launched(
             handle=handle,
-            infra=task.where(cluster, launch.choices),
-            accelerator=task.accelerator(cluster, launch.choices),
+            infra=task.chosen_infra(cluster, launch.choices),
+            accelerator=task.chosen_accelerator(cluster, launch.choices),
             host=host,
             port=port,
         )
@@ -110,8 +116,8 @@ class SkyPilotBackend(Backend):
         self._listed = set(clusters)
         found = {name: _observe(cluster, known.get(name, {})) for name, cluster in clusters.items()}
         # The server's record says UP long after a machine has gone.
-        if doubted := {name: known[name] for name in silent if name in found and "job_id" in known.get(name, {})}:
-            found |= await self._check_afresh(doubted)
+        if in_doubt := {name: known[name] for name in silent if name in found and "job_id" in known.get(name, {})}:
+            found |= await self._check_afresh(in_doubt)
         return found
 
     async def stop(self, name: str, handle: Handle, grace_seconds: float) -> None:
@@ -128,14 +134,14 @@ class SkyPilotBackend(Backend):
                 raise
         if "job_id" in handle:
             # SkyPilot forgets a cluster once its removal is ordered, while the jobs of a dead agent may still run.
-            await asyncio.sleep(self._options.shutdown_seconds)
+            await asyncio.sleep(self._settings.shutdown_seconds)
 
     async def close(self) -> None:
         await self._submissions.abandon()
         await self._api.close()
 
     async def _earlier_launch(self, name: str) -> str | None:
-        """An earlier call may have sent one, and died before it could save the id."""
+        """Return the id of a launch that an earlier call sent, but did not live to save."""
         await self._submissions.settle(name)
         launches = await self._api.launches(name)
         return next((request_id for request_id, status in launches.items() if status in (*ACTIVE, "SUCCEEDED")), None)
@@ -143,12 +149,13 @@ class SkyPilotBackend(Backend):
     async def _submit(self, launch: Launch) -> str:
         self._lines_logged.pop(launch.name, None)
         # JSON is YAML, except that YAML does not join the two escapes of a character beyond U+FFFF.
-        text = json.dumps(task.build(launch, self.context, self._options), ensure_ascii=False)
+        text = json.dumps(task.build(launch, self.context, self._settings), ensure_ascii=False)
         await launch.save({"request_id": None})
         body = {"task": text, "cluster_name": launch.name}
         return await self._submissions.send(launch.name, self._api.submit("/launch", body))
 
     async def _provision(self, launch: Launch, request_id: str) -> int:
+        """Wait for the launch while copying its output to the replica's log, and return the agent's job id."""
         copying = asyncio.create_task(self._copy_output(launch, request_id))
         try:
             outcome = await self._api.result(request_id)
@@ -164,7 +171,7 @@ class SkyPilotBackend(Backend):
             copying.cancel()
 
     async def _copy_output(self, launch: Launch, request_id: str) -> None:
-        """The stream always begins at its start, so what an earlier call has copied is skipped."""
+        """Copy the launch's output. The stream always begins at its start, so lines already copied are skipped."""
         number = 0
         with contextlib.suppress(BackendError):
             async for line in self._api.output(request_id):
@@ -173,12 +180,20 @@ class SkyPilotBackend(Backend):
                     launch.log(line + "\n")
 
     async def _endpoint(self, name: str, port: int) -> tuple[str, int]:
-        deadline = time.monotonic() + _ENDPOINT_SECONDS
+        """Return the host and port at which SkyPilot exposes a port of the cluster."""
         # A cloud's load balancer takes a while to get its address.
-        while not (address := (await self._api.call("/endpoints", {"cluster": name, "port": port})).get(str(port))):
-            if time.monotonic() > deadline:
-                raise BackendError(f"SkyPilot has not opened port {port}. `sky status --endpoints {name}` says why.")
-            await asyncio.sleep(3)
+        until_listed = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_result(lambda endpoints: not endpoints.get(str(port))),
+            wait=tenacity.wait_fixed(_ENDPOINT_POLL_SECONDS),
+            stop=tenacity.stop_after_delay(_ENDPOINT_SECONDS),
+        )
+        try:
+            endpoints: Object = await until_listed(self._api.call, "/endpoints", {"cluster": name, "port": port})
+        except tenacity.RetryError:
+            raise BackendError(
+                f"SkyPilot has not opened port {port}. `sky status --endpoints {name}` says why."
+            ) from None
+        address: str = endpoints[str(port)]
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.path.strip("/") or not parts.hostname:
             raise NeverFitsError(
@@ -217,12 +232,12 @@ class SkyPilotBackend(Backend):
         output = ""
         with contextlib.suppress(BackendError):
             output = await self._api.job_output(name, handle["job_id"])
-        reason = bootstrap.complaint(output) or f"The agent has exited; SkyPilot shows its job as {status}."
+        reason = bootstrap.failure_reason(output) or f"The agent has exited; SkyPilot shows its job as {status}."
         # The agent exits cleanly when its machine is told to shut down.
         return Observation("ended", reason, preempted=spot and status == "SUCCEEDED", log_tail=output)
 
     async def _cancel_launches(self, name: str) -> None:
-        """`down` would miss a launch that is still queued, as it has no cluster yet."""
+        """Cancel the cluster's launches. `down` would miss a launch that is still queued, as it has no cluster yet."""
         for _ in range(3):
             active = [request for request, status in (await self._api.launches(name)).items() if status in ACTIVE]
             if not active:
@@ -239,7 +254,7 @@ class SkyPilotBackend(Backend):
         raise BackendError(f"SkyPilot still lists the cluster {name}. Try `sky down {name}`.")
 
     async def _down(self, name: str, graceful: bool) -> None:
-        # A graceful one first ends the agent and its jobs, which a cloud takes a while to, and flushes cached mounts.
+        # A graceful removal first flushes cached mounts, and ends the agent and its jobs sooner than the cloud would.
         body = {"cluster_name": name, "graceful": graceful, "graceful_timeout": _FLUSH_SECONDS}
         try:
             await self._api.call("/down", body, _DOWN_SECONDS)

@@ -1,4 +1,4 @@
-"""The SkyPilot task of a replica: the spec's hardware and storage, with our agent as its only job."""
+"""Build the SkyPilot task of a replica: the spec's hardware and storage, with our agent as its only job."""
 
 import ast
 import contextlib
@@ -7,9 +7,9 @@ from typing import Any
 
 from warmfleet.backends import bootstrap
 from warmfleet.backends.base import BackendContext, Launch
-from warmfleet.backends.skypilot.options import Options
+from warmfleet.backends.skypilot.settings import SkyPilotSettings
 from warmfleet.model.errors import SpecError
-from warmfleet.spec.models import Accelerator, Bucket, Infra, Resources, Spec
+from warmfleet.model.spec import Accelerator, Bucket, Infra, Resources, Spec
 
 Object = dict[str, Any]
 
@@ -24,8 +24,8 @@ _REGISTRY_LOGIN = (
 )
 
 
-def without_effect(spec: Spec, resources: Resources) -> list[str]:
-    """Refuse what would be lost, and name what cannot matter."""
+def check_fields(spec: Spec, resources: Resources) -> list[str]:
+    """Raise `SpecError` for a field that SkyPilot cannot honour, and return a warning for each that has no effect."""
     for destination, mount in spec.file_mounts.items():
         if isinstance(mount, Bucket) and isinstance(mount.storage, dict):
             source = mount.storage.get("source")
@@ -41,13 +41,13 @@ def without_effect(spec: Spec, resources: Resources) -> list[str]:
     return []
 
 
-def build(launch: Launch, context: BackendContext, options: Options) -> Object:
+def build(launch: Launch, context: BackendContext, settings: SkyPilotSettings) -> Object:
     spec = launch.spec
     given = {**spec.envs, **spec.secrets}
     folder = f"~/.warmfleet-{launch.name}"
     task = {
         "name": launch.name,
-        "resources": _resources(launch, options),
+        "resources": _resources(launch, settings),
         "file_mounts": {path: mount.storage for path, mount in spec.file_mounts.items() if isinstance(mount, Bucket)},
         "volumes": spec.volumes,
         "config": spec.config,
@@ -62,8 +62,8 @@ def build(launch: Launch, context: BackendContext, options: Options) -> Object:
     return {key: value for key, value in task.items() if value}
 
 
-def where(cluster: Object, choices: Sequence[Resources]) -> str | None:
-    """As `cloud/region`, with the zone if the spec leaves only one possible."""
+def chosen_infra(cluster: Object, choices: Sequence[Resources]) -> str | None:
+    """Return the cluster's `cloud/region`, with the zone if the spec leaves only one zone possible."""
     if not cluster.get("cloud"):
         return None
     found = Infra(cloud=cluster["cloud"].lower(), region=cluster.get("region"))
@@ -75,8 +75,8 @@ def where(cluster: Object, choices: Sequence[Resources]) -> str | None:
     return str(found.model_copy(update={"zone": zones.pop() if len(zones) == 1 else None}))
 
 
-def accelerator(cluster: Object, choices: Sequence[Resources]) -> Accelerator | None:
-    """The one that was chosen, in the spec's spelling. The server gives it as the text of a Python dict."""
+def chosen_accelerator(cluster: Object, choices: Sequence[Resources]) -> Accelerator | None:
+    """Return the cluster's accelerator, in the spec's spelling. The server gives it as the text of a Python dict."""
     with contextlib.suppress(ValueError, SyntaxError, AttributeError, TypeError):
         for name, count in ast.literal_eval(cluster.get("accelerators") or "{}").items():
             spelt = (choice.accelerator.name for choice in choices if choice.accelerator)
@@ -84,18 +84,18 @@ def accelerator(cluster: Object, choices: Sequence[Resources]) -> Accelerator | 
     return None
 
 
-def _resources(launch: Launch, options: Options) -> Object:
+def _resources(launch: Launch, settings: SkyPilotSettings) -> Object:
     spec = launch.spec
-    alternatives = [_alternative(choice, spec, options) for choice in launch.choices]
+    alternatives = [_alternative(choice, spec, settings) for choice in launch.choices]
     if len(alternatives) == 1:
         return {**alternatives[0], "autostop": _AUTODOWN}
     # Left to itself SkyPilot takes the cheapest, which is right unless the spec or the controller has a preference.
     written = [choice.model_copy(update={"use_spot": launch.choices[0].use_spot}) for choice in spec.resources]
-    ordered = spec.resources_ordered or list(launch.choices) != [one for one in written if one in launch.choices]
+    ordered = spec.resources_ordered or list(launch.choices) != [each for each in written if each in launch.choices]
     return {"ordered" if ordered else "any_of": alternatives, "autostop": _AUTODOWN}
 
 
-def _alternative(resources: Resources, spec: Spec, options: Options) -> Object:
+def _alternative(resources: Resources, spec: Spec, settings: SkyPilotSettings) -> Object:
     fields: Object = {key: value for key, value in resources.hardware.items() if key != "autostop"}
     # SkyPilot has folded this into `disk_size`, and drops it in silence.
     if "ephemeral_storage" in fields:
@@ -111,7 +111,7 @@ def _alternative(resources: Resources, spec: Spec, options: Options) -> Object:
         fields["accelerators"] = str(resources.accelerator)
     if resources.image_id:
         fields["image_id"] = resources.image_id
-    if options.open_ports and (ports := _ports(resources, spec)):
+    if settings.open_ports and (ports := _ports(resources, spec)):
         fields["ports"] = ports
     return {**fields, "use_spot": resources.use_spot}
 

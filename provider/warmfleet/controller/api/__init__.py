@@ -1,1 +1,1 @@
-"""The HTTP API, which `docs/api.md` describes."""
+"""The HTTP API, which `docs/reference/http-api.md` describes."""

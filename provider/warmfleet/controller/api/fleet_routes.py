@@ -5,28 +5,39 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from warmfleet.controller.api.logs import FleetLogQuery, LogPages
 from warmfleet.controller.api.parameters import After, Number, Wait
 from warmfleet.controller.api.parsing import StrictRoute
-from warmfleet.controller.core import Core
-from warmfleet.controller.fleets import releases
-from warmfleet.controller.fleets.applying import Outcome
-from warmfleet.controller.log_reading import FleetLogQuery, fleet_log_page
-from warmfleet.controller.views import fleet_view, version_detail
+from warmfleet.controller.api.views import Views, version_detail
+from warmfleet.controller.fleets.applying import Applier, ApplyOutcome
+from warmfleet.controller.fleets.releases import Releases
+from warmfleet.controller.state.event_log import EventLog
+from warmfleet.controller.state.memory import State
+from warmfleet.controller.workflows.monitoring import Monitoring
+from warmfleet.controller.workflows.teardown import Teardown
 from warmfleet.model.base import FleetKind
 from warmfleet.model.requests import ApplyFleet, Promote, RemoveFleet, Resize, Rollback
 from warmfleet.model.views import Applied, Event, Fleet, LogPage, Removal, Sample, VersionDetail
 
 
-def fleet_routes(core: Core) -> APIRouter:
+def fleet_routes(
+    state: State,
+    event_log: EventLog,
+    applier: Applier,
+    releases: Releases,
+    teardown: Teardown,
+    monitoring: Monitoring,
+    views: Views,
+    log_pages: LogPages,
+) -> APIRouter:
     router = APIRouter(prefix="/v1/fleets", route_class=StrictRoute)
-    state = core.state
 
-    def applied(outcome: Outcome) -> Applied:
-        return Applied(fleet=fleet_view(core, outcome.fleet), version=outcome.version, changed=outcome.changed)
+    def applied(outcome: ApplyOutcome) -> Applied:
+        return Applied(fleet=views.fleet(outcome.fleet), version=outcome.version, changed=outcome.changed)
 
     @router.post("")
     async def apply(request: ApplyFleet) -> Applied:
-        return applied(await core.applying.apply(request))
+        return applied(await applier.apply(request))
 
     @router.get("")
     async def listing(
@@ -35,7 +46,7 @@ def fleet_routes(core: Core) -> APIRouter:
         kind: FleetKind | None = None,
     ) -> list[Fleet]:
         return [
-            fleet_view(core, fleet)
+            views.fleet(fleet)
             for fleet in state.fleets.values()
             if name in (None, fleet.name)
             and kind in (None, fleet.kind)
@@ -45,30 +56,30 @@ def fleet_routes(core: Core) -> APIRouter:
     @router.get("/{fleet_id}")
     async def show(fleet_id: str, after: After = None, wait: Wait = 0) -> Fleet:
         if after is not None and wait and state.fleet(fleet_id).revision <= after:
-            await core.feed.wait(("fleet", fleet_id), wait)
-        return fleet_view(core, state.fleet(fleet_id))
+            await state.feed.wait(("fleet", fleet_id), wait)
+        return views.fleet(state.fleet(fleet_id))
 
     @router.post("/{fleet_id}/down")
     async def down(fleet_id: str, request: RemoveFleet | None = None) -> Removal:
-        return await core.removal.request(fleet_id, request or RemoveFleet())
+        return await teardown.take_down(fleet_id, request or RemoveFleet())
 
     @router.post("/{fleet_id}/resize")
     async def resize(fleet_id: str, request: Resize) -> Applied:
-        return applied(releases.resize(core, state.fleet(fleet_id), request))
+        return applied(releases.resize(state.fleet(fleet_id), request))
 
     @router.post("/{fleet_id}/promote")
     async def promote(fleet_id: str, request: Promote | None = None) -> Applied:
-        return applied(await releases.promote(core, state.fleet(fleet_id), request or Promote()))
+        return applied(await releases.promote(state.fleet(fleet_id), request or Promote()))
 
     @router.post("/{fleet_id}/rollback")
     async def roll_back(fleet_id: str, request: Rollback | None = None) -> Applied:
-        return applied(releases.roll_back(core, state.fleet(fleet_id), request or Rollback()))
+        return applied(releases.roll_back(state.fleet(fleet_id), request or Rollback()))
 
     @router.post("/{fleet_id}/replicas/{replica_id}/down")
     async def replica_down(fleet_id: str, replica_id: Number, purge: bool = False) -> Fleet:
         fleet = state.fleet(fleet_id)
-        core.removal.take_down_replica(fleet, replica_id, purge=purge)
-        return fleet_view(core, fleet)
+        teardown.take_down_replica(fleet, replica_id, purge=purge)
+        return views.fleet(fleet)
 
     @router.get("/{fleet_id}/versions")
     async def versions(fleet_id: str) -> list[VersionDetail]:
@@ -76,14 +87,14 @@ def fleet_routes(core: Core) -> APIRouter:
 
     @router.get("/{fleet_id}/logs")
     async def logs(fleet_id: str, query: Annotated[FleetLogQuery, Query()]) -> LogPage:
-        return await fleet_log_page(core, state.fleet(fleet_id), query)
+        return await log_pages.of_fleet(state.fleet(fleet_id), query)
 
     @router.get("/{fleet_id}/events")
     async def events(fleet_id: str, limit: Annotated[int, Query(ge=1, le=10_000)] = 200) -> list[Event]:
-        return core.events.latest(state.fleet(fleet_id), limit)
+        return event_log.latest(state.fleet(fleet_id), limit)
 
     @router.get("/{fleet_id}/samples")
     async def samples(fleet_id: str) -> list[Sample]:
-        return core.metrics.samples(state.fleet(fleet_id))
+        return monitoring.samples(state.fleet(fleet_id))
 
     return router

@@ -5,9 +5,9 @@ import logging
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from warmfleet import __version__
-from warmfleet.controller.core import Core
-from warmfleet.controller.credentials import Caller
+from warmfleet.controller.api.credentials import Caller, Credentials
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.memory import State
 from warmfleet.model.base import API_VERSION, API_VERSION_HEADER, CONTROLLER_HEADER, OLDEST_API_VERSION
 from warmfleet.model.errors import (
     ApiVersionError,
@@ -20,6 +20,8 @@ from warmfleet.model.errors import (
 )
 from warmfleet.model.limits import MAX_REQUEST_BYTES, MIB
 from warmfleet.model.views import ErrorBody
+from warmfleet.settings import Settings
+from warmfleet.version import __version__
 
 logger = logging.getLogger(__name__)
 
@@ -43,24 +45,30 @@ def error_body(code: str, message: str) -> bytes:
 
 
 class Gate:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._headers = [(_VERSION, b"%d" % API_VERSION), (_CONTROLLER, core.id.encode())]
+    """The outermost ASGI layer. It also holds every answer back until the state that it shows is committed."""
+
+    def __init__(self, state: State, clock: Clock, settings: Settings, credentials: Credentials) -> None:
+        self._journal = state.journal
+        self._controller_id = state.identity.id
+        self._clock = clock
+        self._settings = settings
+        self._credentials = credentials
+        self._headers = [(_VERSION, b"%d" % API_VERSION), (_CONTROLLER, self._controller_id.encode())]
         self.app: ASGIApp
         self.closed = False
         self.requests = 0
         self.callers = 0  # whose requests are under way
-        self.used_at = core.clock.now()
+        self.used_at = self._clock.now()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        core, started, counted = self._core, False, False
+        started, counted = False, False
 
         async def answer(message: Message) -> None:
             nonlocal started
             if message["type"] == "http.response.start":
                 # What an answer shows must be on disk before anyone sees it.
                 if message["status"] < 500 and scope["path"] not in _OPEN:
-                    await core.journal.settled()
+                    await self._journal.settled()
                 started = True
                 message["headers"] = [*message.get("headers", ()), *self._headers]
             await send(message)
@@ -82,22 +90,23 @@ class Gate:
         finally:
             if counted:
                 self.callers -= 1
-                self.used_at = core.clock.now()
+                self.used_at = self._clock.now()
 
     async def _refuse(self, error: WarmfleetError, send: Send) -> None:
         if error.http_status in (404, 409, 410):
             # These, too, tell of the state.
             try:
-                await self._core.journal.settled()
+                await self._journal.settled()
             except UnavailableError as outage:
                 error = outage
         extra = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}.get(error.http_status, [])
         await send_json(send, error.http_status, error_body(error.code, str(error)), *self._headers, *extra)
 
     def _admit(self, scope: Scope) -> Caller:
+        """Return who is calling, or raise the reason for refusing the request."""
         headers: dict[bytes, bytes] = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        caller = self._core.credentials.identify(token.strip()) if scheme.lower() == b"bearer" else None
+        caller = self._credentials.identify(token.strip()) if scheme.lower() == b"bearer" else None
         if caller is None:
             raise AuthenticationError(
                 "The token is missing or wrong. It is in the file `token` of the controller's state folder."
@@ -106,7 +115,7 @@ class Gate:
             _check_version(headers[_VERSION])
         if (expected := headers.get(_CONTROLLER)) and expected != self._headers[1][1]:
             raise WrongControllerError(
-                f"This is controller {self._core.id}, but the handle was made by controller "
+                f"This is controller {self._controller_id}, but the handle was made by controller "
                 f"{expected[:40].decode(errors='replace')}. If Airflow runs on several machines, each has started an "
                 "embedded controller: run one with `warmfleet controller run` and add a `warmfleet` connection to it."
             )
@@ -115,14 +124,14 @@ class Gate:
             kind = "A read-only token" if caller.role == "reader" else f"The token of a {caller.role}"
             raise ForbiddenError(f"{kind} does not open this route.")
         if method not in ("GET", "HEAD"):
-            self._core.journal.check()
+            self._journal.check()
             length = headers.get(b"content-length", b"")
             if length.isdigit() and int(length) > self._limit(scope):
                 raise self._too_large(scope)
         return caller
 
     def _limit(self, scope: Scope) -> int:
-        return int(self._core.settings.max_upload_mb * MIB) if scope["path"].startswith(FILES) else MAX_REQUEST_BYTES
+        return int(self._settings.max_upload_mb * MIB) if scope["path"].startswith(FILES) else MAX_REQUEST_BYTES
 
     def _too_large(self, scope: Scope) -> TooLargeError:
         upload = scope["path"].startswith(FILES)

@@ -41,7 +41,7 @@ async def read_model(receive: Receive, model: type[Model]) -> Model:
 
 
 class StrictRoute(APIRoute):
-    """Python's own parser lets through what could not be stored or sent on: NaN, lone surrogates, any depth."""
+    """A route that refuses JSON which Python accepts but we could not store: NaN, lone surrogates or great depth."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

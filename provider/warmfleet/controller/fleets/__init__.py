@@ -1,1 +1,1 @@
-"""Services and pools: their versions, their replicas, and the loop that closes the gap between them."""
+"""Services and pools: their versions, and the reconciler that moves their replicas towards the wanted one."""

@@ -1,39 +1,33 @@
 """Requests that create a fleet or give it a new version."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from warmfleet.controller.entities import Fleet, Version
-from warmfleet.controller.fleets.pool_role import PoolRole
-from warmfleet.controller.fleets.role import Role
-from warmfleet.controller.fleets.service_role import ServiceRole
-from warmfleet.controller.fleets.versions import Proposal
-from warmfleet.controller.sources import resolve_sources
+from warmfleet.controller.fleets.lifetimes import Lifetimes
+from warmfleet.controller.fleets.reconciler import Reconciler
+from warmfleet.controller.fleets.versions import Proposal, Versions
+from warmfleet.controller.replicas.backends import Backends
+from warmfleet.controller.state.balancer_link import BalancerLink
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.entities import Fleet, Version
+from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.sources import Sources
 from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError, SpecError, StaleError
 from warmfleet.model.identity import Owner
 from warmfleet.model.requests import ApplyFleet
-from warmfleet.spec.models import Spec, Tls
-
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
+from warmfleet.model.spec import Spec, Tls
+from warmfleet.policy.admission import Limits
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ApplyOutcome:
     fleet: Fleet
     version: int
-    changed: bool
-
-
-def role_for(core: Core, fleet: Fleet) -> Role:
-    return PoolRole(core, fleet) if fleet.kind == "pool" else ServiceRole(core, fleet)
+    changed: bool  # False if the fleet already had what was asked for
 
 
 def refuse_if_removing(fleet: Fleet) -> None:
@@ -43,50 +37,53 @@ def refuse_if_removing(fleet: Fleet) -> None:
         )
 
 
-class Applying:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+@dataclass(eq=False)
+class Applier:
+    _state: State
+    _clock: Clock
+    _limits: Limits
+    _sources: Sources
+    _backends: Backends
+    _lifetimes: Lifetimes
+    _versions: Versions
+    _reconciler: Reconciler
 
-    async def apply(self, request: ApplyFleet) -> Outcome:
-        core = self._core
+    async def apply(self, request: ApplyFleet) -> ApplyOutcome:
+        """Create or update the fleet that the request names. Nothing changes until every check has passed."""
         _check_request(request)
         if request.spec.service and request.spec.service.tls:
             await asyncio.to_thread(_check_tls, request.spec.service.tls)
-        spec = await resolve_sources(core, request.spec)
-        warnings, unusable = await core.backends.check(spec)
+        spec = await self._sources.resolve_all(request.spec)
+        warnings, unusable = await self._backends.check(spec)
         gated = not request.promote
         proposal = Proposal(spec, request.request_id, warnings, unusable, request.mode, gated, request.owner)
-        core.journal.check()
-        core.owners.refuse_if_ended(request.owner)
-        fleet = core.state.fleets_by_name.get(request.name)
+        self._state.journal.check()
+        self._state.refuse_if_ended(request.owner)
+        fleet = self._state.fleets_by_name.get(request.name)
         if fleet is not None:
             outcome = self._update(fleet, request, proposal)
         elif request.must_exist:
             raise NotFoundError(f"There is no {spec.kind} named {request.name!r} to update. Bring it up first.")
         elif not self.has_room():
             raise LimitError(
-                f"The controller is at its limit of {core.limits.fleets} fleets. "
+                f"The controller is at its limit of {self._limits.fleets} fleets. "
                 "Take one down, or raise the setting max_fleets."
             )
         else:
             owner = request.owner if request.owned else None
-            outcome = Outcome(self.create(self.new_id(), request.name, proposal, owner), 1, True)
-        core.lifetimes.renew(outcome.fleet)
-        core.reconciler.run(outcome.fleet)
+            outcome = ApplyOutcome(self.create(self._state.new_fleet_id(), request.name, proposal, owner), 1, True)
+        self._lifetimes.renew(outcome.fleet)
+        self._reconciler.run(outcome.fleet)
         return outcome
 
     def has_room(self) -> bool:
-        return len(self._core.state.fleets) < self._core.limits.fleets
-
-    def new_id(self) -> str:
-        while (fleet_id := self._core.random_id()) in self._core.state.fleets:
-            pass
-        return fleet_id
+        """Whether the controller may take on one more fleet."""
+        return len(self._state.fleets) < self._limits.fleets
 
     def create(
         self, fleet_id: str, name: str, proposal: Proposal, owner: Owner | None, one_off_job: int | None = None
     ) -> Fleet:
-        core, now = self._core, self._core.clock.now()
+        now = self._clock.now()
         fleet = Fleet(
             id=fleet_id,
             name=name,
@@ -97,21 +94,20 @@ class Applying:
             one_off_job=one_off_job,
             revision=0,
             active_at=now,
+            link=BalancerLink.new(now) if proposal.spec.service else None,
         )
-        fleet.role = role_for(core, fleet)
-        core.versions.add(fleet, proposal)
-        core.state.add_fleet(fleet)
+        self._versions.add(fleet, proposal)
+        self._state.add_fleet(fleet)
         return fleet
 
-    def _update(self, fleet: Fleet, request: ApplyFleet, proposal: Proposal) -> Outcome:
-        core = self._core
+    def _update(self, fleet: Fleet, request: ApplyFleet, proposal: Proposal) -> ApplyOutcome:
         for version in fleet.versions.values():
             if version.request_id == request.request_id and not fleet.removing:
-                return Outcome(fleet, version.number, True)
+                return ApplyOutcome(fleet, version.number, True)
         _check_holder(fleet, request)
         refuse_if_removing(fleet)
         wanted = fleet.wanted_version
-        same = wanted.digest == core.versions.digests(proposal.spec)[0]
+        same = wanted.digest == self._versions.digests(proposal.spec).spec
         if request.if_exists == "fail":
             raise ConflictError(
                 f"The {fleet} exists already. Choose another name, or set if_exists to update or reuse."
@@ -125,16 +121,16 @@ class Applying:
                 f"service.load_balancer.port: the {fleet} listens on {fleet.port}, and an endpoint never moves. "
                 "Keep that port, or take the service down first."
             )
-        core.owners.adopt(fleet, request.owner)
-        fleet.active_at = core.clock.now()
+        self._lifetimes.adopt(fleet, request.owner)
+        fleet.active_at = self._clock.now()
         if not fleet.failed and request.if_exists == "reuse":
-            return Outcome(fleet, fleet.governing.number, False)
-        if not fleet.failed and same and self._serves(fleet, wanted, proposal):
-            return Outcome(fleet, wanted.number, False)
-        return Outcome(fleet, core.versions.add(fleet, proposal).number, True)
+            return ApplyOutcome(fleet, fleet.governing.number, False)
+        if not fleet.failed and same and self._can_stand_for(fleet, wanted, proposal):
+            return ApplyOutcome(fleet, wanted.number, False)
+        return ApplyOutcome(fleet, self._versions.add(fleet, proposal).number, True)
 
-    def _serves(self, fleet: Fleet, version: Version, proposal: Proposal) -> bool:
-        """Whether a version with the same spec can stand for the proposal."""
+    def _can_stand_for(self, fleet: Fleet, version: Version, proposal: Proposal) -> bool:
+        """Whether a version with the same spec makes the proposal needless. If so, a later generation takes it over."""
         if not (version.status.pending and version.awaits_promotion):
             return True
         theirs, ours = version.owner, proposal.owner
@@ -143,7 +139,7 @@ class Applying:
             return False
         if theirs and ours and ours.generation > theirs.generation:
             version.owner = ours
-            self._core.state.save_version(fleet, version)
+            self._state.save_version(fleet, version)
         return True
 
 
@@ -176,6 +172,7 @@ def _check_tls(tls: Tls) -> None:
 
 
 def _check_holder(fleet: Fleet, request: ApplyFleet) -> None:
+    """Refuse to update a fleet of another kind, or one that belongs to someone else."""
     if fleet.kind != request.spec.kind or fleet.one_off_job is not None:
         holder = f"a {fleet.kind}" if fleet.one_off_job is None else f"the worker of job {fleet.one_off_job}"
         raise ConflictError(f"The name {fleet.name!r} is held by {holder}. Choose another, or take that down first.")

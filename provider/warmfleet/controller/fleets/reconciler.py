@@ -1,147 +1,119 @@
-"""The loop for each fleet: read the state, take one step, and say when to come back. It never waits."""
-
-from __future__ import annotations
+"""The loop for each fleet: read its state, take one step, and say when to come back. A step never waits."""
 
 import logging
 import math
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from warmfleet.controller.entities import Fleet
-from warmfleet.controller.events import describe_error
-from warmfleet.controller.fleets.status import set_status, update_status
-from warmfleet.model.statuses import FleetStatus, ReplicaStatus, VersionStatus
-from warmfleet.policy.autoscaling import DOWNSCALE_SECONDS, Trend, follow
+from warmfleet.controller.fleets.executor import PlanExecutor
+from warmfleet.controller.fleets.lifetimes import Lifetimes
+from warmfleet.controller.fleets.removal import FleetRemoval
+from warmfleet.controller.fleets.role import Role
+from warmfleet.controller.fleets.snapshots import snapshot_taker
+from warmfleet.controller.replicas.provisioner import Provisioner
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.entities import Fleet
+from warmfleet.controller.state.event_log import describe_error
+from warmfleet.controller.state.events import ReconcileWanted
+from warmfleet.controller.state.metrics import Metrics
+from warmfleet.model.base import FleetKind
+from warmfleet.model.statuses import FleetStatus
+from warmfleet.policy.actions import Action, BeginRemoval, SetStatus, WakeAt
+from warmfleet.policy.health import plan_health
+from warmfleet.policy.progress import plan_progress
 from warmfleet.policy.retries import back_off
-
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
+from warmfleet.policy.sizing import Activity, plan_shutdown
+from warmfleet.policy.status import plan_status
+from warmfleet.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# A fleet rests ten times as long as its last step took, so a huge or busy one cannot crowd out the jobs.
+# A fleet rests ten times as long as its last step took, so a huge or busy fleet cannot crowd out the jobs.
 _REST_FACTOR = 10
 _LONGEST_REST_SECONDS = 0.5
-# Jobs come and go far faster than a pool's size needs another look.
-_JOB_NEWS_SECONDS = 0.05
 
 
+@dataclass(eq=False)
 class Reconciler:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    _clock: Clock
+    _settings: Settings
+    _metrics: Metrics
+    _provisioner: Provisioner
+    _lifetimes: Lifetimes
+    _removal: FleetRemoval
+    _executor: PlanExecutor
+    _roles: Mapping[FleetKind, Role]
 
-    def wake(self, fleet: Fleet, at: float = 0) -> None:
-        at = max(at, fleet.rested_at)
-        if at < fleet.timer_at and not fleet.gone:
-            if fleet.timer is not None:
-                fleet.timer.cancel()
-            fleet.timer_at = at
-            fleet.timer = self._core.clock.call_at(at, self.run, fleet)
-
-    def jobs_changed(self, fleet: Fleet) -> None:
-        fleet.active_at = now = self._core.clock.now()
-        self.wake(fleet, now + _JOB_NEWS_SECONDS)
+    def on_wanted(self, event: ReconcileWanted) -> None:
+        self._schedule(event.fleet, event.at)
 
     def run(self, fleet: Fleet) -> None:
-        core = self._core
-        if fleet.timer is not None:
-            fleet.timer.cancel()
-        fleet.timer, fleet.timer_at = None, math.inf
+        """Take one step now. A request calls this so that its answer shows the first effects."""
+        _unschedule(fleet)
         if fleet.gone:
             return
-        began = core.clock.now()
+        began = self._clock.now()
         try:
             self._step(fleet, began)
-            fleet.errors = 0
         except Exception as error:
             self._failed(fleet, error)
         else:
-            took = core.clock.now() - began
-            fleet.rested_at = began + took + min(took * _REST_FACTOR, _LONGEST_REST_SECONDS)
-            core.metrics.reconcile_seconds.observe(took)
+            took = self._clock.now() - began
+            fleet.errors, fleet.not_before = 0, began + took + min(took * _REST_FACTOR, _LONGEST_REST_SECONDS)
+            self._metrics.reconcile_seconds.observe(took)
 
     def _step(self, fleet: Fleet, now: float) -> None:
-        core = self._core
+        """Run each planner in turn, on the fleet as the earlier ones have left it."""
+        role, apply, look = self._roles[fleet.kind], self._executor.apply, snapshot_taker(fleet)
         fleet.waiting = None
-        core.lifetimes.enforce(fleet)
+        apply(fleet, _plan_expiry(fleet, now))
         if not fleet.removing:
-            core.versions.judge_failures(fleet)
+            apply(fleet, plan_health(look(), now))
         if fleet.removing or fleet.failed:
-            self._set_target(fleet, 0, fleet.asleep)
-            for replica in fleet.alive():
-                core.replicas.retire(replica, fleet.removing or f"The {fleet.kind} has failed.")
-        elif fleet.role.registered:
-            self._scale(fleet, now)
-            fleet.role.arrange()
-        fleet.role.publish()
+            apply(fleet, plan_shutdown(look()))
+        elif fleet.registered:
+            activity = Activity(fleet.trend, fleet.active_at, self._lifetimes.idle_seconds(fleet))
+            apply(fleet, role.plan_size(fleet, look(), activity, now))
+            apply(fleet, role.plan_replicas(fleet, look()))
+        role.route_work(fleet)
         if not fleet.removing:
-            core.versions.advance(fleet)
+            apply(fleet, plan_progress(look(), now))
         for replica in list(fleet.replicas.values()):
-            core.provisioner.advance(replica)
-        update_status(core, fleet)
-        if fleet.removing and not fleet.replicas and fleet.role.close():
-            core.removal.finish(fleet)
+            self._provisioner.advance(replica)
+        apply(fleet, plan_status(look()))
+        if fleet.removing and not fleet.replicas and role.close(fleet):
+            self._removal.finish(fleet)
 
-    def _scale(self, fleet: Fleet, now: float) -> None:
-        role, section = fleet.role, fleet.governing.section
-        if role.in_use() or _is_coming_up(fleet):
-            fleet.active_at = now
-        sleeps_at = fleet.active_at + self._core.lifetimes.idle_seconds(fleet)
-        if now >= sleeps_at:
-            fleet.trend = Trend(0, 0, now)
-            self._set_target(fleet, 0, True)
-            return
-        self.wake(fleet, sleeps_at)
-        trend = fleet.trend
-        if trend is None:
-            size = max(0, fleet.target - role.overprovision())
-            trend = Trend(size, size, now)
-        # New bounds apply at once; only the load is subject to delays.
-        trend = replace(trend, target=min(max(trend.target, section.min_replicas), section.max_replicas))
-        up, down = section.upscale_delay_seconds, section.downscale_delay_seconds
-        fleet.trend, again_at = follow(
-            trend,
-            role.desired(trend.target),
-            now,
-            role.upscale_seconds if up is None else up,
-            DOWNSCALE_SECONDS if down is None else down,
-        )
-        if again_at is not None:
-            self.wake(fleet, again_at)
-        size = fleet.trend.target
-        self._set_target(fleet, size and size + role.overprovision(), False)
-
-    def _set_target(self, fleet: Fleet, target: int, asleep: bool) -> None:
-        if (target, asleep) == (fleet.target, fleet.asleep):
-            return
-        if not fleet.removing:
-            cause = "Idle, so the" if asleep else "Woken, so the" if fleet.asleep else "The"
-            self._core.events.record(fleet, f"{cause} target goes from {fleet.target} to {target}.")
-        fleet.target, fleet.asleep = target, asleep
-        self._core.state.save_fleet(fleet)
+    def _schedule(self, fleet: Fleet, at: float) -> None:
+        at = max(at, fleet.not_before)
+        if at < fleet.timer_at and not fleet.gone:
+            _unschedule(fleet)
+            fleet.timer, fleet.timer_at = self._clock.call_at(at, self.run, fleet), at
 
     def _failed(self, fleet: Fleet, error: Exception) -> None:
-        core = self._core
+        """Try again after a back-off, so that a bug that one fleet meets harms no other."""
         fleet.errors += 1
         if fleet.errors == 1:
             logger.error("Reconciling %s raised", fleet, exc_info=error)
-        fleet.rested_at = core.clock.now() + back_off(core.settings.retry_delay_seconds, fleet.errors)
-        if fleet.timer is not None:
-            fleet.timer.cancel()
-        fleet.timer_at = math.inf
-        self.wake(fleet)
-        # One error may be a passing one, such as a full disk.
+        fleet.not_before = self._clock.now() + back_off(self._settings.retry_delay_seconds, fleet.errors)
+        _unschedule(fleet)
+        self._schedule(fleet, fleet.not_before)
+        # A single error may be a passing one, such as a full disk.
         if fleet.errors > 1:
-            reason = (
-                f"The controller fails on this fleet and keeps trying: {type(error).__name__}: {describe_error(error)}"
-            )
-            set_status(core, fleet, FleetStatus.CONTROLLER_FAILED, reason)
+            cause = f"{type(error).__name__}: {describe_error(error)}"
+            reason = f"The controller fails on this fleet and keeps trying: {cause}"
+            self._executor.apply(fleet, [SetStatus(FleetStatus.CONTROLLER_FAILED, reason)])
 
 
-def _is_coming_up(fleet: Fleet) -> bool:
-    """A rollout keeps a fleet awake, unless all that it does is wait for capacity."""
-    version, alive = fleet.wanted_version, fleet.alive()
-    if version.status is not VersionStatus.ROLLING_OUT:
-        return False
-    crowded = version.refusal is not None or any(replica.crowded_since is not None for replica in alive)
-    return not crowded or any(replica.status is ReplicaStatus.STARTING for replica in alive)
+def _unschedule(fleet: Fleet) -> None:
+    if fleet.timer is not None:
+        fleet.timer.cancel()
+    fleet.timer, fleet.timer_at = None, math.inf
+
+
+def _plan_expiry(fleet: Fleet, now: float) -> list[Action]:
+    if fleet.expires_at is None or fleet.removing:
+        return []
+    return [
+        WakeAt(fleet.expires_at) if now < fleet.expires_at else BeginRemoval(f"The {fleet} reached its max_lifetime.")
+    ]

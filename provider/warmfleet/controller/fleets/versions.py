@@ -1,29 +1,24 @@
-"""A version's life: made, rolled out, and then live, superseded, discarded or failed."""
-
-from __future__ import annotations
+"""Make a fleet's versions, and record each change of them. `policy.health` and `policy.progress` decide the changes."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from warmfleet.controller.entities import Fleet, Replica, Version, stored_fields
-from warmfleet.controller.events import Level
-from warmfleet.controller.fleets.role import is_ready
-from warmfleet.controller.fleets.status import laggard, minimum, ready_count
+from warmfleet.controller.fleets.lifetimes import Lifetimes
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.entities import Fleet, Version, stored_fields
+from warmfleet.controller.state.event_log import EventLog, Level
+from warmfleet.controller.state.memory import State
 from warmfleet.model.base import UpdateMode
 from warmfleet.model.identity import Owner
 from warmfleet.model.records import Verdict, VersionRecord
-from warmfleet.model.statuses import VERSION_CHANGES, JobStatus, ReplicaStatus, VersionStatus, legal_change
-from warmfleet.policy.retries import LAUNCH_ROUNDS
-from warmfleet.spec.models import Spec
+from warmfleet.model.spec import Spec
+from warmfleet.model.statuses import VERSION_CHANGES, VersionStatus, legal_change
 from warmfleet.spec.redaction import redacted, secret_values
-from warmfleet.store.logs import replica_log
-
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
+from warmfleet.store.sealing import Sealer
 
 KEPT_VERSIONS = 50
+# The fields from which a replica is made. Only a change in one of them replaces replicas.
 _TEMPLATE = {
     "setup",
     "workdir",
@@ -51,37 +46,55 @@ class Proposal:
     owner: Owner | None = None
 
 
-class Versions:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+class Digests(NamedTuple):
+    spec: str  # of everything that matters in the spec
+    template: str  # of what a replica is made from
 
-    def digests(self, spec: Spec) -> tuple[str, str]:
-        """Of the whole spec and of its replica template. Defaults are left out, so a new field changes neither."""
+
+def job_verdict(fleet: Fleet) -> Verdict:
+    """Return how a job ends when its pool cannot start workers."""
+    version = fleet.wanted_version
+    subject = "Its worker could not start" if fleet.one_off_job else f"The {fleet} cannot start workers"
+    lines = f"\n{version.log_tail}" if version.log_tail else ""
+    return Verdict(version.job_status, f"{subject}: {version.reason}{lines}")
+
+
+@dataclass(eq=False)
+class Versions:
+    _state: State
+    _clock: Clock
+    _event_log: EventLog
+    _sealer: Sealer
+    _lifetimes: Lifetimes
+
+    def digests(self, spec: Spec) -> Digests:
+        """Return a spec's digests. Defaults are left out, so a field that a later release adds changes neither."""
         whole = spec.model_dump(mode="json", exclude_defaults=True, exclude=_PRESENTATION)
         template = {name: value for name, value in whole.items() if name in _TEMPLATE}
         if service := whole.get("service"):
             template |= {"run": spec.run, "port": service["port"], "probe": service.get("readiness_probe")}
-        digest = self._core.sealer.digest
-        return digest("spec", json.dumps(whole, sort_keys=True)), digest(
-            "template", json.dumps(template, sort_keys=True)
+        return Digests(
+            self._sealer.digest("spec", json.dumps(whole, sort_keys=True)),
+            self._sealer.digest("template", json.dumps(template, sort_keys=True)),
         )
 
     def add(self, fleet: Fleet, proposal: Proposal) -> Version:
-        core, spec = self._core, proposal.spec
+        """Make a new version the wanted one. It supersedes a version that is still pending."""
+        spec, now = proposal.spec, self._clock.now()
         digest, template = self.digests(spec)
         number = max(fleet.versions, default=0) + 1
         # Two replicas that listen on the same declared port cannot stand side by side.
-        crowded = any(replica.fixed_port for replica in fleet.replicas.values())
-        mode: UpdateMode = "rolling" if spec.pool or (crowded and not proposal.gated) else proposal.mode
+        port_is_held = any(replica.fixed_port for replica in fleet.replicas.values())
+        mode: UpdateMode = "rolling" if spec.pool or (port_is_held and not proposal.gated) else proposal.mode
         version = Version(
             fleet_id=fleet.id,
             number=number,
             body=redacted(spec).model_dump_json(exclude_defaults=True),
-            sealed=core.sealer.seal(spec.model_dump_json(exclude_defaults=True)) if secret_values(spec) else None,
+            sealed=self._sealer.seal(spec.model_dump_json(exclude_defaults=True)) if secret_values(spec) else None,
             digest=digest,
             template=template,
             request_id=proposal.request_id,
-            created_at=core.clock.now(),
+            created_at=now,
             mode=mode,
             gated=proposal.gated,
             open=mode == "rolling" and not proposal.gated,
@@ -90,199 +103,67 @@ class Versions:
             warnings=proposal.warnings,
             unusable=proposal.unusable,
             spec=spec,
-            progress_at=core.clock.now(),
+            progress_at=now,
         )
         if fleet.versions and fleet.wanted_version.status.pending:
-            self._change(fleet, fleet.wanted_version, VersionStatus.SUPERSEDED, f"Version {number} superseded it.")
+            self.set_status(fleet, fleet.wanted_version, VersionStatus.SUPERSEDED, f"Version {number} superseded it.")
         fleet.versions[number] = version
-        fleet.wanted, fleet.active_at = number, core.clock.now()
-        core.state.save_version(fleet, version)
-        core.state.save_fleet(fleet)
-        core.events.record(fleet, f"Version {number} applied ({'gated' if version.gated else mode}).")
+        fleet.wanted, fleet.active_at = number, now
+        self._state.save_version(fleet, version)
+        self._state.save_fleet(fleet)
+        self._event_log.record(fleet, f"Version {number} applied ({'gated' if version.gated else mode}).")
         for warning in proposal.warnings:
-            core.events.record(fleet, warning, "warning")
+            self._event_log.record(fleet, warning, "warning")
         self._prune(fleet)
         return version
 
-    def restore(self, record: VersionRecord) -> Version:
-        text = record.body if record.sealed is None else self._core.sealer.unseal(record.sealed)
-        return Version(**stored_fields(record), spec=Spec.model_validate_json(text), progress_at=self._core.clock.now())
-
-    def promote(self, fleet: Fleet, version: Version) -> None:
-        version.promoted, version.progress_at = True, self._core.clock.now()
-        self._change(fleet, version, VersionStatus.ROLLING_OUT, None)
-        fleet.ready_version = None
-        self._core.state.save_fleet(fleet)
-
-    def discard(self, fleet: Fleet, version: Version, reason: str) -> None:
-        if version.status.pending:
-            self._change(fleet, version, VersionStatus.DISCARDED, reason)
-        earlier = fleet.live_version or _latest(each for each in fleet.versions.values() if not each.awaits_promotion)
-        if earlier is None:
-            self._core.removal.begin(fleet, f"Its only version was discarded. {reason}")
-        elif earlier.status in (VersionStatus.LIVE, VersionStatus.FAILED):
-            self._return_to(fleet, earlier.number)
-        else:
-            self.apply_again(fleet, earlier)
-
     def apply_again(self, fleet: Fleet, earlier: Version, spec: Spec | None = None) -> Version:
-        proposal = Proposal(spec or earlier.spec, self._core.random_id(), earlier.warnings, earlier.unusable)
+        """Add a version with an earlier version's spec, or with a copy of it that needs no new checks."""
+        proposal = Proposal(spec or earlier.spec, self._state.random_id(), earlier.warnings, earlier.unusable)
         version = self.add(fleet, proposal)
-        self._core.lifetimes.renew(fleet)
-        self._core.reconciler.wake(fleet)
+        self._lifetimes.renew(fleet)
         return version
 
-    def fail(self, fleet: Fleet, version: Version, reason: str) -> None:
-        self._change(fleet, version, VersionStatus.FAILED, reason, "error")
-        if fleet.live == version.number:
-            # It went live untried, while the fleet had no replicas.
-            fleet.live = None
-            self._core.state.save_fleet(fleet)
-        if fleet.live is not None:
-            self._return_to(fleet, fleet.live)
-        elif (fallback := _fallback(fleet, version)) is not None:
-            self._core.events.record(fleet, f"Going back to the spec of version {fallback.number}.", "warning")
-            self.apply_again(fleet, fallback)
-        else:
-            fleet.role.turn_away(self.verdict(fleet))
-            self._core.reconciler.wake(fleet)
+    def restore(self, record: VersionRecord) -> Version:
+        text = record.body if record.sealed is None else self._sealer.unseal(record.sealed)
+        return Version(**stored_fields(record), spec=Spec.model_validate_json(text), progress_at=self._clock.now())
 
-    def verdict(self, fleet: Fleet) -> Verdict:
-        """What a job learns when its pool cannot start workers."""
-        version = fleet.wanted_version
-        subject = "Its worker could not start" if fleet.one_off_job else f"The {fleet} cannot start workers"
-        lines = f"\n{version.log_tail}" if version.log_tail else ""
-        return Verdict(version.job_status, f"{subject}: {version.reason}{lines}")
+    def promote(self, fleet: Fleet, version: Version) -> None:
+        """Let a candidate roll out. The fleet is not ready again until the candidate has its traffic."""
+        version.promoted, version.progress_at = True, self._clock.now()
+        self.set_status(fleet, version, VersionStatus.ROLLING_OUT, None)
+        fleet.ready_version = None
+        self._state.save_fleet(fleet)
 
-    def replica_failed(self, replica: Replica) -> None:
-        """Count a round of launches as failed, once however many of its replicas do."""
-        core, fleet = self._core, replica.fleet
-        version = fleet.versions[replica.version]
-        if replica.created_at <= version.failed_at or not (version.status.pending or version.number == fleet.live):
-            return
-        version.failures += 1
-        version.failed_at = core.clock.now()
-        version.reason, version.crashed = replica.reason, replica.ready_at is not None
-        version.log_tail = core.logs.tail(replica_log(fleet.id, replica.id))
-        provisioning = replica.ending is ReplicaStatus.FAILED_PROVISION
-        version.job_status = JobStatus.FAILED_NO_RESOURCE if provisioning else JobStatus.FAILED_SETUP
-        core.state.save_version(fleet, version)
-        persists = version.number == fleet.wanted and not _gives_up(version)
-        if persists and version.failures >= LAUNCH_ROUNDS and not ready_count(fleet):
-            # It has worked before and keeps trying, but its jobs should not wait for that without end.
-            fleet.role.turn_away(self.verdict(fleet), only_waiting=True)
+    def open(self, fleet: Fleet, version: Version) -> None:
+        version.open = True
+        self._state.save_version(fleet, version)
+        # It now governs the fleet, so its `max_lifetime` applies.
+        self._lifetimes.renew(fleet)
 
-    def judge_failures(self, fleet: Fleet) -> None:
-        core, version = self._core, fleet.wanted_version
-        if fleet.failed or not _gives_up(version):
-            return
-        # A job's own setup is run once, like the job.
-        once = fleet.one_off_job is not None and version.job_status is JobStatus.FAILED_SETUP
-        if version.failures >= (1 if once else LAUNCH_ROUNDS):
-            if fleet.live is None and fleet.role.has_work_at_stake():
-                return
-            tries = "" if once else f" That was the last of {version.failures} tries."
-            self.fail(fleet, version, f"{version.reason}{tries}")
-            return
-        limit = version.spec.service.update.progress_deadline_seconds if version.spec.service else None
-        if limit is None or version.status is not VersionStatus.ROLLING_OUT:
-            return
-        if ready_count(fleet) > version.most_ready:
-            version.most_ready, version.progress_at = ready_count(fleet), core.clock.now()
-        if core.clock.now() < version.progress_at + limit:
-            core.reconciler.wake(fleet, version.progress_at + limit)
-            return
-        if (replica := laggard(fleet)) is not None:
-            version.log_tail = core.logs.tail(replica_log(fleet.id, replica.id))
-        cause = f"No further replica was ready within progress_deadline_seconds ({limit:g})."
-        self.fail(fleet, version, f"{cause} {fleet.reason or ''}".strip())
-
-    def advance(self, fleet: Fleet) -> None:
-        role, version = fleet.role, fleet.wanted_version
-        self._relabel(fleet)
-        for each in {fleet.governing.number, fleet.wanted}:
-            self._note_health(fleet, fleet.versions[each])
-        if version.status is not VersionStatus.ROLLING_OUT or not role.registered:
-            return
-        if ready_count(fleet) < minimum(fleet) or not role.in_step():
-            return
-        if version.awaits_promotion:
-            self._change(fleet, version, VersionStatus.CANDIDATE, "It waits to be promoted or rolled back.")
-        elif role.rolled_out():
-            if (previous := fleet.live_version) is not None:
-                self._change(fleet, previous, VersionStatus.RETIRED, f"Version {version.number} took over.")
+    def set_live(self, fleet: Fleet, number: int | None) -> None:
+        fleet.live = number
+        self._state.save_fleet(fleet)
+        if (version := fleet.live_version) is not None:
             version.failures = 0
-            fleet.live = version.number
-            self._core.state.save_fleet(fleet)
-            self._change(fleet, version, VersionStatus.LIVE, None)
+            self._state.save_version(fleet, version)
 
-    def _relabel(self, fleet: Fleet) -> None:
-        """A replica whose template is unchanged belongs to the new version as it is."""
-        numbers = {version.template: version.number for version in (fleet.wanted_version, fleet.governing)}
-        for replica in fleet.alive():
-            if replica.version != (number := numbers.get(replica.template, replica.version)):
-                replica.version = number
-                self._core.state.save_replica(replica)
-
-    def _note_health(self, fleet: Fleet, version: Version) -> None:
-        core = self._core
-        if version.proven and not version.failures:
-            return
-        for replica in fleet.replicas.values():
-            if replica.template != version.template or not is_ready(replica) or replica.ready_at is None:
-                continue
-            if not version.proven:
-                version.proven = True
-                core.state.save_version(fleet, version)
-            if version.failures and not fleet.failed and replica.created_at > version.failed_at:
-                settled_at = replica.ready_at + (fleet.role.settle_seconds if version.crashed else 0)
-                if core.clock.now() >= settled_at:
-                    version.failures, version.reason, version.log_tail = 0, None, ""
-                    core.state.save_version(fleet, version)
-                else:
-                    core.reconciler.wake(fleet, settled_at)
-
-    def _return_to(self, fleet: Fleet, number: int) -> None:
+    def return_to(self, fleet: Fleet, number: int) -> None:
         fleet.wanted = number
-        self._core.state.save_fleet(fleet)
-        self._core.lifetimes.renew(fleet)
-        self._core.events.record(fleet, f"Rolled back to version {number}.", "warning")
-        self._core.reconciler.wake(fleet)
+        self._state.save_fleet(fleet)
+        self._lifetimes.renew(fleet)
+        self._event_log.record(fleet, f"Rolled back to version {number}.", "warning")
 
-    def _change(
-        self, fleet: Fleet, version: Version, status: VersionStatus, reason: str | None, level: Level = "info"
-    ) -> None:
+    def set_status(self, fleet: Fleet, version: Version, status: VersionStatus, reason: str | None) -> None:
         version.status, version.reason = legal_change(VERSION_CHANGES, version.status, status), reason
         if status is not VersionStatus.FAILED:
             version.log_tail = ""
-        self._core.state.save_version(fleet, version)
-        self._core.events.record(fleet, f"Version {version.number} is {status}. {reason or ''}", level)
-        self._core.reconciler.wake(fleet)
+        self._state.save_version(fleet, version)
+        level: Level = "error" if status is VersionStatus.FAILED else "info"
+        self._event_log.record(fleet, f"Version {version.number} is {status}. {reason or ''}", level)
 
     def _prune(self, fleet: Fleet) -> None:
         used = {fleet.live, *(replica.version for replica in fleet.replicas.values())}
         for version in list(fleet.versions.values())[:-KEPT_VERSIONS]:
             if version.number not in used:
-                self._core.state.drop_version(fleet, version)
-
-
-def _latest(versions: Iterable[Version]) -> Version | None:
-    return max(versions, key=lambda version: version.number, default=None)
-
-
-def _fallback(fleet: Fleet, failed: Version) -> Version | None:
-    """With no live version: the last that worked, or the first rollout that a candidate cut short."""
-    hopeless = {each.digest for each in fleet.versions.values() if each.status is VersionStatus.FAILED}
-    return _latest(
-        each
-        for each in fleet.versions.values()
-        if each.status in (VersionStatus.RETIRED, VersionStatus.SUPERSEDED)
-        and (each.proven or failed.awaits_promotion)
-        and not each.awaits_promotion
-        and each.digest not in hopeless
-    )
-
-
-def _gives_up(version: Version) -> bool:
-    """A version that has been live and has worked is retried for as long as it is wanted."""
-    return version.status.pending or not version.proven
+                self._state.drop_version(fleet, version)

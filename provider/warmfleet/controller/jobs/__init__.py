@@ -1,1 +1,1 @@
-"""Jobs, from their submission to their end."""
+"""Jobs, from their submission through the queues to the end of their last attempt."""

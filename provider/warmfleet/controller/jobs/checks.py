@@ -1,27 +1,26 @@
 """Everything about a submission that can be refused or fetched before any state changes."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from warmfleet.controller.entities import Fleet
-from warmfleet.controller.jobs.definitions import Definition, Task
 from warmfleet.controller.jobs.items import extract_items, index_items
 from warmfleet.controller.jobs.results import results_as_items
-from warmfleet.controller.sources import resolve_source, resolve_sources
+from warmfleet.controller.replicas.backends import Backends
+from warmfleet.controller.state.definitions import Definition, Definitions, Task
+from warmfleet.controller.state.entities import Fleet
+from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.sources import Sources
 from warmfleet.model.errors import InvalidInputError, SpecError
 from warmfleet.model.requests import Batch, BatchResults, NewJob, SubmitJobs
-from warmfleet.spec.models import Bucket, Infra, JobOutputs, Spec, Upload
+from warmfleet.model.spec import Bucket, Infra, JobOutputs, Spec, Upload
+from warmfleet.store.files import FileStore
 
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
+_ANYWHERE = Infra()
 
 
 @dataclass(eq=False)
 class Prepared:
-    """Shared by the jobs of a request that run the same thing."""
+    """A checked task, shared by the jobs of a request that run the same thing."""
 
     task: Task
     definition: Definition
@@ -30,20 +29,43 @@ class Prepared:
     unusable: tuple[int, ...] = ()
 
 
-async def prepare(core: Core, request: SubmitJobs) -> list[Prepared]:
-    one_off = request.pool is None and request.pool_id is None and request.reservation is None
-    distinct: dict[str, Prepared] = {}
-    prepared = []
-    for new in request.jobs:
-        _check_job(new, request, one_off)
-        batch, total = (None, 0) if new.batch is None else await _resolve_batch(core, new.batch, new)
-        task = Task(spec=await resolve_sources(core, new.spec), function=new.function, batch=batch, reserve=new.reserve)
-        definition = core.definitions.define(task)
-        if definition.digest not in distinct:
-            warnings, unusable = await core.backends.check(task.spec) if one_off else (task.spec.warnings, ())
-            distinct[definition.digest] = Prepared(task, definition, total, warnings, unusable)
-        prepared.append(distinct[definition.digest])
-    return prepared
+@dataclass(eq=False)
+class Preparer:
+    _state: State
+    _files: FileStore
+    _sources: Sources
+    _definitions: Definitions
+    _backends: Backends
+
+    async def prepare(self, request: SubmitJobs) -> list[Prepared]:
+        """Check each job of the request, and resolve the files and items that it names."""
+        one_off = request.pool is None and request.pool_id is None and request.reservation is None
+        distinct: dict[str, Prepared] = {}
+        prepared = []
+        for new in request.jobs:
+            _check_job(new, request, one_off)
+            batch, total = (None, 0) if new.batch is None else await self._resolve_batch(new.batch, new)
+            spec = await self._sources.resolve_all(new.spec)
+            task = Task(spec=spec, function=new.function, batch=batch, reserve=new.reserve)
+            definition = self._definitions.define(task)
+            if definition.digest not in distinct:
+                warnings, unusable = await self._backends.check(spec) if one_off else (spec.warnings, ())
+                distinct[definition.digest] = Prepared(task, definition, total, warnings, unusable)
+            prepared.append(distinct[definition.digest])
+        return prepared
+
+    async def _resolve_batch(self, batch: Batch, new: NewJob) -> tuple[Batch, int]:
+        """Return the batch with its items as one JSON Lines file in the store, and their number."""
+        if isinstance(batch.items, BatchResults):
+            digest = await results_as_items(self._state, self._files, batch.items.job_id)
+        else:
+            upload = await self._sources.resolve("items", batch.items)
+            digest = upload.digest
+            if upload.path or isinstance(batch.items, JobOutputs):
+                digest = await asyncio.to_thread(extract_items, self._files, digest, upload.path)
+        path = self._files.path(digest)
+        index = await asyncio.to_thread(index_items, path, batch.chunk_size, in_variable=new.function is None)
+        return batch.model_copy(update={"items": Upload(digest=digest)}), index.total
 
 
 def check_against_pool(prepared: Prepared, fleet: Fleet) -> tuple[str, ...]:
@@ -71,10 +93,8 @@ def check_against_pool(prepared: Prepared, fleet: Fleet) -> tuple[str, ...]:
     return (*prepared.warnings, *notes)
 
 
-_ANYWHERE = Infra()
-
-
 def _machine_fields(spec: Spec, pool: Spec) -> list[str]:
+    """Return the job's fields that only a new machine could honour, and that the pool's machines do not already."""
     fields = [
         name for name in ("volumes", "config") if getattr(spec, name) and getattr(spec, name) != getattr(pool, name)
     ]
@@ -106,16 +126,3 @@ def _check_job(new: NewJob, request: SubmitJobs, one_off: bool) -> None:
         raise InvalidInputError(f"A {'reservation' if new.reserve else 'batch'} needs a pool. Name one.")
     if request.reservation is not None and spec.num_nodes > 1:
         raise SpecError("num_nodes: a reservation holds one worker. Submit a job of several nodes to the pool itself.")
-
-
-async def _resolve_batch(core: Core, batch: Batch, new: NewJob) -> tuple[Batch, int]:
-    if isinstance(batch.items, BatchResults):
-        digest = await results_as_items(core, batch.items.job_id)
-    else:
-        upload = await resolve_source(core, "items", batch.items)
-        digest = upload.digest
-        if upload.path or isinstance(batch.items, JobOutputs):
-            digest = await asyncio.to_thread(extract_items, core.files, digest, upload.path)
-    path = core.files.path(digest)
-    index = await asyncio.to_thread(index_items, path, batch.chunk_size, in_variable=new.function is None)
-    return batch.model_copy(update={"items": Upload(digest=digest)}), index.total

@@ -1,86 +1,63 @@
 """Match waiting jobs to workers whenever either changes, and say why a job still waits."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from itertools import chain
 
-from warmfleet.controller.entities import Job, Schedule
+from warmfleet.controller.jobs.attempts import Attempts
+from warmfleet.controller.jobs.queues import Queues
+from warmfleet.controller.state.entities import Job
+from warmfleet.controller.state.events import JobMayStart
+from warmfleet.controller.state.memory import State
+from warmfleet.policy.admission import Limits
 from warmfleet.policy.placement import next_placement
-from warmfleet.policy.workers import Worker
-
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
 
 
+@dataclass(eq=False)
 class Dispatcher:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self.running = 0
-        # Schedules that may be able to start a job, in turn: at the controller's limit, no pool gets it all.
-        self._hopeful: dict[Schedule, None] = {}
-        self._planned = False
+    _state: State
+    _limits: Limits
+    _queues: Queues
+    _attempts: Attempts
+    _run_is_due: bool = field(default=False, init=False)
 
-    def enqueue(self, job: Job, schedule: Schedule) -> None:
-        job.queued_in = schedule
-        schedule.queue.add(job.id, job.priority, job.lane)
-        schedule.demands[job.demand] += 1
-        self.reconsider(schedule)
-
-    def withdraw(self, job: Job, *, served: bool = False) -> None:
-        schedule, job.queued_in = job.queued_in, None
-        if schedule is not None:
-            schedule.queue.remove(job.id, job.priority, job.lane, served=served)
-            schedule.demands[job.demand] -= 1
-            if not schedule.demands[job.demand]:
-                del schedule.demands[job.demand]
-            # It may have held workers that others can use.
-            self.reconsider(schedule)
-
-    def worker_changed(self, schedule: Schedule, worker: Worker) -> None:
-        schedule.workers.update(worker)
-        self.reconsider(schedule)
-
-    def attempt_ended(self) -> None:
-        self.running -= 1
-        self._plan()
-
-    def reconsider(self, schedule: Schedule) -> None:
-        if schedule.queue and schedule.workers:
-            self._hopeful[schedule] = None
-            self._plan()
+    def on_job_may_start(self, _: JobMayStart) -> None:
+        # Not at once: the step that freed a worker may yet cancel the job, or queue one of a higher priority.
+        if not self._run_is_due:
+            self._run_is_due = True
+            asyncio.get_running_loop().call_soon(self.run)
 
     def run(self) -> None:
-        core = self._core
-        self._planned = True
+        """Start every job that can start now."""
+        queues = self._queues
+        self._run_is_due = True
         try:
-            while self._hopeful and self.running < core.limits.running_jobs:
-                schedule = next(iter(self._hopeful))
-                del self._hopeful[schedule]
-                placement = next_placement(map(core.state.jobs.__getitem__, schedule.queue), schedule.workers)
+            while queues.runnable and not self._at_limit:
+                schedule = next(iter(queues.runnable))
+                del queues.runnable[schedule]
+                placement = next_placement(map(self._state.jobs.__getitem__, schedule.queue), schedule.workers)
                 if placement is not None:
                     for passed in placement.overtakes:
                         passed.overtaken += 1
-                    self.withdraw(placement.job, served=True)
-                    core.attempts.start(placement.job, schedule, placement.seats)
+                    queues.withdraw(placement.job, served=True)
+                    self._attempts.start(placement.job, placement.shares)
         finally:
-            self._planned = False
+            self._run_is_due = False
 
-    def position(self, job: Job) -> int | None:
-        return None if job.queued_in is None else job.queued_in.queue.position(job.id, job.priority, job.lane)
+    def position(self, job: Job) -> int:
+        """Return a queued job's place in its queue, from 1."""
+        return self._queues.schedule_of(job).queue.position(job.id, job.priority, job.run_key)
 
     def explain(self, job: Job) -> str:
-        """Why a queued job has not started. Worked out when asked, as it changes with every other job."""
-        core, schedule = self._core, job.queued_in
-        assert schedule is not None
-        fleet = core.state.fleets[job.pool_id]
-        if schedule in self._hopeful and self.running >= core.limits.running_jobs:
-            limit = core.limits.running_jobs
+        """Return why a queued job has not started. It is not stored, as it changes with every other job."""
+        fleet, schedule = self._state.fleets[job.pool_id], self._queues.schedule_of(job)
+        if schedule in self._queues.runnable and self._at_limit:
+            limit = self._limits.running_jobs
             return f"The controller is at its limit of {limit} running jobs (the setting max_running_jobs)."
         if job.reservation is not None:
             state = "busy or not ready" if schedule.reserved else "not assigned yet"
             return f"The worker of reservation {job.reservation} is {state}."
-        if job.pool is None:
+        if fleet.one_off_job is not None:
             return f"Its own worker is starting. {fleet.reason or ''}".strip()
         section = fleet.wanted_version.section
         if not section.max_replicas:
@@ -91,15 +68,11 @@ class Dispatcher:
         size = f"The {fleet} has {fleet.target} worker{'s' * (fleet.target != 1)} and {growth}."
         if not schedule.workers:
             return f"No worker is free. {size}"
-        if job.demand.nodes == 1 and any(
-            worker.offer(job.demand)
-            for group in (schedule.workers.idle, schedule.workers.partial)
-            for worker in group.values()
-        ):
+        with_room = chain(schedule.workers.idle.values(), schedule.workers.partial.values())
+        if job.demand.nodes == 1 and any(worker.offer(job.demand) for worker in with_room):
             return f"The free room is held for a larger job ahead of it. {size}"
         return f"It needs {job.demand}, and that much is not free. {size}"
 
-    def _plan(self) -> None:
-        if self._hopeful and not self._planned:
-            self._planned = True
-            asyncio.get_running_loop().call_soon(self.run)
+    @property
+    def _at_limit(self) -> bool:
+        return self._queues.running >= self._limits.running_jobs

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import JsonValue
 from pydantic_core import from_json
 
-from warmfleet.controller.sources import member_name
+from warmfleet.controller.state.sources import member_name
 from warmfleet.model.errors import InvalidInputError, TooLargeError
 from warmfleet.model.limits import KIB, MAX_BATCH_BYTES, MAX_BATCH_ITEMS, MAX_ITEM_BYTES, MIB
 from warmfleet.store.files import FileStore, IncomingFile
@@ -27,7 +27,7 @@ class ItemIndex:
 
 
 def parse_value(text: str | bytes) -> JsonValue:
-    """Strict JSON that can be sent on as it is. Raises `ValueError` otherwise."""
+    """Parse strict JSON that can be sent on as it is, or raise `ValueError`."""
     value: JsonValue = from_json(text, allow_inf_nan=False)
     _check_tree(value, 200 - _MAX_DEPTH_PADDING)
     return value
@@ -46,7 +46,7 @@ def _check_tree(value: JsonValue, depth: int) -> None:
 
 
 def index_items(path: Path, chunk_size: int | None, *, in_variable: bool) -> ItemIndex:
-    """Check every item, so that a bad one is refused before any has run."""
+    """Return where each chunk starts. Every item is checked, so that a bad one is refused before any has run."""
     if path.stat().st_size > MAX_BATCH_BYTES:
         raise _too_large()
     limit = MAX_ITEM_BYTES if in_variable else MAX_CALL_BYTES
@@ -87,7 +87,7 @@ def read_items(path: Path, span: tuple[int, int]) -> list[JsonValue]:
 
 
 def extract_items(files: FileStore, digest: str, path: str) -> str:
-    """Copy one file of an archive into the store. Without a `path`, the archive's only JSON Lines file."""
+    """Copy one file of an archive into the store, and return its digest. The default is its only JSON Lines file."""
     try:
         with tarfile.open(files.path(digest)) as tar, files.begin() as incoming:
             members = {member_name(member.name): member for member in tar if member.isfile()}

@@ -1,60 +1,66 @@
 """A job from its acceptance to its end: what it waits for, and how it is stopped."""
 
-from __future__ import annotations
-
 import logging
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-from warmfleet.controller.entities import Job, Schedule
-from warmfleet.controller.events import describe_error
-from warmfleet.controller.fleets.pool_role import PoolRole, pool_of
+from warmfleet.controller.jobs.kind import Kind
+from warmfleet.controller.jobs.queues import Queues
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.entities import Job, JobVariant
+from warmfleet.controller.state.event_log import describe_error
+from warmfleet.controller.state.events import EventBus, JobEnded
+from warmfleet.controller.state.memory import State
 from warmfleet.model.records import Verdict
-from warmfleet.model.statuses import JOB_CHANGES, JobStatus, legal_change
-from warmfleet.policy.demand import shortfall
-
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
+from warmfleet.model.statuses import JobStatus
 
 logger = logging.getLogger(__name__)
 
+_PAST_DEADLINE = Verdict(JobStatus.FAILED, "It was not done by its deadline.", timed_out=True)
 
+
+def unschedulable(job: Job, error: Exception) -> Verdict:
+    """Log an unforeseen error, and return the verdict that fails this job alone.
+
+    The job is already stored, so an error that got out would return at every start of the controller.
+    """
+    logger.error("Job %d cannot be scheduled", job.id, exc_info=error)
+    return Verdict(JobStatus.FAILED_PRECHECKS, f"It cannot be scheduled: {describe_error(error)}")
+
+
+@dataclass(eq=False)
 class Jobs:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        # The unfinished jobs of each key, oldest first. Only the first may run.
-        self.by_key: dict[str, list[Job]] = {}
-        self.by_run: dict[str, dict[int, Job]] = {}
-        self.reserved: dict[int, Schedule] = {}
+    _state: State
+    _events: EventBus
+    _clock: Clock
+    _queues: Queues
+    kinds: dict[JobVariant, Kind] = field(default_factory=dict, init=False)
+    # The unfinished jobs of each key, oldest first. Only the first may run.
+    by_key: dict[str, list[Job]] = field(default_factory=dict, init=False)
+    # The unfinished jobs of each DAG run, without the items of batches.
+    by_run: dict[str, dict[int, Job]] = field(default_factory=dict, init=False)
 
-    def pool(self, job: Job) -> PoolRole | None:
-        fleet = self._core.state.fleets.get(job.pool_id)
-        return None if fleet is None else pool_of(fleet)
+    def kind_of(self, job: Job) -> Kind:
+        return self.kinds[job.variant]
 
-    def set_status(self, job: Job, status: JobStatus, reason: str | None = None) -> None:
-        job.status, job.reason = legal_change(JOB_CHANGES, job.status, status), reason
-        self._core.state.save_job(job)
+    def accept(self, job: Job) -> None:
+        """Store a new job, and put it where it waits."""
+        self.register(job)
+        self._state.save_job(job)
+        self.proceed(job)
 
     def register(self, job: Job) -> None:
         """Enter an unfinished job, new or restored, in every index."""
-        core = self._core
-        core.state.jobs[job.id] = job
+        self._state.jobs[job.id] = job
         if job.key is not None:
             self.by_key.setdefault(job.key, []).append(job)
-        if job.lane and job.parent_id is None:
-            self.by_run.setdefault(job.lane, {})[job.id] = job
-        if job.kind in ("batch", "reservation"):
-            job.dependents = {}
-        if job.kind == "reservation":
-            self.reserved[job.id] = Schedule()
+        if job.run_key and job.parent_id is None:
+            self.by_run.setdefault(job.run_key, {})[job.id] = job
         if (holder_id := job.parent_id or job.reservation) is not None:
-            job.holder = core.state.jobs[holder_id]
+            job.holder = self._state.jobs[holder_id]
             assert job.holder.dependents is not None
             job.holder.dependents[job.id] = job
-        if pool := self.pool(job):
-            pool.jobs[job.id] = job
-            if job.kind == "batch":
-                pool.batches[job.id] = job
-            core.reconciler.jobs_changed(pool.fleet)
+        self._queues.add(job)
+        self.kind_of(job).registered(job)
         self.watch_deadline(job)
 
     def watch_deadline(self, job: Job) -> None:
@@ -62,113 +68,89 @@ class Jobs:
             job.deadline_timer.cancel()
             job.deadline_timer = None
         if job.deadline_at is not None:
-            verdict = Verdict(JobStatus.FAILED, "It was not done by its deadline.", timed_out=True)
-            job.deadline_timer = self._core.clock.call_at(job.deadline_at, self.stop, job, verdict)
+            job.deadline_timer = self._clock.call_at(job.deadline_at, self.stop, job, _PAST_DEADLINE)
 
     def proceed(self, job: Job) -> None:
         """Put a job that is not running wherever it must wait next."""
         if job.verdict is not None or job.status.ended:
             return
-        try:
-            self._route(job)
-        except Exception as error:
-            # It is already stored, so an error here would return at every start.
-            logger.exception("Job %d cannot be scheduled", job.id)
-            self.stop(job, Verdict(JobStatus.FAILED_PRECHECKS, f"It cannot be scheduled: {describe_error(error)}"))
-
-    def refuse_if_too_large(self, job: Job, schedule: Schedule) -> bool:
-        gap = schedule.reserved and shortfall(job.demand, [schedule.reserved.shape], 1)
-        if gap:
-            self.stop(job, Verdict(JobStatus.FAILED_NO_RESOURCE, f"It can never run on its reserved worker: {gap}."))
-        return bool(gap)
-
-    def _route(self, job: Job) -> None:
-        core = self._core
         if job.key is not None and (first := self.by_key[job.key][0]) is not job:
-            self.set_status(job, job.status, f"It waits until job {first.id}, which it replaces, has stopped.")
-        elif core.clock.now() < job.not_before:
-            job.timer = core.clock.call_at(job.not_before, self.proceed, job)
-        elif job.kind == "batch":
-            core.batches.start(job)
-        elif (pool := self.pool(job)) is None:
-            core.one_off.request(job)
-        elif pool.fleet.failed:
-            self.stop(job, core.versions.verdict(pool.fleet))
-        elif job.reservation is not None:
-            if not self.refuse_if_too_large(job, self.reserved[job.reservation]):
-                core.dispatcher.enqueue(job, self.reserved[job.reservation])
-        elif gap := pool.shortfall(job.demand):
-            self.stop(job, Verdict(JobStatus.FAILED_NO_RESOURCE, gap))
-        else:
-            core.dispatcher.enqueue(job, pool.schedule)
-            # The pool may have shrunk to nothing while the job waited elsewhere.
-            core.reconciler.jobs_changed(pool.fleet)
+            reason = f"It waits until job {first.id}, which it replaces, has stopped."
+            self._state.set_job_status(job, job.status, reason)
+        elif job.not_before and self._clock.now() < job.not_before:
+            job.timer = self._clock.call_at(job.not_before, self._resume, job)
+        elif verdict := self._route(job):
+            self.stop(job, verdict)
 
     def stop(self, job: Job, verdict: Verdict) -> None:
         """End the job as soon as nothing of it runs. The first verdict stands."""
         if job.status.ended or job.verdict is not None:
             return
         job.verdict = verdict
-        self._core.dispatcher.withdraw(job)
+        self._queues.withdraw(job)
         if job.dependents or job.attempt:
-            self.set_status(job, JobStatus.CANCELLING, verdict.reason)
+            self._state.set_job_status(job, JobStatus.CANCELLING, verdict.reason)
         if job.dependents:
-            status = verdict.status if job.kind == "reservation" else JobStatus.CANCELLED
+            status = self.kind_of(job).status_for_dependents(verdict)
             passed_on = Verdict(status, f"Its {job.kind} {job.id} ended: {verdict.reason}")
             for dependent in list(job.dependents.values()):
                 self.stop(dependent, passed_on)
         else:
-            self.wind_up(job)
+            self._continue_stop(job)
 
-    def wind_up(self, job: Job) -> None:
-        """Go on with stopping a job that has no dependents left."""
-        assert job.verdict is not None
-        if job.attempt is None:
-            self.finish_as_told(job)
-        else:
-            self._core.attempts.stop(job)
-
-    def finish_as_told(self, job: Job) -> None:
+    def finish_with_verdict(self, job: Job) -> None:
         assert job.verdict is not None
         job.timed_out = job.verdict.timed_out
         self.finish(job, job.verdict.status, job.verdict.reason)
 
     def finish(self, job: Job, status: JobStatus, reason: str | None = None) -> None:
-        core = self._core
-        job.ended_at = core.clock.now()
-        self.set_status(job, status, reason)
+        """Give a job of which nothing runs its final status, and let whatever waited for it go on."""
+        job.ended_at = self._clock.now()
+        self._state.set_job_status(job, status, reason)
         for timer in (job.timer, job.deadline_timer):
             if timer is not None:
                 timer.cancel()
-        core.state.retire_job(job)
-        core.metrics.job_ended(job)
-        self.reserved.pop(job.id, None)
-        if job.lane and job.parent_id is None:
-            del self.by_run[job.lane][job.id]
-            if not self.by_run[job.lane]:
-                del self.by_run[job.lane]
-        if pool := self.pool(job):
-            del pool.jobs[job.id]
-            pool.batches.pop(job.id, None)
-            core.reconciler.jobs_changed(pool.fleet)
-        if job.kind == "batch":
-            core.batches.forget(job)
-        if job.pool is None:
-            core.one_off.release(job)
+        self._state.retire_job(job)
+        if job.run_key and job.parent_id is None:
+            del self.by_run[job.run_key][job.id]
+            if not self.by_run[job.run_key]:
+                del self.by_run[job.run_key]
+        self._queues.remove(job)
+        self.kind_of(job).ended(job)
+        self._events.publish(JobEnded(job))
         self._leave_holder(job)
-        self._make_way(job)
+        self._pass_key_on(job)
+
+    def _route(self, job: Job) -> Verdict | None:
+        try:
+            return self.kind_of(job).route(job)
+        except Exception as error:
+            return unschedulable(job, error)
+
+    def _resume(self, job: Job) -> None:
+        """Proceed with a job that has waited outside the queue, during which its pool may have shrunk to nothing."""
+        self.proceed(job)
+        if job.queued and job.reservation is None:
+            self._queues.note_activity(self._state.fleets[job.pool_id])
+
+    def _continue_stop(self, job: Job) -> None:
+        """Go on with stopping a job that holds no other job."""
+        if job.attempt is None:
+            self.finish_with_verdict(job)
+        else:
+            self.kind_of(job).stop_attempt(job)
 
     def _leave_holder(self, job: Job) -> None:
         holder, job.holder = job.holder, None
         if holder is None or holder.dependents is None:
             return
         del holder.dependents[job.id]
-        if holder.kind == "batch":
-            self._core.batches.item_ended(holder, job)
+        self.kind_of(holder).dependent_ended(holder, job)
         if holder.verdict is not None and not holder.dependents and not holder.status.ended:
-            self.wind_up(holder)
+            self._continue_stop(holder)
 
-    def _make_way(self, job: Job) -> None:
+    def _pass_key_on(self, job: Job) -> None:
+        """Let the job that replaces this one run."""
         if job.key is None:
             return
         line = self.by_key[job.key]
@@ -178,5 +160,5 @@ class Jobs:
             del self.by_key[job.key]
         elif was_first:
             if line[0].status is JobStatus.PENDING:
-                self.set_status(line[0], JobStatus.PENDING)
-            self.proceed(line[0])
+                self._state.set_job_status(line[0], JobStatus.PENDING)
+            self._resume(line[0])

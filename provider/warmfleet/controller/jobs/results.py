@@ -1,34 +1,30 @@
 """A batch's results, item by item and in order, gathered from the jobs of all its tries."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
 
 from pydantic_core import from_json, to_json
 
 from warmfleet.controller.jobs.items import write_items
+from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, InvalidInputError
 from warmfleet.model.limits import MIB
 from warmfleet.model.records import JobRecord
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import ItemResult, ResultPage
 from warmfleet.store import queries
-
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
+from warmfleet.store.files import FileStore
 
 _PAGE_BYTES = 8 * MIB
 
 
-async def result_page(core: Core, job: JobRecord, offset: int, limit: int) -> ResultPage:
-    """A page may be shorter than `limit`, to bound its size."""
+async def result_page(state: State, job: JobRecord, offset: int, limit: int) -> ResultPage:
+    """Return the results of up to `limit` items. A page of large results is shorter, to bound its size."""
     record = job.batch
     if record is None:
         raise InvalidInputError(f"Job {job.id} is not a batch. Its result is in the job itself.")
     size, end = record.chunk_size or 1, min(offset + limit, record.total)
     wanted = range(offset // size, -(-end // size) if offset < end else 0)
-    children, stop = await core.state.read(queries.chunk_jobs, job, wanted, _PAGE_BYTES)
+    children, stop = await state.read(queries.chunk_jobs, job, wanted, _PAGE_BYTES)
     items: list[ItemResult] = []
     room = _PAGE_BYTES
     for chunk in range(wanted.start, stop):
@@ -53,15 +49,15 @@ async def result_page(core: Core, job: JobRecord, offset: int, limit: int) -> Re
     return ResultPage(items=tuple(items), next=following if following < record.total else None)
 
 
-async def results_as_items(core: Core, job_id: int) -> str:
+async def results_as_items(state: State, files: FileStore, job_id: int) -> str:
     """Write the successful items' results to a file of the store, and return its digest."""
-    job = await core.state.job(job_id)
+    job = await state.job(job_id)
     if not job.status.ended:
         raise ConflictError(f"items: batch {job_id} is still {job.status}. Wait for it first.")
     offset: int | None = 0
-    with core.files.begin() as incoming:
+    with files.begin() as incoming:
         while offset is not None:
-            page = await result_page(core, job, offset, 2000)
+            page = await result_page(state, job, offset, 2000)
             succeeded = (item for item in page.items if item.status is JobStatus.SUCCEEDED)
             write_items(incoming, b"".join(to_json(item.result) + b"\n" for item in succeeded))
             offset = page.next

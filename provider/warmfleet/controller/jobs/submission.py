@@ -1,54 +1,66 @@
 """Accept jobs: all of a request or none, and never the same work twice."""
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import json
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-from warmfleet.controller.entities import Fleet, Job
-from warmfleet.controller.jobs.checks import Prepared, check_against_pool, prepare
+from warmfleet.controller.fleets.lifetimes import Lifetimes
+from warmfleet.controller.jobs.checks import Prepared, Preparer, check_against_pool
+from warmfleet.controller.jobs.dispatcher import Dispatcher
+from warmfleet.controller.jobs.lifecycle import Jobs
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.definitions import Definitions
+from warmfleet.controller.state.entities import Fleet, Job
+from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError, StaleError
 from warmfleet.model.records import BatchRecord, JobRecord, Verdict
 from warmfleet.model.requests import NewJob, SubmitJobs
+from warmfleet.model.spec import Upload
 from warmfleet.model.statuses import JobStatus
 from warmfleet.policy.demand import Demand
 from warmfleet.policy.identity import is_retry, judge_resubmission
-from warmfleet.spec.models import Upload
+from warmfleet.settings import Settings
 from warmfleet.store import queries
-
-if TYPE_CHECKING:
-    from warmfleet.controller.core import Core
 
 # A first try that the network held up may arrive after its repeat, and does not know to search the database.
 _REMEMBERED_REQUESTS = 10_000
+_WHOLE_WORKER = Demand()
 
 
+@dataclass(eq=False)
 class Submission:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._requests: OrderedDict[str, Sequence[int]] = OrderedDict()
-        # Held from looking a key up until its job exists.
-        self._keys = asyncio.Lock()
+    _state: State
+    _clock: Clock
+    _settings: Settings
+    _definitions: Definitions
+    _lifetimes: Lifetimes
+    _preparer: Preparer
+    _jobs: Jobs
+    _dispatcher: Dispatcher
+    _requests: OrderedDict[str, Sequence[int]] = field(default_factory=OrderedDict, init=False)
+    # Held from looking a key up until its job exists.
+    _keys: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def submit(self, request: SubmitJobs) -> list[JobRecord]:
-        prepared = await prepare(self._core, request)
+        """Return one job for each in the request: a new one, or the job that a repeat or a key stands for."""
+        prepared = await self._preparer.prepare(request)
         keys = [_key(request, new) for new in request.jobs]
         if not request.repeat and not any(keys):
             ids = self._accept(request, prepared, keys, {}, [])
         else:
             async with self._keys:
-                state = self._core.state
+                state = self._state
                 earlier = await state.read(queries.unkeyed_ids_by_request, request.request_id) if request.repeat else []
                 last = await self._last_jobs([key for key in keys if key])
                 ids = self._accept(request, prepared, keys, last, earlier)
-        self._core.dispatcher.run()
-        return await self._core.state.find_jobs(ids)
+        self._dispatcher.run()
+        return await self._state.find_jobs(ids)
 
     def remember(self, request_id: str, ids: list[int]) -> None:
+        """Note which jobs without a key a request has made, so that a repeat of it makes none."""
         if ids:
             consecutive = ids[-1] - ids[0] + 1 == len(ids)
             self._requests[request_id] = range(ids[0], ids[-1] + 1) if consecutive else ids
@@ -56,12 +68,12 @@ class Submission:
                 self._requests.popitem(last=False)
 
     async def _last_jobs(self, keys: list[str]) -> dict[str, JobRecord]:
-        core = self._core
+        """Return the latest job of each key that has one."""
         if len(set(keys)) < len(keys):
             raise InvalidInputError("Two jobs of one request have the same key. Give each its own.")
-        # Taken first: one that ends during the read may be in neither place afterwards.
-        live = {key: line[-1] for key in keys if (line := core.jobs.by_key.get(key))}
-        stored = await core.state.read(queries.last_jobs_by_key, keys) if keys else []
+        # These are taken first, as a job that ends during the read may be in neither place afterwards.
+        live = {key: line[-1] for key in keys if (line := self._jobs.by_key.get(key))}
+        stored = await self._state.read(queries.last_jobs_by_key, keys) if keys else []
         last: dict[str, JobRecord] = {job.key: job for job in stored if job.key}
         return last | {key: job for key, job in live.items() if job.id == last[key].id}
 
@@ -73,10 +85,9 @@ class Submission:
         last: dict[str, JobRecord],
         earlier: list[int],
     ) -> list[int]:
-        """Nothing here awaits, and nothing changes until every check has passed."""
-        core = self._core
-        core.journal.check()
-        core.owners.refuse_if_ended(request.owner)
+        """Create or attach to each job, and return their ids. Nothing changes until every check has passed."""
+        self._state.journal.check()
+        self._state.refuse_if_ended(request.owner)
         repeated = iter(earlier or self._requests.get(request.request_id, ()))
         ids: list[int | None] = []
         for new, each, key in zip(request.jobs, prepared, keys, strict=True):
@@ -86,14 +97,14 @@ class Submission:
         warnings = {each: each.warnings for each in (prepared[index] for index in fresh)}
         if fleet is not None:
             warnings = {each: check_against_pool(each, fleet) for each in warnings}
-        if fresh and len(core.state.jobs) + len(fresh) > core.settings.max_queued_jobs:
+        if fresh and len(self._state.jobs) + len(fresh) > self._settings.max_queued_jobs:
             raise LimitError(
-                f"The controller is at its limit of {core.settings.max_queued_jobs:,} unfinished jobs. "
+                f"The controller is at its limit of {self._settings.max_queued_jobs:,} unfinished jobs. "
                 "Submit when some have ended, use a batch, or raise the setting max_queued_jobs."
             )
 
         for each in warnings:
-            core.definitions.store(each.definition, each.task)
+            self._definitions.store(each.definition, each.task)
         for index, (new, key) in enumerate(zip(request.jobs, keys, strict=True)):
             previous = last.get(key) if key else None
             if ids[index] is None:
@@ -102,13 +113,13 @@ class Submission:
             elif previous is not None:
                 self._attach(new, previous)
         if fleet is not None:
-            core.owners.adopt(fleet, request.owner)
-            core.lifetimes.renew(fleet)
+            self._lifetimes.adopt(fleet, request.owner)
+            self._lifetimes.renew(fleet)
         self.remember(request.request_id, [job_id for job_id, key in zip(ids, keys, strict=True) if job_id and not key])
         return [job_id for job_id in ids if job_id is not None]
 
     def _match(self, request: SubmitJobs, new: NewJob, prepared: Prepared, last: JobRecord | None) -> int | None:
-        """The id of the job that already stands for this one, if any."""
+        """Return the id of the existing job that makes this new one needless, if there is one."""
         if last is None:
             return None
         if last.id == request.reservation:
@@ -126,7 +137,8 @@ class Submission:
         return last.id if verdict == "attach" else None
 
     def _find_pool(self, request: SubmitJobs) -> Fleet | None:
-        state, pool_id = self._core.state, request.pool_id
+        """Return the pool that the request names, or None if its jobs are one-off jobs."""
+        state, pool_id = self._state, request.pool_id
         if request.reservation is not None:
             holder = state.in_memory(request.reservation)
             if holder is None or holder.kind != "reservation" or holder.verdict is not None:
@@ -151,13 +163,13 @@ class Submission:
         return fleet
 
     def _attach(self, new: NewJob, last: JobRecord) -> None:
+        """Hand a running job to the later try of its task."""
         if new.work is None or not isinstance(last, Job) or last.status.ended:
             return
-        core = self._core
         last.work, last.epoch = new.work, last.epoch + 1
-        last.deadline_at = new.deadline_seconds and core.clock.now() + new.deadline_seconds
-        core.jobs.watch_deadline(last)
-        core.state.save_job(last)
+        last.deadline_at = new.deadline_seconds and self._clock.now() + new.deadline_seconds
+        self._jobs.watch_deadline(last)
+        self._state.save_job(last)
 
     def _create(
         self,
@@ -169,12 +181,12 @@ class Submission:
         previous: JobRecord | None,
         warnings: tuple[str, ...],
     ) -> Job:
-        core, task, definition, now = self._core, prepared.task, prepared.definition, self._core.clock.now()
+        task, definition, now = prepared.task, prepared.definition, self._clock.now()
         job = Job(
-            id=core.next_job_id(),
+            id=self._state.new_job_id(),
             kind=task.kind,
             digest=definition.digest,
-            pool_id=fleet.id if fleet else core.applying.new_id(),
+            pool_id=fleet.id if fleet else self._state.new_fleet_id(),
             pool=fleet.name if fleet else None,
             submitted_at=now,
             name=new.name or task.spec.name,
@@ -192,7 +204,7 @@ class Submission:
             unusable=prepared.unusable,
             definition=definition,
             demand=definition.demand if fleet else Demand(nodes=task.spec.num_nodes),
-            lane=request.owner.key if request.owner else "",
+            run_key=request.owner.key if request.owner else "",
         )
         if task.batch is not None and isinstance(task.batch.items, Upload):
             job.batch = BatchRecord(
@@ -202,14 +214,9 @@ class Submission:
                 previous.root_id if previous and _resumes(job, previous, task.batch.resume_on_clear) else job.id
             )
         if isinstance(previous, Job):
-            core.jobs.stop(previous, Verdict(JobStatus.CANCELLED, f"Job {job.id} replaces it."))
-        core.jobs.register(job)
-        core.state.save_job(job)
-        core.jobs.proceed(job)
+            self._jobs.stop(previous, Verdict(JobStatus.CANCELLED, f"Job {job.id} replaces it."))
+        self._jobs.accept(job)
         return job
-
-
-_WHOLE_WORKER = Demand()
 
 
 def _key(request: SubmitJobs, new: NewJob) -> str | None:
@@ -235,6 +242,7 @@ def _same_place(request: SubmitJobs, last: JobRecord) -> bool:
 
 
 def _resumes(job: Job, previous: JobRecord, on_clear: bool) -> bool:
+    """Whether a batch skips the items that the job which it replaces has done."""
     ours, theirs = job.batch, previous.batch
     if ours is None or theirs is None or (ours.items, ours.chunk_size) != (theirs.items, theirs.chunk_size):
         return False

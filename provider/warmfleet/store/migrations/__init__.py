@@ -4,8 +4,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
-from warmfleet import __version__
 from warmfleet.model.errors import InvalidInputError
+from warmfleet.version import __version__
 
 VERSION_TABLE = "warmfleet_schema"
 # Oldest first. Named here so that an ordinary start does not have to load Alembic.
@@ -13,7 +13,7 @@ REVISIONS = ("0001",)
 
 
 def stored_revision(connection: Connection) -> str | None:
-    """Refuses a database that a newer release has written."""
+    """Return the revision of the database's schema, and refuse one that a newer release has written."""
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
     revision: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
@@ -26,7 +26,7 @@ def stored_revision(connection: Connection) -> str | None:
 
 
 def migrate(connection: Connection) -> None:
-    """Runs within the caller's transaction."""
+    """Bring the schema up to date, within the caller's transaction."""
     if stored_revision(connection) == REVISIONS[-1]:
         return
     from alembic import command

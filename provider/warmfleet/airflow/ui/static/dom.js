@@ -4,7 +4,7 @@
 const SVG_TAGS = new Set(["svg", "path", "line"]);
 const described = new WeakMap();
 
-/** `h("a.link", {href}, "text")`. A child may be text, a description, a list of them, or nothing. */
+/** Describe an element, as in `h("a.link", {href}, "text")`. A child is text, a description, a list, or nothing. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const first = children[0];
@@ -14,7 +14,7 @@ export function h(selector, ...children) {
   return { isDescription: true, tag: tag || "div", props, children };
 }
 
-/** An element that looks after its own content. */
+/** Describe an element that manages its own content, which `render` leaves alone. */
 export function embed(element) {
   return { isDescription: true, element, props: {} };
 }

@@ -19,7 +19,7 @@ export function setClock(dateHeader) {
   if (Math.abs(error - clockError) > 5) clockError = error;
 }
 
-/** At most two units, as in "3h 12m". */
+/** Write a duration in at most two units, as in "3h 12m". */
 export function duration(seconds) {
   if (seconds < 0.9995) return `${Number((Math.max(seconds, 0) * 1000).toPrecision(seconds < 0.01 ? 2 : 3))}ms`;
   if (seconds < 10) return `${Number(seconds.toFixed(1))}s`;
@@ -33,7 +33,7 @@ export const age = (since) => duration(Math.max(1, Math.round(now() - since)));
 
 const formats = new Map();
 
-/** As in "2025-01-31 14:05:09", which is how Swedish writes it. */
+/** Write a time as in "2025-01-31 14:05:09". The Swedish locale gives that format. */
 export function dateTime(at) {
   const zone = timeZone();
   if (!formats.has(zone)) {
@@ -60,7 +60,7 @@ export function words(status) {
 
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)/g;
 
-/** As a terminal would leave it: no escape sequences, and only the last state of a progress bar. */
+/** Return text as a terminal would leave it: without escape sequences, and with only a progress bar's last state. */
 export function plainLog(text) {
   const lastState = (line) => line.split("\r").findLast(Boolean) ?? "";
   return text.replace(ESCAPES, "").split("\n").map(lastState).join("\n");

@@ -1,4 +1,4 @@
-// Airflow's own page, when this one is in its frame: its theme, its time zone and its address bar.
+// Follows Airflow's theme, time zone and address bar while this page is shown in Airflow's frame.
 
 import { BASE, FRAME } from "./addresses.js";
 
@@ -41,7 +41,7 @@ export function followTheme() {
 const isOurs = (address) => address.startsWith(`${BASE}/`);
 const fillsHost = () => host.location.pathname.startsWith(FRAME);
 
-/** What to put in a link, so that a copy of it opens with Airflow's navigation around it. */
+/** Return the address for a link, such that a copy of the link opens with Airflow's navigation around it. */
 export const shareable = (address) => (host && isOurs(address) ? FRAME + address : address);
 
 /** Go to an address of the page or of Airflow. The page hears of its own through `popstate`. */

@@ -19,8 +19,10 @@ export function refreshNow() {
 document.addEventListener("visibilitychange", refreshNow);
 
 /**
- * `view.read(signal)` gives its data, and `view.feed` is the query of its long poll. The feed's `wait` bounds the age of
- * what no change announces, such as samples and countdowns.
+ * Show a view's data again after every change, until the signal `left` aborts.
+ *
+ * `view.read(signal)` gives the data, and `view.feed` is the query of the long poll. The feed's `wait` bounds the age of
+ * data that changes without notice, such as samples and countdowns.
  */
 export async function keepFresh(view, left, show) {
   let cursor;

@@ -44,7 +44,7 @@ export function section(title, ...content) {
   return h("section", { key: title, "aria-label": title }, h("h2", title), content);
 }
 
-/** `items` are [label, value]; one without a value is left out. */
+/** Draw labelled values. Each item is [label, value], and an item without a value is left out. */
 export function facts(items) {
   const shown = items.filter(([, value]) => value != null && value !== false && value !== "");
   return h(
@@ -53,7 +53,7 @@ export function facts(items) {
   );
 }
 
-/** `columns` are [heading, cell(row), class]. A row's `note` gets a line of its own, across the table. */
+/** Draw a table. Each column is [heading, cell(row), class]. A row's `note` gets a line of its own, across the table. */
 export function table(label, columns, rows, { key, note = () => null }) {
   const shown = columns.filter(Boolean);
   const body = rows.map((row) => {
@@ -74,7 +74,7 @@ export function table(label, columns, rows, { key, note = () => null }) {
   return h(".table", { key: label }, h("table", { "aria-label": label }, h("thead", h("tr", head)), body));
 }
 
-/** `items` are [address, text, whether it is the present one]. */
+/** Draw a row of tabs. Each item is [address, text, whether it is the current tab]. */
 export function tabs(label, items) {
   const tab = ([address, text, current]) => h("a", { ...linkProps(address), "aria-current": current && "page" }, text);
   return h("nav.tabs", { "aria-label": label }, items.map(tab));
@@ -99,7 +99,7 @@ export function crumbs(...steps) {
   );
 }
 
-/** A choice that lives in the address, as `name`. `options` are [value, text]. */
+/** Draw a choice that is kept in the address's query as `name`. Each option is [value, text]. */
 export function chooser(label, name, value, options, reset = {}) {
   const onchange = (event) => go(amended({ [name]: event.target.value, ...reset }));
   const choices = options.map(([each, text]) => h("option", { value: String(each), key: each }, text));
@@ -111,7 +111,7 @@ export function chooser(label, name, value, options, reset = {}) {
   );
 }
 
-/** `parts` are [tone, amount]. */
+/** Draw a bar divided into coloured parts. Each part is [tone, amount]. */
 export function meter(label, total, parts) {
   const bar = ([tone, amount]) => h("span", { class: tone, style: { width: `${(100 * amount) / (total || 1)}%` } });
   return h("span.meter", { role: "img", "aria-label": label }, parts.map(bar));

@@ -20,7 +20,11 @@ export function timeAxis(start, end) {
   );
 }
 
-/** `series` are {field, name, tone, dashed}. `whole` is for counts, which change in steps. Returns its drawing function. */
+/**
+ * Make a chart, and return the function that draws it.
+ *
+ * Each of `series` is {field, name, tone, dashed}. `whole` is for counts, which change in steps.
+ */
 export function chart(title, series, { format = number, whole = false } = {}) {
   const figure = document.createElement("figure");
   figure.className = "chart";
@@ -98,7 +102,7 @@ export function chart(title, series, { format = number, whole = false } = {}) {
   };
 }
 
-/** Samples in a row that have a value, for latency has none while there are no requests. */
+/** Split the samples into runs that have a value, since latency has none while there are no requests. */
 function stretches(samples, field) {
   const runs = [[]];
   for (const sample of samples) {

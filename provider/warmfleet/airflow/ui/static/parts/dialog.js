@@ -4,7 +4,7 @@ import { h, render } from "../dom.js";
 import { refreshNow } from "../live.js";
 import { notice } from "./basics.js";
 
-/** `act` gets the form's values. If it fails the dialog stays open, with the reason. */
+/** Ask in a dialog, then call `act` with the form's values. If that fails, the dialog stays open and shows why. */
 export function confirmAction({ title, text, verb, fields = [], danger = false, act }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.setAttribute("aria-labelledby", "dialog-title");

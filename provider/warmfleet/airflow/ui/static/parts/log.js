@@ -16,7 +16,7 @@ export function liveLog(path, query) {
   box.setAttribute("aria-label", "Log");
   let blocks = []; // {offset, text, node}; all but the last end with a whole line, or are too long to wait for one
   let last = null;
-  let floor = 0; // what lies before it has been rotated away
+  let floor = 0; // the log before this offset has been rotated away
   let earlierWanted = false;
   let refusal = null;
 

@@ -8,7 +8,7 @@ import { timeAxis } from "./chart.js";
 
 const MOST_WORKERS = 40;
 
-/** `cut`: there are older jobs than these. */
+/** Draw a bar for each attempt, on its worker's row. `cut` says that there are older jobs than these. */
 export function timeline(jobs, cut) {
   const moment = now();
   const bars = jobs.flatMap((job) =>
@@ -61,7 +61,7 @@ export function timeline(jobs, cut) {
   return h(".timeline", props, rows, timeAxis(start, end), rest);
 }
 
-/** Jobs that shared a worker get a lane each. */
+/** Give jobs that ran on one worker at the same time a lane each. */
 function sideBySide(bars) {
   const lanes = [];
   for (const bar of bars.sort((a, b) => a.attempt.started_at - b.attempt.started_at)) {

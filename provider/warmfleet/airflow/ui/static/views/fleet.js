@@ -1,4 +1,4 @@
-// One service or pool: what both kinds share, above a tab.
+// The view of one service or pool: a header that both kinds share, and the chosen tab below it.
 
 import { DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../addresses.js";
 import { get } from "../api.js";

@@ -13,7 +13,7 @@ import { jobList, readJobs } from "./jobs.js";
 const LONGEST_RESULT = 100_000;
 const KINDS = { command: "Command", function: "Python function", batch: "Batch", reservation: "Reserved worker" };
 
-/** `inTab`: as part of its task's tab. */
+/** Make the view of one job. With `inTab`, it is drawn as part of its task's tab. */
 export function jobView(query, id, inTab = false) {
   const { conn, rank } = query;
   let log = null;

@@ -27,7 +27,7 @@ function stateChooser(query) {
   return chooser("Status", "state", query.state, options, { before: null });
 }
 
-/** The jobs of a pool, a batch or a run. */
+/** List the jobs of a pool, a batch or a run. */
 export function jobList(query, { jobs, next }, nothing, options) {
   const filtered = query.state || query.before;
   return [

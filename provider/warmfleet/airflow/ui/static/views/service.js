@@ -52,7 +52,7 @@ export function serviceTab(first, query) {
   return { read: sampleReader(first), draw };
 }
 
-/** Nothing, unless a version is on its way. The first is no update, unless it is gated. */
+/** Show the progress of an update, if one is under way. A fleet's first version counts only if it is gated. */
 export function update(fleet) {
   const version = fleet.versions.find(({ number }) => number === fleet.version);
   const pending = ["ROLLING_OUT", "CANDIDATE"].includes(version.status);

@@ -1,0 +1,1 @@
+"""The files that come and go with work: workdirs, mounts, outputs and results."""

@@ -1,0 +1,1 @@
+"""Running Python functions in resident processes, which keep their warm values between calls."""

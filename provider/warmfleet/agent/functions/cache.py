@@ -1,0 +1,121 @@
+"""Choose the resident process for a function call, and decide when to start one and when to end one."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import pkgutil
+from collections.abc import Mapping
+
+from warmfleet.agent.context import ReplicaContext
+from warmfleet.agent.functions.resident import PYTHON_VARIABLE, ResidentProcess
+from warmfleet.agent.link.exchange import Message
+from warmfleet.agent.link.logs import Log
+
+LIMIT_VARIABLE = "WARMFLEET_MAX_RESIDENTS"
+IDLE_VARIABLE = "WARMFLEET_RESIDENT_IDLE_SECONDS"
+_LOWEST_DEFAULT_LIMIT = 4
+_IDLE_SECONDS = 30 * 60
+_EVICTION_GRACE_SECONDS = 2
+
+
+class ResidentCache:
+    """Keeps resident processes between calls, and evicts those that have been unused for longest."""
+
+    def __init__(self, context: ReplicaContext) -> None:
+        self._context = context
+        self._all: set[ResidentProcess] = set()
+        self._idle: list[ResidentProcess] = []  # the longest unused first
+        self._evicting: set[asyncio.Future[None]] = set()
+        self._script: str | None = None
+
+    def claim(self, assignment: Message) -> ResidentProcess:
+        """Return an idle process that suits the call, or else a new process that has yet to be started."""
+        python = assignment.get("envs", {}).get(PYTHON_VARIABLE)
+        # Without a `warm_key` nothing may be shared, so the attempt's own key is used instead.
+        sharing = assignment.get("warm_key") or assignment["key"]
+        key = repr([sharing, python, *(assignment.get(field) for field in ("gpus", "workdir", "file_mounts"))])
+        for resident in reversed(self._idle):
+            if resident.key == key:
+                self._take(resident)
+                return resident
+        resident = ResidentProcess(self._context, key, assignment.get("warm_key"))
+        self._all.add(resident)
+        return resident
+
+    async def start(self, resident: ResidentProcess, env: Mapping[str, str], cwd: str, log: Log) -> None:
+        """Start a claimed process, after evicting as many idle processes as the limit requires."""
+        limit = self._setting(
+            LIMIT_VARIABLE, max(_LOWEST_DEFAULT_LIMIT, math.ceil(self._context.exchange.machine["cpus"]))
+        )
+        while len(self._all) > limit and self._idle:
+            self._evict(self._idle[0])
+        if self._evicting:
+            await asyncio.wait(self._evicting)  # the new process may need their memory
+        await resident.start(self._host_script(), env, cwd, log)
+        assert resident.exited is not None
+        resident.exited.add_done_callback(lambda _: self._evict(resident))
+
+    def is_reusable(self, resident: ResidentProcess) -> bool:
+        """Return whether the process can serve another call."""
+        alive = resident.exited is not None and not resident.exited.done()
+        return alive and resident.answered and resident.warm_key is not None
+
+    def release(self, resident: ResidentProcess) -> None:
+        """Take a process back after a call, and keep it for the next call if it is reusable."""
+        resident.set_idle()
+        self._idle.append(resident)
+        if not self.is_reusable(resident):
+            self._evict(resident)
+            return
+        seconds = self._setting(IDLE_VARIABLE, _IDLE_SECONDS)
+        resident.expiry = asyncio.get_running_loop().call_later(seconds, self._evict, resident)
+        self._report_warm_keys()
+
+    def forget(self, resident: ResidentProcess) -> None:
+        """Drop a resident process whose tree has been killed."""
+        self._all.discard(resident)
+        resident.close()
+        self._report_warm_keys()
+
+    def _take(self, resident: ResidentProcess) -> None:
+        self._idle.remove(resident)
+        if resident.expiry is not None:
+            resident.expiry.cancel()
+
+    def _evict(self, resident: ResidentProcess) -> None:
+        if resident in self._idle:
+            self._take(resident)
+            self._all.discard(resident)
+            evicting = asyncio.ensure_future(self._end(resident))
+            self._evicting.add(evicting)
+            evicting.add_done_callback(self._evicting.discard)
+
+    async def _end(self, resident: ResidentProcess) -> None:
+        await self._context.trees.kill([resident.tree], _EVICTION_GRACE_SECONDS)
+        self.forget(resident)
+
+    def _report_warm_keys(self) -> None:
+        keys = {resident.warm_key for resident in self._all if resident.loaded and resident.warm_key}
+        self._context.exchange.set_state(warm=sorted(keys))
+
+    def _setting(self, name: str, default: float) -> float:
+        """Read a number from the replica's variables. A bad value is reported once, and the default is used."""
+        try:
+            value = float(self._context.env.get(name) or default)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < math.inf:
+            self._context.log.write_line(f"[warmfleet] {name} must be a number, zero or above; using {default:g}")
+            self._context.env[name] = str(default)
+            return default
+        return value
+
+    def _host_script(self) -> str:
+        """Return the path of a copy of `function_host.py`, which Python cannot run from inside the bundle."""
+        if self._script is None or not os.path.exists(self._script):
+            self._script = os.path.join(self._context.folder, "function_host.py")
+            with open(self._script, "wb") as file:
+                file.write(pkgutil.get_data(__package__, "function_host.py") or b"")
+        return self._script

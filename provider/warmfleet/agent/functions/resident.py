@@ -1,0 +1,128 @@
+"""The agent's end of a resident process, which runs `function_host.py`."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import shutil
+import socket
+from collections.abc import Mapping
+from typing import cast
+
+from warmfleet.agent.context import ReplicaContext
+from warmfleet.agent.errors import AgentError
+from warmfleet.agent.files import results
+from warmfleet.agent.link.exchange import Message
+from warmfleet.agent.link.logs import Log
+from warmfleet.agent.processes.output import OutputPipe
+from warmfleet.agent.processes.trees import ProcessTree
+from warmfleet.agent.threads import in_thread
+from warmfleet.system.exit_codes import describe_exit, exit_fields
+from warmfleet.system.removal import remove
+
+PYTHON_VARIABLE = "WARMFLEET_PYTHON"
+
+
+class ResidentProcess(asyncio.Protocol):
+    """Starts one resident process, and sends it one call at a time."""
+
+    def __init__(self, context: ReplicaContext, key: str, warm_key: str | None) -> None:
+        self.key = key  # calls with the same key may use this process
+        self.warm_key = warm_key
+        self.tree = context.trees.create()
+        self.folder = os.path.join(context.folder, f"resident-{self.tree.tag:x}")  # for a job's own workdir
+        self.secrets: set[str] = set()  # of the latest call, and those that a loader may have kept
+        self.loaded = False  # all its warm loaders have returned
+        self.answered = False  # it has replied to the latest call
+        self.lost_children = False  # processes that a call started were ended with that call
+        self.pid: int | None = None
+        self.exited: asyncio.Future[int] | None = None
+        self.expiry: asyncio.TimerHandle | None = None
+        self._context = context
+        self._loaders_secrets: set[str] = set()
+        self._pipe: OutputPipe | None = None
+        self._transport: asyncio.Transport | None = None
+        self._received = bytearray()
+        self._reply: asyncio.Future[Message] | None = None
+        self._overridden: set[str] = set()
+
+    async def start(self, script: str, env: Mapping[str, str], cwd: str, log: Log) -> None:
+        wanted = self._context.expand_home(env.get(PYTHON_VARIABLE) or "python3")
+        python = shutil.which(os.path.join(cwd, wanted) if "/" in wanted else wanted, path=env.get("PATH"))
+        if python is None:
+            raise AgentError(f"There is no {wanted} to run the function. Set {PYTHON_VARIABLE} in envs to its path.")
+        self._pipe = OutputPipe(log)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            await asyncio.get_running_loop().create_connection(lambda: self, sock=ours)
+            command = [python, "-u", script]
+            self.pid, self.exited = self._context.shell.spawn(command, self.tree, env, cwd, self._pipe, theirs.fileno())
+        self.exited.add_done_callback(self._died)
+
+    async def call(self, assignment: Message, envs: dict[str, str], cwd: str, tree: ProcessTree, log: Log) -> Message:
+        """Run one call, and return the fields of the job's ending, with `result` as JSON text."""
+        assert self._transport is not None
+        assert self._pipe is not None
+        base = self._context.env
+        request = {
+            "call": assignment["function"],
+            "item": assignment.get("item") or (),
+            "envs": envs,
+            "base_envs": {name: base[name] for name in self._overridden - envs.keys() if name in base},
+            "cwd": cwd,
+            "tag": str(tree.tag),
+            "max_result_bytes": results.MAX_RESULT_BYTES,
+        }
+        self._overridden = set(envs)
+        if self._pipe.log is not log:
+            self._pipe.redirect(log)
+        self.answered = False
+        self._reply = asyncio.get_running_loop().create_future()
+        tree.host = self.pid
+        self._transport.write(json.dumps(request).encode() + b"\n")
+        if self.exited is not None and self.exited.done():
+            self._died(self.exited)
+        reply = await self._reply
+        self.loaded = reply.pop("loaded", False)
+        if not reply.pop("children", True):
+            tree.host = None
+        if size := reply.pop("oversized_bytes", None):
+            reply["reason"] = results.too_large(size)
+            self._pipe.drain()
+            log.write_line(reply["reason"])
+        return reply
+
+    def expect_secrets(self, secrets: set[str]) -> None:
+        """Record the secrets of the next call. If that call runs the loaders, its secrets stay masked for good."""
+        if not self.loaded:
+            self._loaders_secrets |= secrets
+        self.secrets = self._loaders_secrets | secrets
+
+    def set_idle(self) -> None:
+        """Send what a loader's threads and processes print between calls to the replica's log."""
+        if self._pipe is not None:
+            self._pipe.redirect(self._context.log, self.secrets)
+
+    def close(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()
+        if self._pipe is not None:
+            self._pipe.close()
+        in_thread(remove, self.folder)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        if data.endswith(b"\n") and self._reply is not None and not self._reply.done():
+            self.answered = True
+            self._reply.set_result(json.loads(self._received))
+            self._received.clear()
+
+    def _died(self, exited: asyncio.Future[int]) -> None:
+        if self._reply is not None and not self._reply.done():
+            code = exited.result()
+            reason = f"The function did not return: its process {describe_exit(code)}."
+            self._reply.set_result({**exit_fields(code), "reason": reason})

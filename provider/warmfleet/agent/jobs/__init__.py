@@ -1,0 +1,1 @@
+"""Running the jobs that the controller assigns to a worker."""

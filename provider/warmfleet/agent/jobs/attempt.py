@@ -1,0 +1,238 @@
+"""One attempt of a job, from its assignment to its ending."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import os
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from warmfleet.agent.console import note
+from warmfleet.agent.context import ReplicaContext
+from warmfleet.agent.errors import AgentError
+from warmfleet.agent.files import results
+from warmfleet.agent.link.exchange import JobEnding, Message
+from warmfleet.agent.link.logs import Log
+from warmfleet.agent.processes.output import OutputPipe
+from warmfleet.agent.processes.shell import SETUP_BEGINS, SETUP_ENDS
+from warmfleet.agent.threads import in_thread
+from warmfleet.system.exit_codes import describe_exit, exit_fields
+from warmfleet.system.removal import remove
+
+if TYPE_CHECKING:
+    from warmfleet.agent.functions.cache import ResidentCache
+    from warmfleet.agent.functions.resident import ResidentProcess
+
+# What a script leaves behind gets a moment to finish, as the `tee` of `exec > >(tee log)` needs, and a short grace.
+_LEFTOVER_PATIENCE_SECONDS = 0.2
+_LEFTOVER_GRACE_SECONDS = 2
+_LOST_CHILDREN = (
+    "[warmfleet] Processes that an earlier call started were ended with that call. If a warm value needs them, "
+    "start them in its loader. The next call gets a fresh process."
+)
+_numbers = itertools.count(1)
+
+
+class JobAttempt:
+    """Runs an assignment in `task`, ends every process that it started, and only then reports how it ended."""
+
+    def __init__(
+        self, context: ReplicaContext, get_residents: Callable[[], ResidentCache], assignment: Message
+    ) -> None:
+        self.key: str = assignment["key"]
+        self._context = context
+        self._assignment = assignment
+        self._stem = os.path.join(context.folder, str(next(_numbers)))
+        self._result_file, self._outputs = f"{self._stem}.result", f"{self._stem}.outputs"
+        self._tree = context.trees.create()
+        self._resident: ResidentProcess | None = None
+        secrets = set(assignment.get("secrets", {}).values())
+        if assignment["kind"] == "function":
+            self._residents = get_residents()
+            self._resident = self._residents.claim(assignment)
+            self._resident.expect_secrets(secrets)
+            secrets = self._resident.secrets
+        self._log = Log(context.exchange.spool, self.key, [*context.secrets, *secrets])
+        self._pipe: OutputPipe | None = None
+        self._private: str | None = None
+        self._shared_mounts: list[str] = []
+        self._interruption: Message | None = None
+        self._interruptible = False
+        self._work_done = False
+        self._abandoned = False
+        self.task = asyncio.ensure_future(self._run())
+
+    def stop(self) -> None:
+        self._interrupt({"outcome": "stopped"})
+
+    def time_out(self) -> None:
+        """End the job for running too long, unless its work is done and only its outputs are still on their way."""
+        if not self._work_done:
+            limit = round(self._assignment.get("timeout") or 0, 1)
+            self._interrupt({"outcome": "timed_out", "reason": f"The job ran past its time limit of {limit:g} s."})
+
+    def abandon(self) -> None:
+        """Report no ending. The replica is stopping, and how the job exits then says nothing about the job."""
+        self._abandoned = True
+
+    def _interrupt(self, ending: Message) -> None:
+        if self._interruption is None:
+            self._interruption = ending
+            if self._interruptible:
+                self.task.cancel()
+
+    async def _run(self) -> None:
+        timer, limit = None, self._assignment.get("timeout")
+        if limit is not None:
+            timer = asyncio.get_running_loop().call_later(limit, self.time_out)
+        ending = await self._interruptible_step(self._work)
+        self._work_done = True
+        if timer is not None:
+            timer.cancel()
+        if ending["outcome"] == "error" and (defect := self._context.find_defect()):
+            # Stop this worker. It would otherwise always be free, and so take and fail the whole queue.
+            raise AgentError(defect)
+        interrupted = ending is self._interruption
+        await self._end_processes(interrupted)
+        if not interrupted and "exit_code" in ending:
+            self._take_result(ending)
+        if not self._context.output_folders.take_back(self._outputs):
+            if not interrupted:
+                self._add_outputs(ending, await self._interruptible_step(self._upload))
+            in_thread(remove, self._outputs)
+        if self._shared_mounts:
+            await self._context.mounts.release_shared(self._shared_mounts)
+        if self._private is not None:
+            in_thread(remove, self._private)
+        self._report(ending)
+
+    async def _interruptible_step(self, work: Callable[[], Awaitable[Message]]) -> Message:
+        """Run a step that a stop or a timeout may interrupt. Whatever happens, return fields for the job's ending."""
+        if self._interruption is not None:
+            return self._interruption
+        self._interruptible = True
+        try:
+            return await work()
+        except asyncio.CancelledError:
+            return self._interruption or {"outcome": "stopped"}
+        except (AgentError, OSError) as error:
+            return {"outcome": "error", "reason": str(error)}
+        except Exception as error:
+            note(self._log.masker.text(traceback.format_exc()))
+            return {"outcome": "error", "reason": f"The agent could not run the job: {error!r}"}
+        finally:
+            self._interruptible = False
+
+    async def _work(self) -> Message:
+        """Place the job's files, run its setup, and then run its command or function."""
+        assignment, context, resident = self._assignment, self._context, self._resident
+        if assignment["kind"] not in ("command", "function"):
+            raise AgentError(f"This worker is too old for a job of kind {assignment['kind']!r}. Replace it.")
+        envs = {
+            **assignment.get("envs", {}),
+            **assignment.get("secrets", {}),
+            "WARMFLEET_RESULT": self._result_file,
+            "WARMFLEET_OUTPUTS": self._outputs,
+        }
+        if assignment.get("gpus") is not None:
+            envs["CUDA_VISIBLE_DEVICES"] = ",".join(assignment["gpus"])
+        context.output_folders.provide(self._outputs)
+        cwd = await self._mount() if assignment.get("workdir") or assignment.get("file_mounts") else None
+        cwd = cwd or context.mounts.workdir
+        if assignment.get("setup"):
+            self._log.write_line(SETUP_BEGINS)
+            try:
+                code = await self._script(assignment["setup"], envs, cwd)
+            finally:
+                if self._pipe is not None:
+                    self._pipe.drain()
+                self._log.write_line(SETUP_ENDS)
+            if code:
+                reason = f"The job's setup {describe_exit(code)}."
+                return {"outcome": "failed_setup", "reason": reason, **exit_fields(code)}
+        if resident is None:
+            code = await self._script(assignment.get("run") or "", envs, cwd)
+            reply = {**exit_fields(code), "reason": f"The job {describe_exit(code)}."} if code else exit_fields(0)
+        else:
+            if resident.pid is None:
+                await self._residents.start(resident, {**context.env, **envs}, cwd, self._log)
+            reply = await resident.call(assignment, envs, cwd, self._tree, self._log)
+            if "reason" in reply and resident.lost_children:
+                # A warm value may have started them, as a process pool does on first use, and be broken for good.
+                resident.warm_key = None
+                self._log.write_line(_LOST_CHILDREN)
+        return {"outcome": "failed" if "reason" in reply else "succeeded", **reply}
+
+    async def _mount(self) -> str | None:
+        """Place the job's files, and return its private folder if it needs one. A resident process keeps its folder."""
+        mounts, resident = self._context.mounts, self._resident
+        self._shared_mounts = await mounts.acquire_shared(self._assignment)
+        if not mounts.is_private(self._assignment):
+            return None
+        if resident is None:
+            folder = self._private = f"{self._stem}.workdir"
+        else:
+            folder = resident.folder
+        if resident is None or resident.pid is None:
+            await mounts.fill_private(self._assignment, folder)
+        return folder
+
+    async def _script(self, script: str, envs: dict[str, str], cwd: str) -> int:
+        if self._pipe is None:
+            self._pipe = OutputPipe(self._log)
+        return await self._context.shell.run(script, self._tree, {**self._context.env, **envs}, cwd, self._pipe)
+
+    async def _end_processes(self, interrupted: bool) -> None:
+        """End what the job has left running, and also its resident process unless that can be reused."""
+        context, resident = self._context, self._resident
+        kept = resident is not None and self._residents.is_reusable(resident)
+        trees = [self._tree] if resident is None or kept else [self._tree, resident.tree]
+        if kept and resident is not None and self._tree.host is not None and context.trees.members([self._tree]):
+            resident.lost_children = True
+        if self._abandoned:
+            await context.trees.kill_all(context.grace)
+        elif interrupted:
+            await context.trees.kill(trees, context.grace)
+        else:
+            patience = _LEFTOVER_PATIENCE_SECONDS if len(trees) == 1 else 0
+            await context.trees.kill(trees, min(context.grace, _LEFTOVER_GRACE_SECONDS), patience)
+        if self._pipe is not None:
+            self._pipe.close()
+        if resident is not None:
+            (self._residents.release if kept else self._residents.forget)(resident)
+
+    def _take_result(self, ending: Message) -> None:
+        """Add the checked result to the ending. A bad result fails a job that would otherwise have succeeded."""
+        returned = ending.pop("result", None)
+        try:
+            ending["result"] = results.read(self._result_file) if returned is None else results.check(returned.encode())
+        except results.ResultError as error:
+            if ending["outcome"] == "succeeded":
+                ending.update(outcome="failed", reason=str(error))
+                self._log.write_line(f"[warmfleet] {error}")
+
+    async def _upload(self) -> Message:
+        return {"outputs": await self._context.transfers.upload(self._outputs)}
+
+    def _add_outputs(self, ending: Message, uploaded: Message) -> None:
+        if "outputs" in uploaded:
+            ending.update(uploaded)
+        elif ending["outcome"] == "succeeded":
+            ending.update(uploaded)
+            if uploaded["outcome"] == "error":
+                ending["reason"] = f"The job's outputs could not be kept. {uploaded['reason']}"
+
+    def _report(self, ending: Message) -> None:
+        if ending.get("reason"):
+            ending["reason"] = self._log.fit_reason(ending["reason"])
+        if ending["outcome"] == "error":
+            self._log.write_line(f"[warmfleet] {ending['reason']}")
+        self._log.flush()
+        result = ending.get("result")
+        if result is None and os.path.lexists(self._result_file):
+            remove(self._result_file)
+        if not self._abandoned:
+            ended = JobEnding({"key": self.key, **ending}, self._log, result and self._result_file, len(result or ""))
+            self._context.exchange.end_job(self.key, ended)

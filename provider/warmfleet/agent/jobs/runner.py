@@ -1,0 +1,49 @@
+"""Start and stop jobs as the controller orders."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from warmfleet.agent.context import ReplicaContext
+from warmfleet.agent.jobs.attempt import JobAttempt
+from warmfleet.agent.link.exchange import Message
+
+if TYPE_CHECKING:
+    from warmfleet.agent.functions.cache import ResidentCache
+
+
+class JobRunner:
+    """Applies the part of the orders that concerns jobs. `on_done` is called with the task of each attempt."""
+
+    def __init__(self, context: ReplicaContext, on_done: Callable[[asyncio.Future[None]], None]) -> None:
+        self._context = context
+        self._on_done = on_done
+        self._running: dict[str, JobAttempt] = context.exchange.running
+        self._residents: ResidentCache | None = None
+
+    def apply(self, orders: Message) -> None:
+        for assignment in orders.get("start", ()):
+            if not self._context.exchange.knows_job(assignment["key"]):
+                attempt = JobAttempt(self._context, self._get_residents, assignment)
+                self._running[attempt.key] = attempt
+                attempt.task.add_done_callback(self._on_done)
+        for key in orders.get("stop", ()):
+            if key in self._running:
+                self._running[key].stop()
+        for key in orders.get("overdue", ()):
+            if key in self._running:
+                self._running[key].time_out()
+
+    def abandon_all(self) -> None:
+        for attempt in self._running.values():
+            attempt.abandon()
+
+    def _get_residents(self) -> ResidentCache:
+        if self._residents is None:
+            # Imported only here, to spare a replica that runs no function the time and the memory.
+            from warmfleet.agent.functions.cache import ResidentCache
+
+            self._residents = ResidentCache(self._context)
+        return self._residents

@@ -1,0 +1,1 @@
+"""Starting processes, reading their output, and ending them with all their descendants."""

@@ -1,0 +1,1 @@
+"""Running a service's server and probing its readiness."""

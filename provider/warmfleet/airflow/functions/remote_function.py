@@ -1,0 +1,110 @@
+"""Checks a function and its warm loaders when the DAG is parsed, and builds its call when the task runs."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from warmfleet.airflow.compat import KNOWN_CONTEXT_KEYS, read_sequence
+from warmfleet.airflow.functions.source import source_of
+from warmfleet.client.http.wire import build
+from warmfleet.client.uploads.json_values import as_json
+from warmfleet.model.errors import InvalidInputError
+from warmfleet.model.requests import FunctionCall, FunctionSource
+
+Loaders = Mapping[str, Callable[[], Any]]
+_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+
+
+class RemoteFunction:
+    """A function that will run on a worker, which supplies its warm parameters.
+
+    :param warm: for each parameter named, the function that loads its value
+    :param takes_item: whether the worker also supplies the first argument, which is the item of a batch
+    """
+
+    def __init__(self, function: Any, warm: Loaders | None = None, *, takes_item: bool = False) -> None:
+        if warm is not None and not isinstance(warm, Mapping):
+            raise InvalidInputError('`warm` maps parameters to their loaders, as in warm={"model": load_model}.')
+        self._function, self._warm = function, dict(warm or {})
+        self._name = source_of(function).name
+        self._loader_sources()
+        whole = inspect.signature(function)
+        self._parameters = list(whole.parameters.values())
+        for name, loader in self._warm.items():
+            self._check_warm(name, loader)
+        left = [each for each in self._parameters if each.name not in self._warm]
+        if takes_item:
+            first = self._parameters[0] if self._parameters else None
+            if first is None or first.name in self._warm or first.kind > Parameter.POSITIONAL_OR_KEYWORD:
+                raise InvalidInputError(f"The first parameter of {self._name!r} must take the item, by position.")
+            left = left[1:]
+        self._signature = whole.replace(parameters=left)
+
+    def without_warm_parameters(self) -> Callable[..., Any]:
+        """Return a copy of the function without the warm parameters, for which Airflow would demand values."""
+        own = self._function
+        copy: Any = FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
+        functools.update_wrapper(copy, own)
+        del copy.__wrapped__
+        copy.__kwdefaults__, copy.__signature__ = own.__kwdefaults__, self._signature
+        return copy  # type: ignore[no-any-return]
+
+    def call(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any], folder: Path | None
+    ) -> FunctionCall:
+        """Return the call to send to the worker. A parameter named after a value of `context` gets that value.
+
+        :param folder: the DAG's folder, as in `source_of`
+        """
+        parameters = self._signature.parameters
+        try:
+            given = self._signature.bind_partial(*args, **kwargs).arguments
+            wanted = KNOWN_CONTEXT_KEYS & {name for name, each in parameters.items() if each.kind in _BY_NAME}
+            named = {**kwargs, **{name: context.get(name) for name in sorted(wanted - given.keys())}}
+            self._signature.bind(*args, **named)
+        except TypeError as error:
+            raise InvalidInputError(f"The arguments do not fit {self._name}{self._signature}: {error}.") from None
+        if both := sorted(named.keys() & self._warm.keys()):
+            raise InvalidInputError(f"{both[0]!r} is both an argument of {self._name!r} and warm. Remove one.")
+        # Warm values are passed by name, so whatever stands after one must be too.
+        in_place = next((at for at, each in enumerate(self._parameters) if each.name in self._warm), len(args))
+        in_place = len(args) if self._has_varargs() else in_place
+        names = [name for name, each in parameters.items() if each.kind < Parameter.VAR_POSITIONAL]
+        names += [f"args[{at}]" for at in range(len(args) - len(names))]
+        named |= dict(zip(names[in_place:], args[in_place:], strict=False))
+        return build(
+            FunctionCall,
+            function=source_of(self._function, folder=folder),
+            args=[self._argument(name, value) for name, value in zip(names, args[:in_place], strict=False)],
+            kwargs={name: self._argument(name, value) for name, value in named.items()},
+            warm=self._loader_sources(folder),
+        )
+
+    def _argument(self, name: str, value: object) -> Any:
+        return as_json(value, f"In the call of {self._name!r}, the argument {name}", read_sequence)
+
+    def _loader_sources(self, folder: Path | None = None) -> dict[str, FunctionSource]:
+        return {name: source_of(each, f"For {name!r}, the warm loader", folder) for name, each in self._warm.items()}
+
+    def _has_varargs(self) -> bool:
+        """Tell whether the function takes `*args`."""
+        return any(each.kind is Parameter.VAR_POSITIONAL for each in self._parameters)
+
+    def _check_warm(self, name: str, loader: Callable[[], Any]) -> None:
+        try:
+            inspect.signature(loader).bind()
+        except TypeError as error:
+            raise InvalidInputError(
+                f"The warm loader of {name!r} is called with no arguments ({error}). Give it settings through `envs`."
+            ) from None
+        kind = next((each.kind for each in self._parameters if each.name == name), None)
+        if kind is None and not any(each.kind is Parameter.VAR_KEYWORD for each in self._parameters):
+            raise InvalidInputError(f"`warm` names {name!r}, but {self._name!r} has no such parameter. Add it.")
+        if kind not in (None, *_BY_NAME) or (kind is Parameter.POSITIONAL_OR_KEYWORD and self._has_varargs()):
+            raise InvalidInputError(
+                f"The warm value {name!r} is passed by name. Move it behind any `/` and `*args` of {self._name!r}."
+            )

@@ -1,0 +1,36 @@
+"""The return value of a batch task, and the reference to the items' results in it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from warmfleet.model.base import Report
+from warmfleet.model.errors import InvalidInputError
+from warmfleet.model.views import Job
+
+
+class ResultsReference(Report):
+    """Says where a batch's results are. They stay on the controller, and only this reference goes through XCom."""
+
+    batch_id: int
+    controller_id: str
+    conn_id: str | None = None
+
+    @classmethod
+    def of(cls, value: object) -> "ResultsReference":
+        """Read a reference from a batch task's `results`, or from its whole return value."""
+        try:
+            return cls.model_validate(value.get("results", value) if isinstance(value, Mapping) else value)
+        except ValidationError:
+            raise InvalidInputError(
+                f"This {type(value).__name__} is no reference to a batch's results. "
+                "Pass the `.results` of a PoolBatchOperator that has succeeded."
+            ) from None
+
+
+def batch_summary(job: Job, conn_id: str | None) -> dict[str, Any]:
+    """Return the value of a batch task: the two counts, and the reference to the results."""
+    assert job.batch is not None
+    reference = ResultsReference(batch_id=job.id, controller_id=job.controller_id, conn_id=conn_id)
+    return {"succeeded": job.batch.succeeded, "failed": job.batch.failed, "results": reference.model_dump(mode="json")}

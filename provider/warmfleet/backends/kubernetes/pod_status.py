@@ -1,0 +1,158 @@
+"""Work out what a pod's status means for its replica, in words that say what to do. Nothing here does I/O."""
+
+from datetime import datetime
+from typing import Any
+
+from warmfleet.backends import bootstrap
+from warmfleet.backends.base import Observation
+from warmfleet.backends.kubernetes.manifests import SPOT_LABEL
+from warmfleet.backends.kubernetes.pod_config import CONTAINER
+
+Object = dict[str, Any]
+
+_PERMANENT_IMAGE_ERRORS = ("InvalidImageName", "ErrImageNeverPull")
+_IMAGE_ERRORS = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    *_PERMANENT_IMAGE_ERRORS,
+)
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+
+
+def has_finished(pod: Object) -> bool:
+    """Return whether all the pod's containers are known to have stopped for good."""
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def is_being_created(pod: Object) -> bool:
+    return bool(pod["spec"].get("nodeName")) and pod.get("status", {}).get("phase") == "Pending"
+
+
+def node_is_lost(pod: Object) -> bool:
+    """Return whether the pod's node has stopped answering. The pod must tell, as a namespaced Role cannot see nodes.
+
+    When a kubelet falls silent, the control plane clears Ready and leaves the rest as the kubelet last wrote it.
+    """
+    if has_finished(pod):
+        return False
+    ready, containers_ready = (_condition(pod, kind).get("status") for kind in ("Ready", "ContainersReady"))
+    cleared = ready == "False" and containers_ready == "True" and not pod["spec"].get("readinessGates")
+    return cleared or pod.get("status", {}).get("phase") == "Unknown"
+
+
+def lost_node_reason(pod: Object) -> str:
+    node = pod["spec"].get("nodeName")
+    return (
+        f"The node {node} does not answer, so its pod {pod['metadata']['name']} may still be running. "
+        f"Bring the node back, or make sure that it is off and run `kubectl delete node {node}`."
+    )
+
+
+def observe(pod: Object, now: float, start_error_seconds: float, *, deleted: bool = False) -> Observation:
+    """Return the state of the pod's replica. A failure to start is final once it has lasted `start_error_seconds`."""
+    if not deleted and node_is_lost(pod):
+        return Observation("unreachable", lost_node_reason(pod))
+    if ending := _removal(pod, deleted) or _failure(pod):
+        return ending
+    host = pod.get("status", {}).get("podIP")
+    if "running" in _agent_state(pod):
+        return Observation("running", host=host)
+    scheduled = _condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        return Observation("starting", _unscheduled_reason(pod, scheduled), no_capacity=True)
+    for container in _containers(pod):
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") not in (None, *_ORDINARY_WAITS):
+            # A registry may be down for a moment, or a Secret about to be made.
+            given_up = waiting["reason"] in _PERMANENT_IMAGE_ERRORS or now - _started(pod, now) >= start_error_seconds
+            return Observation("ended" if given_up else "starting", _waiting_reason(container, waiting))
+    return Observation("starting", host=host)
+
+
+def _removal(pod: Object, deleted: bool) -> Observation | None:
+    status = pod.get("status", {})
+    disruption = _condition(pod, "DisruptionTarget")
+    disrupted = disruption.get("status") == "True"
+    leaving = deleted or "deletionTimestamp" in pod["metadata"]
+    if status.get("reason") == "Evicted" or (disrupted and (leaving or has_finished(pod))):
+        # A pod that outgrew its own limits is evicted without that condition, and would do so again.
+        cause = status.get("message") or disruption.get("message") or disruption.get("reason", "")
+        return Observation("ended", f"The pod was evicted: {_sentence(cause)}", preempted=disrupted)
+    if leaving:
+        spot = pod["metadata"].get("labels", {}).get(SPOT_LABEL) == "true"
+        return Observation("ended", "The pod was deleted.", preempted=spot)
+    return None
+
+
+def _failure(pod: Object) -> Observation | None:
+    status = pod.get("status", {})
+    for container in _containers(pod):
+        ended = container.get("state", {}).get("terminated")
+        if ended and (container["name"] == CONTAINER or (ended.get("exitCode") and has_finished(pod))):
+            cause = _sentence(status["message"]) if status.get("message") else _exit_reason(pod, container, ended)
+            return Observation("ended", cause, log_tail=ended.get("message", ""))
+    if has_finished(pod):
+        return Observation("ended", f"The pod ended: {_sentence(status.get('message') or status['phase'])}")
+    return None
+
+
+def _exit_reason(pod: Object, container: Object, ended: Object) -> str:
+    output = ended.get("message", "")
+    if container["name"] != CONTAINER:
+        return f"The pod's container {container['name']} exited with code {ended['exitCode']}. Check pod_config."
+    # A memory limit too small for the runtime itself shows as a failure to start.
+    certain = ended.get("reason") == "OOMKilled" or "OOM-killed" in output
+    # The runtime often misses the kernel's notice, and nothing inside a container can kill its first process.
+    if certain or (ended.get("exitCode") == 137 and ended.get("reason") == "Error"):
+        limit = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
+        cause = "ran out of memory" if certain else "was killed, most likely because it ran out of memory"
+        return f"The pod {cause}{f' at its limit of {limit}' if limit else ''}. Raise resources.memory."
+    if '"bash": executable file not found' in output:
+        return "The image has no bash. Set resources.image_id to one with Python 3.9 or newer and bash."
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        return f"The pod's container could not start: {_sentence(output)}"
+    return bootstrap.failure_reason(output) or f"The pod's agent exited with code {ended.get('exitCode')}."
+
+
+def _unscheduled_reason(pod: Object, condition: Object) -> str:
+    message = condition.get("message") or condition.get("reason", "")
+    # What follows is the scheduler's account of its attempt at preemption.
+    message = message.partition(" preemption:")[0].partition(" no new claims")[0]
+    selector = ", ".join(f"{key}={value}" for key, value in pod["spec"].get("nodeSelector", {}).items())
+    wanted = f"a node labelled {selector}" if selector else "nodes"
+    fix = "Check `volumes`." if "persistentvolumeclaim" in message.lower() else f"Ask for less, or add {wanted}."
+    return f"No node can take the pod: {_sentence(message)} {fix}"
+
+
+def _waiting_reason(container: Object, waiting: Object) -> str:
+    cause = _sentence(waiting.get("message") or waiting["reason"])
+    if waiting["reason"] in _IMAGE_ERRORS:
+        return (
+            f"Cannot pull the image {container.get('image')}: {cause} "
+            "Check resources.image_id and the setting kubernetes.image_pull_secrets."
+        )
+    return f"The pod's container {container['name']} cannot start: {cause}"
+
+
+def _containers(pod: Object) -> list[Object]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _agent_state(pod: Object) -> Object:
+    return next((found.get("state", {}) for found in _containers(pod) if found["name"] == CONTAINER), {})
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((found for found in pod.get("status", {}).get("conditions", ()) if found["type"] == kind), {})
+
+
+def _started(pod: Object, otherwise: float) -> float:
+    text = pod.get("status", {}).get("startTime")
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp() if text else otherwise
+
+
+def _sentence(text: str) -> str:
+    return " ".join(text.split()).rstrip(".") + "."

@@ -1,0 +1,1 @@
+"""The asynchronous `AsyncClient`, which reads, waits and cancels."""

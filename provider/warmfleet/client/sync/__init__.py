@@ -1,0 +1,1 @@
+"""The synchronous `Client`, which can do all that the API offers."""

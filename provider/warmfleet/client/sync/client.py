@@ -1,0 +1,67 @@
+"""The synchronous client."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+from pydantic import JsonValue
+
+from warmfleet.client.handles import JobRef
+from warmfleet.client.http import calls
+from warmfleet.client.sync.fleets import FleetMethods
+from warmfleet.client.sync.jobs import JobMethods
+from warmfleet.model.errors import WarmfleetError
+from warmfleet.model.identity import Owner
+from warmfleet.model.spec import LocalPath, Upload
+from warmfleet.model.views import Changes, ControllerInfo
+
+
+class Client(FleetMethods, JobMethods):
+    """A synchronous client of one controller. Threads may share it, and so may the children of a fork."""
+
+    def info(self) -> ControllerInfo:
+        """Return the controller's identity, version and limits."""
+        return self._send(calls.info())
+
+    def metrics(self) -> str:
+        """Return the controller's metrics, in Prometheus's text format."""
+        return self._send(calls.metrics())
+
+    def changes(self, after: int | None = None, wait: float = 0) -> Changes:
+        """Return what has changed since revision `after`, waiting at most `wait` seconds for a change."""
+        return self._send(calls.changes(after, wait))
+
+    def owners(self, deployment: str | None = None) -> list[Owner]:
+        """Return the DAG runs that still own a fleet or a job."""
+        return self._send(calls.owners(deployment))
+
+    def end_owner(self, owner: Owner, reason: str | None = None) -> None:
+        """Start the removal of all that a DAG run owns, and let it submit nothing more."""
+        self._send(calls.end_owner(owner, reason))
+
+    def upload(self, path: str | os.PathLike[str]) -> Upload:
+        """Send a file or folder, unless the controller already has its content."""
+        return self._uploader().upload(LocalPath(path=os.fspath(path)))
+
+    def upload_items(self, items: Iterable[JsonValue]) -> Upload:
+        """Send the items of a batch, for `Batch(items=...)`."""
+        return self._uploader().upload_items(items)
+
+    def download(self, digest: str, sink: IO[bytes]) -> None:
+        """Replace the content of a seekable file with a file from the controller's store."""
+        self._send(calls.get_file(digest, sink))
+
+    def download_outputs(self, job: JobRef, folder: str | os.PathLike[str]) -> Path:
+        """Unpack what a job left in `$WARMFLEET_OUTPUTS` into a folder."""
+        from warmfleet.system.archive import ArchiveError, unpack
+
+        with tempfile.TemporaryFile() as archive:
+            self._send(calls.outputs(job, archive))
+            archive.seek(0)
+            try:
+                unpack(archive, folder)
+            except (ArchiveError, OSError) as error:
+                raise WarmfleetError(f"Cannot unpack the job's outputs into {folder}: {error}") from None
+        return Path(folder)

@@ -1,0 +1,1 @@
+"""Sending local files and the items of a batch to the controller."""

@@ -1,0 +1,219 @@
+"""Fleets and jobs as callers see them."""
+
+from dataclasses import dataclass
+
+from pydantic_core import from_json
+
+from warmfleet.controller.jobs.dispatcher import Dispatcher
+from warmfleet.controller.jobs.queues import Queues
+from warmfleet.controller.replicas.factory import describe_resources
+from warmfleet.controller.state import entities
+from warmfleet.controller.state.memory import State
+from warmfleet.model.records import JobRecord
+from warmfleet.model.spec import Spec
+from warmfleet.model.statuses import JobStatus
+from warmfleet.model.views import Attempt, BatchProgress, Fleet, Job, Replica, Version, VersionDetail
+from warmfleet.store.logs import LogStore, replica_log
+
+_LISTED_VERSIONS = 10
+
+
+@dataclass(eq=False)
+class Views:
+    _state: State
+    _logs: LogStore
+    _queues: Queues
+    _dispatcher: Dispatcher
+    _endpoint_host: str
+
+    def fleet(self, fleet: entities.Fleet) -> Fleet:
+        wanted = fleet.wanted_version
+        pool = self._queues.pool(fleet) if fleet.kind == "pool" else None
+        ready = [replica for replica in fleet.replicas.values() if replica.ready]
+        listed = {*list(fleet.versions)[-_LISTED_VERSIONS:], fleet.wanted, fleet.live}
+        return Fleet(
+            id=fleet.id,
+            controller_id=self._state.identity.id,
+            name=fleet.name,
+            kind=fleet.kind,
+            status=fleet.status,
+            reason=fleet.reason,
+            log_tail=self._log_tail(fleet),
+            registered=fleet.registered,
+            ready=fleet.ready,
+            removing=bool(fleet.removing),
+            version=fleet.wanted,
+            live_version=fleet.live,
+            active_versions=tuple(sorted({replica.version for replica in ready})),
+            versions=tuple(_version_view(version) for version in fleet.versions.values() if version.number in listed),
+            endpoint=self._endpoint(fleet, fleet.port),
+            preview_endpoint=self._endpoint(fleet, fleet.preview_port) if wanted.previewed else None,
+            replicas=tuple(map(_replica_view, sorted(fleet.replicas.values(), key=lambda each: not each.phase.active))),
+            past_replicas=tuple(map(_replica_view, fleet.past)),
+            ready_replicas=len(ready),
+            target=fleet.target,
+            min_replicas=wanted.section.min_replicas,
+            max_replicas=wanted.section.max_replicas,
+            policy=_policy(wanted.spec),
+            requested_resources=" or ".join(
+                dict.fromkeys(describe_resources(r, r.use_spot) for r in wanted.spec.resources)
+            ),
+            text=_shown(wanted).text,
+            warnings=wanted.warnings,
+            queued_jobs=pool.queued if pool else 0,
+            running_jobs=pool.running if pool else 0,
+            owner=fleet.owner,
+            one_off_job=fleet.one_off_job,
+            created_at=fleet.created_at,
+            ready_at=fleet.ready_at,
+            expires_at=fleet.expires_at,
+            revision=fleet.revision,
+        )
+
+    def job(self, job: JobRecord, *, with_result: bool = True) -> Job:
+        last = job.history[-1] if job.history else None
+        settled = last is not None and job.status.ended
+        reason, position, revision, running = job.reason, None, self._state.feed.first, 0
+        if isinstance(job, entities.Job):
+            revision = job.revision
+            children = list(job.dependents.values()) if job.batch and job.dependents else []
+            running = sum(
+                len(job.batch.items_of(child.chunk or 0)) for child in children if job.batch and child.attempt
+            )
+            waiter = job if job.queued else next((each for each in children if not running and each.queued), None)
+            if waiter is not None:
+                position = self._dispatcher.position(waiter)
+                reason = " ".join(filter(None, (reason, self._dispatcher.explain(waiter))))
+            elif job.status is JobStatus.PENDING:
+                reason = reason or "Its items are being read."
+        batch = job.batch
+        return Job(
+            id=job.id,
+            controller_id=self._state.identity.id,
+            name=job.name,
+            kind=job.kind,
+            status=job.status,
+            reason=reason,
+            queue_position=position,
+            pool=job.pool,
+            pool_id=job.pool_id,
+            priority=job.priority,
+            resources=job.resources,
+            warnings=job.warnings,
+            exit_code=last.exit_code if last and settled else None,
+            signal=last.signal if last and settled else None,
+            timed_out=job.timed_out,
+            result=from_json(job.result) if job.result and with_result and settled else None,
+            outputs=f"job://{job.id}" if job.outputs and settled else None,
+            replica_id=last.nodes[0].replica_id if last else None,
+            attempts=len(job.history),
+            history=tuple(
+                Attempt(
+                    number=number,
+                    replica_ids=tuple(node.replica_id for node in attempt.nodes),
+                    started_at=attempt.started_at,
+                    ended_at=attempt.ended_at,
+                    exit_code=attempt.exit_code,
+                    reason=attempt.reason,
+                )
+                for number, attempt in enumerate(job.history, 1)
+            ),
+            batch=batch
+            and BatchProgress(
+                total=batch.total,
+                succeeded=batch.succeeded + batch.resumed,
+                failed=batch.failed,
+                running=running,
+                resumed=batch.resumed,
+                first_failed_jobs=batch.first_failed_jobs,
+            ),
+            parent_id=job.parent_id,
+            chunk=job.chunk,
+            owner=job.owner,
+            work=job.work,
+            epoch=job.epoch,
+            submitted_at=job.submitted_at,
+            started_at=job.started_at,
+            ended_at=job.ended_at,
+            revision=revision,
+        )
+
+    def _endpoint(self, fleet: entities.Fleet, port: int | None) -> str | None:
+        service = fleet.governing.spec.service
+        if port is None or service is None:
+            return None
+        return f"{'https' if service.tls else 'http'}://{self._endpoint_host}:{port}"
+
+    def _log_tail(self, fleet: entities.Fleet) -> str:
+        """Return the end of the log that best shows why the fleet is not ready."""
+        wanted = fleet.wanted_version
+        if fleet.failed or wanted.failures:
+            return wanted.log_tail
+        replica = None if fleet.ready else next((each for each in fleet.active_replicas() if not each.ready), None)
+        return self._logs.tail(replica_log(fleet.id, replica.id)) if replica else ""
+
+
+def version_detail(version: entities.Version) -> VersionDetail:
+    spec = _shown(version)
+    reading = spec.model_dump(mode="json", exclude={"text"})
+    return VersionDetail(**dict(_version_view(version)), text=spec.text, spec=reading)
+
+
+def _shown(version: entities.Version) -> Spec:
+    """Return the version's spec without its secrets."""
+    return version.spec if version.sealed is None else Spec.model_validate_json(version.body)
+
+
+def _version_view(version: entities.Version) -> Version:
+    return Version(
+        number=version.number,
+        status=version.status,
+        reason=version.reason,
+        log_tail=version.log_tail,
+        mode=version.mode,
+        gated=version.awaits_promotion,
+        owner=version.owner,
+        created_at=version.created_at,
+    )
+
+
+def _replica_view(replica: entities.Replica) -> Replica:
+    port = replica.granted_port or replica.port
+    return Replica(
+        id=replica.id,
+        name=replica.name,
+        status=replica.status,
+        reason=replica.reason,
+        version=replica.version,
+        gone=replica.gone,
+        backend=replica.backend,
+        infra=replica.infra,
+        resources=replica.resources,
+        spot=replica.spot,
+        used_by=tuple(allocation.job.id for allocation in replica.allocations.values()),
+        pid=replica.handle.get("pid"),
+        address=f"{replica.address}:{port}" if port else None,
+        created_at=replica.created_at,
+        ready_at=replica.ready_at,
+        ended_at=replica.ended_at,
+    )
+
+
+def _policy(spec: Spec) -> str:
+    """Describe in a few words how the fleet is sized."""
+    section = spec.service or spec.pool
+    assert section is not None
+    low, high, service = section.min_replicas, section.max_replicas, spec.service
+    words = f"fixed at {low}" if low == high else f"{low} to {high}"
+    if service is None:
+        return words if low == high else f"{words}, by the queue"
+    parts = [words]
+    if isinstance(rate := service.target_qps_per_replica, dict):
+        parts.append("by requests a second for each accelerator")
+    elif rate:
+        parts.append(f"{rate:g} requests a second each")
+    if service.target_concurrency_per_replica:
+        parts.append(f"{service.target_concurrency_per_replica:g} requests at once each")
+    if service.num_overprovision:
+        parts.append(f"{service.num_overprovision} spare")
+    return ", ".join([*parts, service.load_balancing_policy])

@@ -1,0 +1,196 @@
+"""The controller's side of the agent protocol, which `warmfleet.model.agent_protocol` describes."""
+
+import binascii
+from dataclasses import dataclass
+
+from warmfleet.controller.exchanges.assignments import Assignments
+from warmfleet.controller.fleets.lifetimes import Lifetimes
+from warmfleet.controller.jobs.attempts import Attempts
+from warmfleet.controller.jobs.dispatcher import Dispatcher
+from warmfleet.controller.jobs.items import parse_value
+from warmfleet.controller.replicas.lifecycle import Replicas
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.definitions import uploads_of
+from warmfleet.controller.state.entities import Allocation, Replica
+from warmfleet.controller.state.event_log import describe_error
+from warmfleet.controller.state.events import EventBus, ReplicaLogged
+from warmfleet.controller.state.memory import State
+from warmfleet.model.agent_protocol import REPLICA_LOG, AgentOrders, AgentReport, Assignment, Ending, LogChunk
+from warmfleet.model.errors import GoneError, InvalidInputError, UnavailableError
+from warmfleet.model.limits import MAX_RESULT_BYTES
+from warmfleet.model.records import Outcome
+from warmfleet.model.statuses import JobStatus, ReplicaStatus
+from warmfleet.store.logs import LogStore, job_log, replica_log
+
+
+@dataclass(eq=False)
+class AgentExchanges:
+    _state: State
+    _events: EventBus
+    _clock: Clock
+    _logs: LogStore
+    _replicas: Replicas
+    _lifetimes: Lifetimes
+    _attempts: Attempts
+    _dispatcher: Dispatcher
+    _assignments: Assignments
+
+    def may_fetch(self, name: str, digest: str) -> bool:
+        """Whether this replica, or a job on it, uses this file."""
+        replica = self._state.replicas.get(name)
+        if replica is None:
+            return False
+        return digest in uploads_of(replica.spec) or any(
+            digest in allocation.job.definition.uploads for allocation in replica.allocations.values()
+        )
+
+    async def exchange(self, name: str, report: AgentReport) -> AgentOrders:
+        """Take an agent's report, and answer as soon as there is a new order or its long poll is over."""
+        state, clock, boot = self._state, self._clock, self._state.identity.boot
+        replica = self._identify(name, report)
+        if replica is None:
+            raise await self._dismissal()
+        if report.number <= replica.exchange:
+            return AgentOrders(number=report.number, boot=boot, superseded=True)
+        replica.exchange = report.number
+        state.feed.notify(replica)
+        current = report.boot == boot
+        self._take(replica, report, current)
+
+        urgent = report.logs or report.ended or not (current and report.configured)
+        seconds = 0 if urgent else self._lifetimes.poll_seconds(replica.fleet, report.wait)
+        replica.due = deadline = clock.now() + seconds
+        plan = None if report.configured else await self._assignments.plan_for(replica)
+        while True:
+            if replica.exchange != report.number:
+                return AgentOrders(number=report.number, boot=boot, superseded=True)
+            if replica.phase.dismissed:
+                raise await self._dismissal()
+            start, stop = self._orders(replica, report) if current else ((), frozenset())
+            if start or not stop <= replica.stops_sent or (seconds := deadline - clock.now()) <= 0:
+                break
+            await state.feed.wait(replica, seconds)
+        replica.stops_sent, replica.due = stop, clock.now()
+        lifetime = self._lifetimes.remaining(replica.fleet)
+        overdue = tuple(key for key, allocation in replica.allocations.items() if _merely_overdue(allocation))
+        await state.journal.settled()
+        return AgentOrders(
+            number=report.number,
+            boot=boot,
+            plan=plan,
+            start=start,
+            stop=tuple(stop),
+            overdue=overdue,
+            lifetime=lifetime,
+        )
+
+    def _identify(self, name: str, report: AgentReport) -> Replica | None:
+        """Return the replica that this agent speaks for, or None if the agent must exit."""
+        replica = self._state.replicas.get(name)
+        if replica is None or replica.launch_began_at is None:
+            # To a controller that has been replaced, its successor's replicas would look unknown.
+            self._state.journal.touch()
+            return None
+        if replica.session is None:
+            log_size = self._logs.size(replica_log(replica.fleet_id, replica.id))
+            self._replicas.register_agent(replica, report.session, report.machine, log_size)
+        elif replica.session != report.session:
+            reason = "Its agent was restarted, and has lost what it was doing."
+            self._replicas.lose(replica, ReplicaStatus.FAILED, reason)
+            return None
+        return replica
+
+    async def _dismissal(self) -> GoneError:
+        await self._state.journal.settled()
+        return GoneError("This replica is no longer wanted.")
+
+    def _take(self, replica: Replica, report: AgentReport, current: bool) -> None:
+        """Record what the report says. Unless it is `current`, it may be older than this run of the controller."""
+        replica.due = self._clock.now()
+        for chunk in report.logs:
+            self._append(replica, chunk)
+        for ending in report.ended:
+            if (allocation := replica.allocations.get(ending.key)) and allocation.job.runs_on_agent:
+                self._end(allocation, ending)
+        if report.state.phase == "failed" or (current and not (replica.reporting and report.state == replica.reported)):
+            self._replicas.take_report(replica, report.state, report.machine)
+        for key in report.running:
+            if (allocation := replica.allocations.get(key)) and allocation.job.status is JobStatus.STARTING:
+                self._state.set_job_status(allocation.job, JobStatus.RUNNING)
+        # So that this very answer can carry the next job.
+        self._dispatcher.run()
+
+    def _orders(self, replica: Replica, report: AgentReport) -> tuple[tuple[Assignment, ...], frozenset[str]]:
+        """Return the nodes that the agent must start, and the keys of those that it must stop."""
+        running = set(report.running)
+        start, stop = [], running - replica.allocations.keys()
+        for allocation in list(replica.allocations.values()):
+            if not allocation.job.runs_on_agent or allocation.node.ended:
+                continue
+            if allocation.key in running:
+                if allocation.attempt.stopping and not _merely_overdue(allocation):
+                    stop.add(allocation.key)
+            elif allocation.attempt.stopping:
+                # Its latest report does not list it, and no earlier answer will be acted on: it never started.
+                self._attempts.end_node(allocation, "stopped")
+            else:
+                try:
+                    start.append(self._assignments.assignment_for(allocation))
+                except (OSError, ValueError) as error:
+                    reason = f"It could not be sent to its worker: {describe_error(error)}"
+                    self._attempts.end_node(allocation, "error", reason)
+        return tuple(start), frozenset(stop)
+
+    def _append(self, replica: Replica, chunk: LogChunk) -> None:
+        try:
+            data = binascii.a2b_base64(chunk.data)
+        except ValueError:
+            raise InvalidInputError("A log chunk is not base64.") from None
+        try:
+            if chunk.stream == REPLICA_LOG:
+                log = replica_log(replica.fleet_id, replica.id)
+                known = self._logs.size(log) - replica.log_base - chunk.offset
+                if self._logs.append(log, data, replica.log_base + chunk.offset):
+                    self._state.feed.notify(("log", log))
+                    self._events.publish(ReplicaLogged(replica, data[max(0, known) :]))
+            elif allocation := replica.allocations.get(chunk.stream):
+                job = allocation.job
+                log = job_log(job.id, len(job.history), allocation.rank)
+                if self._logs.append(log, data, allocation.node.log_base + chunk.offset):
+                    self._state.feed.publish("job_log", job.id, listed=job.parent_id is None)
+        except OSError as error:
+            # The agent keeps the chunk and sends it again.
+            raise UnavailableError(f"The controller cannot write logs: {error.strerror}.") from None
+
+    def _end(self, allocation: Allocation, ending: Ending) -> None:
+        outcome: Outcome = ending.outcome
+        reason = ending.reason
+        if allocation.replica.lost and outcome != "succeeded":
+            outcome = "lost"
+        if allocation.rank == 0:
+            allocation.job.outputs = ending.outputs
+            if not (problem := ending.result and _problem_with(ending.result)):
+                allocation.job.result = ending.result or None
+            elif outcome == "succeeded":
+                outcome = "error"
+                reason = f"Its result cannot be kept: {problem}. Put large data in $WARMFLEET_OUTPUTS."
+        self._attempts.end_node(allocation, outcome, reason, ending.exit_code, ending.signal)
+
+
+def _merely_overdue(allocation: Allocation) -> bool:
+    """Whether only its time limit is against this node.
+
+    The node may have ended in time while the controller was down, which only its agent can tell.
+    """
+    attempt = allocation.attempt
+    return attempt.overdue and attempt.outcome is None and allocation.job.verdict is None
+
+
+def _problem_with(result: str) -> str | None:
+    if len(result) > MAX_RESULT_BYTES:
+        return "it is larger than 1 MiB"
+    try:
+        parse_value(result)
+    except ValueError as error:
+        return f"it is not plain JSON ({error})"
+    return None

@@ -1,0 +1,96 @@
+"""What an agent is told to run: its replica's plan, and each node of an attempt."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from warmfleet.controller.jobs.items import read_items
+from warmfleet.controller.replicas.backends import Backends
+from warmfleet.controller.state.entities import Allocation, Replica
+from warmfleet.model.agent_protocol import Assignment, ReplicaPlan, ServicePlan
+from warmfleet.model.spec import Spec, Upload
+from warmfleet.settings import Settings
+from warmfleet.store.files import FileStore
+
+
+@dataclass(eq=False)
+class Assignments:
+    _controller_id: str
+    _settings: Settings
+    _files: FileStore
+    _backends: Backends
+
+    async def plan_for(self, replica: Replica) -> ReplicaPlan:
+        """Return what the replica does once: its setup and, for a service, its server."""
+        spec, service = replica.spec, replica.spec.service
+        accelerator = replica.accelerator
+        envs = {
+            **_both_spellings(NODE_RANK=0, NUM_NODES=1, NODE_IPS=replica.host or "127.0.0.1"),
+            "WARMFLEET_REPLICA_ID": str(replica.id),
+            "SKYPILOT_SERVE_REPLICA_ID": str(replica.id),
+            "SKYPILOT_NUM_GPUS_PER_NODE": str(math.ceil(accelerator.count) if accelerator else 0),
+            "SKYPILOT_TASK_ID": replica.name,
+        }
+        return ReplicaPlan(
+            **_preparation(spec),
+            run=spec.run if service else None,
+            envs=spec.envs | envs,
+            secrets=spec.secrets,
+            service=ServicePlan(port=service.port, probe=service.readiness_probe) if service else None,
+            stop_grace_seconds=self._settings.stop_grace_seconds,
+            shared_machine=(await self._backends.get(replica.backend)).shared_machine,
+        )
+
+    def assignment_for(self, allocation: Allocation) -> Assignment:
+        """Return the order to start one node of an attempt."""
+        job, replica, share = allocation.job, allocation.replica, allocation.node.share
+        task = job.definition.task()
+        fleet = replica.fleet
+        peers = (fleet.replicas.get(node.replica_id) for node in allocation.attempt.nodes)
+        # An agent that cannot list its devices, such as a TPU's, has them numbered from 0.
+        gpus = tuple(replica.gpus[index] if index < len(replica.gpus) else str(index) for index in share.devices)
+        envs = _both_spellings(
+            JOB_RANK=job.rank,
+            NUM_JOBS=job.num_jobs,
+            NODE_RANK=allocation.rank,
+            NUM_NODES=len(allocation.attempt.nodes),
+            NODE_IPS="\n".join((peer and peer.host) or "" for peer in peers),
+        )
+        envs["WARMFLEET_JOB_ID"] = str(job.id)
+        envs["WARMFLEET_ATTEMPT"] = str(len(job.history))
+        envs["SKYPILOT_TASK_ID"] = f"warmfleet-{self._controller_id}-{job.id}"
+        envs["SKYPILOT_NUM_GPUS_PER_NODE"] = str(
+            math.ceil(allocation.worker.shape.devices) if share.whole else len(gpus)
+        )
+        item = None
+        if job.span is not None and job.holder is not None and (batch := job.holder.batch) is not None:
+            items = read_items(self._files.path(batch.items), job.span)
+            item = (items if batch.chunk_size else items[0],)
+            envs["WARMFLEET_ITEM_INDEX"] = str(batch.items_of(job.chunk or 0).start)
+            if task.function is None:
+                compact = json.dumps(item[0], ensure_ascii=False, separators=(",", ":"))
+                envs["WARMFLEET_ITEM"] = item[0] if isinstance(item[0], str) else compact
+        return Assignment(
+            # A one-off job's setup and files are those of its worker, which has them already.
+            **({} if job.variant == "one_off" else _preparation(task.spec)),
+            key=allocation.key,
+            kind="command" if task.function is None else "function",
+            run=task.spec.run,
+            envs=task.spec.envs | envs,
+            secrets=task.spec.secrets,
+            function=task.function,
+            warm_key=job.warm_key,
+            item=item if task.function else None,
+            gpus=None if share.whole else gpus,
+            timeout=job.definition.timeout,
+        )
+
+
+def _preparation(spec: Spec) -> dict[str, Any]:
+    mounts = {target: source for target, source in spec.file_mounts.items() if isinstance(source, Upload)}
+    return {"setup": spec.setup, "workdir": spec.workdir, "file_mounts": mounts}
+
+
+def _both_spellings(**values: int | str) -> dict[str, str]:
+    return {f"{prefix}_{name}": str(value) for name, value in values.items() for prefix in ("WARMFLEET", "SKYPILOT")}

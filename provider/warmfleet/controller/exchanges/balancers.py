@@ -1,0 +1,66 @@
+"""The controller's side of the balancer protocol, which `warmfleet.model.balancer_protocol` describes."""
+
+from dataclasses import dataclass
+
+from warmfleet.controller.fleets.lifetimes import Lifetimes
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.entities import Fleet
+from warmfleet.controller.state.event_log import EventLog
+from warmfleet.controller.state.memory import State
+from warmfleet.model.balancer_protocol import BalancerOrders, BalancerReport
+from warmfleet.model.errors import GoneError
+from warmfleet.store.logs import fleet_log
+
+_GONE = "This service has been taken down."
+
+
+@dataclass(eq=False)
+class BalancerExchanges:
+    _state: State
+    _clock: Clock
+    _event_log: EventLog
+    _lifetimes: Lifetimes
+
+    async def exchange(self, fleet_id: str, report: BalancerReport) -> BalancerOrders:
+        """Take a balancer's report, and answer as soon as there is a new configuration or its long poll is over."""
+        state, fleet = self._state, self._state.fleets.get(fleet_id)
+        if fleet is None:
+            # To a controller that has been replaced, its successor's services would look unknown.
+            state.journal.touch()
+            raise GoneError(_GONE)
+        link = fleet.balancer
+        if report.session != link.session:
+            link.session, link.exchange, link.logged_lines = report.session, -1, 0
+        if report.number <= link.exchange:
+            return BalancerOrders(number=report.number, superseded=True)
+        link.exchange = report.number
+        state.feed.notify(link)
+        self._take(fleet, report)
+        seconds = 0 if report.log else self._lifetimes.poll_seconds(fleet, report.wait)
+        link.due = deadline = self._clock.now() + seconds
+        while link.config is None or link.config.revision == report.applied:
+            if fleet.gone or (seconds := deadline - self._clock.now()) <= 0:
+                break
+            await state.feed.wait(link, seconds)
+            if (link.session, link.exchange) != (report.session, report.number):
+                return BalancerOrders(number=report.number, superseded=True)
+        config = link.config if link.config and link.config.revision != report.applied else None
+        if config is not None:
+            # Until it reports again it may be using either configuration, even if the old one is wanted again by then.
+            link.applied = None
+        await state.journal.settled()
+        if fleet.gone:
+            raise GoneError(_GONE)
+        return BalancerOrders(number=report.number, config=config, lifetime=self._lifetimes.remaining(fleet))
+
+    def _take(self, fleet: Fleet, report: BalancerReport) -> None:
+        link, now = fleet.balancer, self._clock.now()
+        link.applied, link.in_flight, link.problem = report.applied, report.in_flight, report.problem
+        if report.applied is not None:
+            link.failures = 0
+        if link.traffic.take(report, now):
+            fleet.active_at = now
+        if lines := report.log[max(0, link.logged_lines - report.log_start) :]:
+            self._event_log.append(fleet_log(fleet.id, "balancer"), "".join(f"{line}\n" for line in lines))
+            link.logged_lines = report.log_start + len(report.log)
+        self._state.wake(fleet)

@@ -1,0 +1,74 @@
+"""A fleet as a service: it is sized by its traffic, which its balancer hands to its replicas."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from warmfleet.controller.fleets.balancers import Balancers
+from warmfleet.controller.fleets.role import Role
+from warmfleet.controller.state.entities import Fleet, Replica
+from warmfleet.model.balancer_protocol import BalancerConfig, Route
+from warmfleet.model.limits import MIB
+from warmfleet.model.spec import ServiceSection
+from warmfleet.policy.actions import Action
+from warmfleet.policy.autoscaling import load_window, replica_weight
+from warmfleet.policy.service_plan import plan_service
+from warmfleet.policy.sizing import Activity, plan_service_size
+from warmfleet.policy.snapshot import FleetSnapshot
+from warmfleet.settings import Settings
+
+
+@dataclass(eq=False)
+class ServiceRole(Role):
+    _settings: Settings
+    _balancers: Balancers
+
+    def plan_size(self, fleet: Fleet, snapshot: FleetSnapshot, activity: Activity, now: float) -> list[Action]:
+        load = fleet.balancer.traffic.load(now, load_window(_section(fleet)))
+        return plan_service_size(snapshot, load, activity, now)
+
+    def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot) -> list[Action]:
+        return plan_service(snapshot)
+
+    def route_work(self, fleet: Fleet) -> None:
+        self._balancers.configure(fleet, self._balancer_config(fleet))
+        # A service that failed before it had a port, perhaps for want of one, gets no balancer.
+        if not fleet.removing and (fleet.registered or not fleet.failed):
+            self._balancers.keep_running(fleet, _section(fleet).load_balancer.port)
+
+    def close(self, fleet: Fleet) -> bool:
+        return self._balancers.close(fleet)
+
+    def _balancer_config(self, fleet: Fleet) -> BalancerConfig:
+        section, wanted = _section(fleet), fleet.wanted_version
+        balancer, tls = section.load_balancer, section.tls
+        ready = [replica for replica in fleet.replicas.values() if replica.ready]
+        candidates = (replica for replica in ready if replica.template == wanted.template)
+        # A request is held only while a replica may yet come for it.
+        expects_replicas = wanted.previewed or not (fleet.removing or fleet.failed or not fleet.governing.open)
+        return BalancerConfig(
+            revision="",
+            routes=_routes(section, (replica for replica in ready if replica.exposed)),
+            preview_routes=_routes(section, candidates) if wanted.previewed else None,
+            policy=section.load_balancing_policy,
+            stream_timeout_seconds=balancer.stream_timeout_seconds,
+            max_body_bytes=None if balancer.max_body_mb is None else int(balancer.max_body_mb * MIB),
+            auth_token=balancer.auth_token,
+            tls_key_pem=tls.key_pem if tls else None,
+            tls_cert_pem=tls.cert_pem if tls else None,
+            hold_seconds=self._settings.hold_seconds if expects_replicas else 0,
+            hold_requests=self._settings.hold_requests,
+        )
+
+
+def _section(fleet: Fleet) -> ServiceSection:
+    section = fleet.governing.spec.service
+    assert section is not None
+    return section
+
+
+def _routes(section: ServiceSection, replicas: Iterable[Replica]) -> tuple[Route, ...]:
+    return tuple(
+        Route(replica_id=each.id, host=each.address, port=port, weight=replica_weight(section, each.accelerator))
+        for each in replicas
+        if each.address and (port := each.granted_port or each.port)
+    )

@@ -1,0 +1,66 @@
+"""Book an attempt's nodes on workers, ask them to stop, and release them.
+
+An allocation is released only on proof that nothing of it runs: the agent's word, or the backend's word that the worker
+is gone. A job starts again only when all its allocations are released, which is why it never runs in two places.
+"""
+
+from dataclasses import dataclass
+
+from warmfleet.controller.jobs.queues import Queues
+from warmfleet.controller.state.entities import Allocation, Job, Replica
+from warmfleet.controller.state.memory import State
+from warmfleet.model.statuses import JobStatus
+
+
+@dataclass(eq=False)
+class Allocator:
+    _state: State
+    _queues: Queues
+
+    def book(self, job: Job) -> None:
+        """Take the shares of their workers that the open nodes of the job's latest attempt need."""
+        attempt, schedule = job.history[-1], self._queues.schedule_of(job)
+        replicas = self._state.fleets[job.pool_id].replicas
+        for rank, node in enumerate(attempt.nodes):
+            if node.ended:
+                continue
+            replica = replicas[node.replica_id]
+            worker = schedule.reserved or replica.worker
+            assert worker is not None
+            worker.take(node.share)
+            self._queues.worker_changed(schedule, worker)
+            allocation = Allocation(f"{job.id}.{len(job.history)}.{rank}", job, attempt, rank, replica, worker)
+            replica.allocations[allocation.key] = allocation
+            job.allocations += (allocation,)
+
+    def release(self, allocation: Allocation) -> None:
+        job, replica = allocation.job, allocation.replica
+        del replica.allocations[allocation.key]
+        job.allocations = tuple(each for each in job.allocations if each is not allocation)
+        allocation.node.ended = True
+        allocation.worker.release(allocation.node.share)
+        self._queues.worker_changed(self._queues.schedule_of(job), allocation.worker)
+        if not replica.phase.active:
+            self._state.wake(replica.fleet)
+
+    def notify_agents(self, job: Job) -> None:
+        """End the long polls of the job's agents, so that they get their new orders."""
+        for allocation in job.allocations:
+            self._state.feed.notify(allocation.replica)
+
+    def request_stop(self, job: Job) -> None:
+        """Have the agents stop every node of the attempt under way."""
+        job.history[-1].stopping = True
+        self._state.save_job(job)
+        self.notify_agents(job)
+        for allocation in job.allocations:
+            if allocation.replica.lost:
+                self.explain_wait(job, allocation.replica)
+
+    def explain_wait(self, job: Job, replica: Replica) -> None:
+        """Say in the job's reason that it waits for proof that a lost worker is gone."""
+        recovers = job.verdict is None and job.definition.rules.recovery.strategy != "none"
+        cause = job.verdict.reason if job.verdict else job.history[-1].reason
+        stuck = f" {replica.reason}" if replica.phase.dismissed and replica.retries else ""
+        wait = f"It waits until the backend confirms that worker {replica.id} is gone.{stuck}"
+        self._state.set_job_status(job, JobStatus.RECOVERING if recovers else job.status, f"{cause} {wait}")

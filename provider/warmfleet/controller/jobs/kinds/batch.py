@@ -1,0 +1,172 @@
+"""A batch is a parent job whose children are made as room appears, so its size costs neither memory nor queue."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from warmfleet.controller.fleets.versions import job_verdict
+from warmfleet.controller.jobs.items import ItemIndex, index_items
+from warmfleet.controller.jobs.kind import Kind, too_large_for_pool
+from warmfleet.controller.jobs.lifecycle import Jobs
+from warmfleet.controller.jobs.queues import Backlog
+from warmfleet.controller.state.entities import Job
+from warmfleet.controller.state.event_log import describe_error
+from warmfleet.controller.state.tasks import Tasks
+from warmfleet.model.base import JobKind
+from warmfleet.model.errors import InvalidInputError, UnavailableError
+from warmfleet.model.records import BatchRecord, Verdict
+from warmfleet.model.requests import Batch
+from warmfleet.model.statuses import JobStatus
+from warmfleet.store import queries
+from warmfleet.store.files import FileStore
+
+# Each start makes the next child at once, so a few waiting children keep any number of workers busy.
+_WAITING_CHILDREN = 4
+_NAMED_FAILURES = 5
+
+
+@dataclass(eq=False)
+class _Run:
+    """A batch whose items have been read."""
+
+    index: ItemIndex
+    child_kind: JobKind
+    backlog: Backlog
+    waiting: int  # children that have not started yet
+    filling: bool = False
+
+
+@dataclass(eq=False)
+class BatchKind(Kind):
+    _tasks: Tasks
+    _files: FileStore
+    _jobs: Jobs
+    _runs: dict[int, _Run] = field(default_factory=dict, init=False)
+
+    def registered(self, job: Job) -> None:
+        job.dependents = {}
+        self._backlogs(job)[job.id] = Backlog(job)
+
+    def route(self, job: Job) -> Verdict | None:
+        fleet = self._state.fleets[job.pool_id]
+        verdict = job_verdict(fleet) if fleet.failed else too_large_for_pool(job.demand, fleet)
+        if verdict is None:
+            self._tasks.spawn(self._read_items(job))
+        return verdict
+
+    def dependent_started(self, job: Job, dependent: Job) -> None:
+        if job.status is JobStatus.PENDING:
+            job.started_at = self._clock.now()
+            self._state.set_job_status(job, JobStatus.RUNNING)
+        if (run := self._runs.get(job.id)) and len(dependent.history) == 1:
+            run.waiting -= 1
+            self._fill(job, run)
+
+    def dependent_ended(self, job: Job, dependent: Job) -> None:
+        record, options, _ = _parts(job)
+        count = len(record.items_of(dependent.chunk or 0))
+        if dependent.status is JobStatus.SUCCEEDED:
+            record.succeeded += count
+        elif job.verdict is None:
+            record.failed += count
+            record.first_failed_jobs = (*record.first_failed_jobs, dependent.id)[:_NAMED_FAILURES]
+        self._state.save_job(job)
+        if job.verdict is None and record.failed > options.max_failures:
+            reason = (
+                f"{record.failed} of {record.total} items failed, more than max_failures ({options.max_failures}). "
+                f"The last was job {dependent.id}: {dependent.reason}"
+            )
+            self._jobs.stop(job, Verdict(JobStatus.FAILED, reason))
+        elif run := self._runs.get(job.id):
+            run.waiting -= not dependent.history
+            self._fill(job, run)
+
+    def ended(self, job: Job) -> None:
+        del self._backlogs(job)[job.id]
+        self._runs.pop(job.id, None)
+
+    def _backlogs(self, job: Job) -> dict[int, Backlog]:
+        return self._queues.pool(self._state.fleets[job.pool_id]).backlogs
+
+    async def _read_items(self, job: Job) -> None:
+        """Index the items, look up which of them earlier tries have done, and make the first children."""
+        record, _, children = _parts(job)
+        kind: JobKind = "function" if job.warm_key else "command"
+        path, done = self._files.path(record.items), set()
+        try:
+            index = await asyncio.to_thread(index_items, path, record.chunk_size, in_variable=kind == "command")
+            if job.root_id not in (None, job.id):
+                done = await self._state.read(queries.succeeded_chunks, job.root_id or 0, job.id)
+        except UnavailableError:
+            job.timer = self._clock.call_at(self._clock.now() + 1, self._jobs.proceed, job)
+            return
+        except (OSError, InvalidInputError) as error:
+            self._jobs.stop(job, Verdict(JobStatus.FAILED, f"Its items cannot be read: {describe_error(error)}"))
+            return
+        if job.status.ended:
+            return
+        record.resumed = sum(len(record.items_of(chunk)) for chunk in done)
+        backlog = self._backlogs(job)[job.id]
+        backlog.done_before = {chunk for chunk in done if chunk >= record.next_chunk}
+        self._runs[job.id] = run = _Run(index, kind, backlog, sum(not child.history for child in children.values()))
+        self._fill(job, run)
+
+    def _fill(self, job: Job, run: _Run) -> None:
+        """Make children until enough of them wait, and end the batch when no item is left."""
+        record, options, children = _parts(job)
+        # A child that fails as it is made comes back here.
+        if run.filling:
+            return
+        run.filling = True
+        while job.verdict is None and record.next_chunk < record.chunks:
+            chunk = record.next_chunk
+            if chunk in run.backlog.done_before:
+                run.backlog.done_before.remove(chunk)
+                record.next_chunk += 1
+            elif run.waiting < _WAITING_CHILDREN and len(children) < (options.max_concurrency or record.chunks):
+                record.next_chunk += 1
+                run.waiting += 1
+                self._jobs.accept(self._child(job, run, chunk))
+            else:
+                break
+        run.filling = False
+        if job.verdict is not None:
+            return
+        self._state.save_job(job)
+        if not children and record.next_chunk == record.chunks:
+            # A batch with nothing to do has never started, and no job goes from PENDING straight to SUCCEEDED.
+            self._state.set_job_status(job, JobStatus.RUNNING)
+            tolerated = f"{record.failed} of {record.total} items failed, within max_failures."
+            self._jobs.finish(job, JobStatus.SUCCEEDED, tolerated if record.failed else None)
+
+    def _child(self, job: Job, run: _Run, chunk: int) -> Job:
+        return Job(
+            id=self._state.new_job_id(),
+            kind=run.child_kind,
+            digest=job.digest,
+            pool_id=job.pool_id,
+            pool=job.pool,
+            submitted_at=self._clock.now(),
+            name=job.name,
+            priority=job.priority,
+            resources=job.resources,
+            reservation=job.reservation,
+            owner=job.owner,
+            work=job.work,
+            rank=chunk,
+            num_jobs=len(run.index.starts) - 1,
+            parent_id=job.id,
+            root_id=job.root_id,
+            chunk=chunk,
+            span=(run.index.starts[chunk], run.index.starts[chunk + 1]),
+            definition=job.definition,
+            demand=job.demand,
+            run_key=job.run_key,
+        )
+
+
+def _parts(job: Job) -> tuple[BatchRecord, Batch, dict[int, Job]]:
+    """Return a batch's progress, its options and its unfinished children."""
+    assert job.batch is not None
+    assert job.definition.batch is not None
+    assert job.dependents is not None
+    return job.batch, job.definition.batch, job.dependents

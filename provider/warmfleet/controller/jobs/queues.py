@@ -1,0 +1,147 @@
+"""Which jobs each pool has, which of them wait, and which workers could take one."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.entities import Fleet, Job
+from warmfleet.controller.state.events import EventBus, FleetRemoved, JobMayStart
+from warmfleet.controller.state.memory import State
+from warmfleet.policy.autoscaling import PoolLoad
+from warmfleet.policy.demand import Demand
+from warmfleet.policy.queue import JobQueue
+from warmfleet.policy.workers import OpenWorkers, Worker
+
+# Jobs come and go far faster than a pool's size needs another look.
+_RESIZE_DELAY_SECONDS = 0.05
+
+
+@dataclass(slots=True, eq=False)
+class Schedule:
+    """A queue and the workers that serve it: those of a pool, or the one worker of a reservation."""
+
+    queue: JobQueue = field(default_factory=JobQueue)
+    workers: OpenWorkers = field(default_factory=OpenWorkers)
+    demands: Counter[Demand] = field(default_factory=Counter)
+    reserved: Worker | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Backlog:
+    """The items of a batch that have no job yet."""
+
+    job: Job
+    done_before: set[int] = field(default_factory=set)  # chunks still ahead that an earlier try has finished
+
+    @property
+    def size(self) -> int:
+        """How many more of its jobs could run at once than have been made."""
+        record, options, children = self.job.batch, self.job.definition.batch, self.job.dependents or ()
+        if record is None or options is None or self.job.verdict is not None:
+            return 0
+        left = record.chunks - record.next_chunk - len(self.done_before)
+        return left if options.max_concurrency is None else min(left, options.max_concurrency - len(children))
+
+
+@dataclass(slots=True, eq=False)
+class PoolJobs:
+    """The unfinished jobs of one pool."""
+
+    schedule: Schedule = field(default_factory=Schedule)
+    jobs: dict[int, Job] = field(default_factory=dict)  # by rising id
+    backlogs: dict[int, Backlog] = field(default_factory=dict)  # by the id of the batch
+    running: int = 0
+    announced: tuple[int, int] = (0, 0)  # `queued` and `running`, as the feed last told of them
+    checked_against: object = None  # the version and shapes that its waiting jobs are known to fit
+
+    @property
+    def queued(self) -> int:
+        return len(self.jobs) - self.running - len(self.backlogs)
+
+
+@dataclass(eq=False)
+class Queues:
+    _state: State
+    _events: EventBus
+    _clock: Clock
+    running: int = field(default=0, init=False)  # attempts that run on agents, in all pools
+    reserved: dict[int, Schedule] = field(default_factory=dict, init=False)  # by the id of the reservation
+    # Schedules that may be able to start a job. They take turns, so that at the controller's limit no pool gets it all.
+    runnable: dict[Schedule, None] = field(default_factory=dict, init=False)
+    _pools: dict[str, PoolJobs] = field(default_factory=dict, init=False)
+
+    def pool(self, fleet: Fleet) -> PoolJobs:
+        pool = self._pools.get(fleet.id)
+        if pool is None:
+            pool = PoolJobs()
+            if not fleet.gone:
+                self._pools[fleet.id] = pool
+        return pool
+
+    def schedule_of(self, job: Job) -> Schedule:
+        return self._pools[job.pool_id].schedule if job.reservation is None else self.reserved[job.reservation]
+
+    def load(self, fleet: Fleet) -> PoolLoad:
+        """Return the snapshot from which the pool is sized."""
+        pool = self.pool(fleet)
+        waiting = Counter(pool.schedule.demands)
+        for backlog in pool.backlogs.values():
+            if backlog.job.reservation is None:
+                waiting[backlog.job.demand] += backlog.size
+        return PoolLoad(len(pool.jobs), tuple(pool.schedule.demands), +waiting)
+
+    def add(self, job: Job) -> None:
+        """Count a job among those of its pool, if that exists."""
+        if fleet := self._state.fleets.get(job.pool_id):
+            self.pool(fleet).jobs[job.id] = job
+            self.note_activity(fleet)
+
+    def remove(self, job: Job) -> None:
+        if fleet := self._state.fleets.get(job.pool_id):
+            del self.pool(fleet).jobs[job.id]
+            self.note_activity(fleet)
+
+    def count_attempt(self, job: Job, change: int) -> None:
+        """Count an attempt that has begun (1) or ended (-1)."""
+        fleet = self._state.fleets[job.pool_id]
+        self.pool(fleet).running += change
+        self.note_activity(fleet)
+        if job.runs_on_agent:
+            self.running += change
+            if change < 0 and self.runnable:
+                self._events.publish(JobMayStart())
+
+    def note_activity(self, fleet: Fleet) -> None:
+        """Keep the pool awake, and have its size looked at soon."""
+        fleet.active_at = now = self._clock.now()
+        self._state.wake(fleet, now + _RESIZE_DELAY_SECONDS)
+
+    def enqueue(self, job: Job) -> None:
+        schedule, job.queued = self.schedule_of(job), True
+        schedule.queue.add(job.id, job.priority, job.run_key)
+        schedule.demands[job.demand] += 1
+        self._reconsider(schedule)
+
+    def withdraw(self, job: Job, *, served: bool = False) -> None:
+        """Take a job out of its queue, if it is in one. With `served`, its DAG run has had its turn."""
+        if not job.queued:
+            return
+        schedule, job.queued = self.schedule_of(job), False
+        schedule.queue.remove(job.id, job.priority, job.run_key, served=served)
+        schedule.demands[job.demand] -= 1
+        if not schedule.demands[job.demand]:
+            del schedule.demands[job.demand]
+        # The job may have held workers that others can use.
+        self._reconsider(schedule)
+
+    def worker_changed(self, schedule: Schedule, worker: Worker) -> None:
+        schedule.workers.update(worker)
+        self._reconsider(schedule)
+
+    def on_fleet_removed(self, event: FleetRemoved) -> None:
+        self._pools.pop(event.fleet.id, None)
+
+    def _reconsider(self, schedule: Schedule) -> None:
+        if schedule.queue and schedule.workers:
+            self.runnable[schedule] = None
+            self._events.publish(JobMayStart())

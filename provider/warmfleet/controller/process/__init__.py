@@ -1,0 +1,1 @@
+"""The controller as a process: its socket, its server and its supervisor."""

@@ -1,0 +1,103 @@
+"""What a job runs, held once however many jobs run it, and parsed only when one starts."""
+
+import functools
+import json
+from weakref import WeakValueDictionary
+
+from warmfleet.model.base import Frozen, JobKind
+from warmfleet.model.records import DefinitionRecord
+from warmfleet.model.requests import Batch, FunctionCall
+from warmfleet.model.spec import JobRecovery, Spec, Upload
+from warmfleet.policy.demand import Demand, demand_of
+from warmfleet.policy.retries import RetryRules
+from warmfleet.spec.redaction import redacted
+from warmfleet.store.journal import Journal
+from warmfleet.store.sealing import Sealer
+
+
+def uploads_of(spec: Spec) -> tuple[str, ...]:
+    """Return the digests of the files that a spec's workdir and mounts refer to."""
+    return tuple(source.digest for source in (spec.workdir, *spec.file_mounts.values()) if isinstance(source, Upload))
+
+
+class Task(Frozen):
+    """What a job runs, without what tells one job from another, such as its name or its owner."""
+
+    spec: Spec = Spec()
+    function: FunctionCall | None = None
+    batch: Batch | None = None
+    reserve: bool = False
+
+    @property
+    def kind(self) -> JobKind:
+        return "reservation" if self.reserve else "batch" if self.batch else "function" if self.function else "command"
+
+
+class Definition:
+    """A task as JSON text, beside the few facts about it that scheduling needs."""
+
+    __slots__ = ("__weakref__", "batch", "demand", "digest", "rules", "text", "timeout", "uploads", "warm_key")
+
+    def __init__(self, digest: str, text: str, task: Task, sealer: Sealer, max_recoveries: int) -> None:
+        spec, batch = task.spec, task.batch
+        self.digest = digest
+        self.text = text
+        self.batch = batch
+        self.demand = _shared(Demand() if task.reserve else demand_of(spec))
+        self.timeout = (batch and batch.item_timeout) or spec.timeout
+        self.rules = _rules(spec.job_recovery, max_recoveries, batch.item_retries if batch else None)
+        self.uploads = uploads_of(spec)
+        self.warm_key: str | None = None
+        if task.function is not None:
+            # A loader may read its environment, so that is part of what it has loaded.
+            loaders = {name: (each.name, each.source) for name, each in task.function.warm.items()}
+            inputs = json.dumps([loaders, spec.envs, spec.secrets, spec.setup, self.uploads], sort_keys=True)
+            self.warm_key = sealer.digest("warm", inputs)
+
+    def task(self) -> Task:
+        return Task.model_validate_json(self.text)
+
+
+class Definitions:
+    def __init__(self, journal: Journal, sealer: Sealer, max_recoveries: int) -> None:
+        self._journal = journal
+        self._sealer = sealer
+        self._max_recoveries = max_recoveries
+        self._in_use: WeakValueDictionary[str, Definition] = WeakValueDictionary()
+
+    def define(self, task: Task) -> Definition:
+        text = task.model_dump_json(exclude_defaults=True)
+        return self._intern(self._sealer.digest("job", text), text, task)
+
+    def store(self, definition: Definition, task: Task) -> None:
+        body, sealed = definition.text, None
+        if task.spec.secrets:
+            # A function's arguments may hold a secret too, so they are kept only in the sealed copy.
+            body = Task(spec=redacted(task.spec)).model_dump_json(exclude_defaults=True)
+            sealed = self._sealer.seal(definition.text)
+        items = (task.batch.items.digest,) if task.batch and isinstance(task.batch.items, Upload) else ()
+        self._journal.write(DefinitionRecord(definition.digest, body, sealed, definition.uploads + items))
+
+    def restore(self, record: DefinitionRecord) -> Definition:
+        text = record.body if record.sealed is None else self._sealer.unseal(record.sealed)
+        return self._intern(record.digest, text, Task.model_validate_json(text))
+
+    def _intern(self, digest: str, text: str, task: Task) -> Definition:
+        definition = self._in_use.get(digest)
+        if definition is None:
+            definition = self._in_use[digest] = Definition(digest, text, task, self._sealer, self._max_recoveries)
+        return definition
+
+
+@functools.lru_cache(maxsize=1000)
+def _shared(demand: Demand) -> Demand:
+    """Return one object for equal demands, so that a deep queue does not hold a copy for each job."""
+    return demand
+
+
+@functools.lru_cache(maxsize=1000)
+def _rules(recovery: JobRecovery, max_recoveries: int, item_retries: int | None) -> RetryRules:
+    if item_retries is None:
+        return RetryRules(recovery, max_recoveries)
+    restarts = max(item_retries, recovery.max_restarts_on_errors)
+    return RetryRules(recovery.model_copy(update={"max_restarts_on_errors": restarts}), max_recoveries, True)

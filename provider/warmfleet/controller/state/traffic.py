@@ -1,0 +1,91 @@
+"""A service's load, worked out from the running totals that its balancer reports."""
+
+from collections import deque
+from itertools import accumulate, zip_longest
+from typing import NamedTuple
+
+from warmfleet.model.balancer_protocol import LATENCY_BUCKETS, BalancerReport
+from warmfleet.model.views import Sample
+from warmfleet.policy.autoscaling import Load
+
+_LONGEST_WINDOW_SECONDS = 300
+
+
+class _Step(NamedTuple):
+    at: float
+    seconds: float  # that it covers, up to `at`
+    requests: int
+    busy_seconds: float
+
+
+class Traffic:
+    def __init__(self, now: float) -> None:
+        # Totals since the controller started, across restarts of the balancer.
+        self.requests = 0
+        self.errors = 0
+        self.latency = [0] * (len(LATENCY_BUCKETS) + 1)
+        self.waiting = False
+        self._last: BalancerReport | None = None
+        self._last_at = now
+        self._steps: deque[_Step] = deque()
+        self._sampled = (now, 0, 0, list(self.latency))
+
+    def take(self, report: BalancerReport, now: float) -> bool:
+        """Add a report to the totals, and return whether there was traffic since the last one."""
+        last = self._last if self._last is not None and self._last.session == report.session else report
+        # While there is traffic the balancer reports every second, so a longer gap was a quiet one.
+        seconds = min(now - self._last_at, 1.5)
+        self._last, self._last_at = report, now
+        self.waiting = bool(report.held or any(report.in_flight.values()))
+        requests = max(0, report.requests - last.requests)
+        busy_seconds = max(0.0, report.busy_seconds - last.busy_seconds)
+        self.requests += requests
+        self.errors += max(0, report.errors - last.errors)
+        counts = zip_longest(report.latency, last.latency, fillvalue=0)
+        for index, (total, before) in zip(range(len(self.latency)), counts, strict=False):
+            self.latency[index] += max(0, total - before)
+        if requests or busy_seconds:
+            self._steps.append(_Step(now, max(seconds, 1e-3), requests, busy_seconds))
+        while self._steps and self._steps[0].at < now - _LONGEST_WINDOW_SECONDS:
+            self._steps.popleft()
+        return self.waiting or requests > 0 or report.preview_requests > last.preview_requests
+
+    def interrupt(self) -> None:
+        """Note that the balancer has exited, and its open requests with it."""
+        self.waiting = False
+
+    def load(self, now: float, window: float) -> Load:
+        """Return the average load over the last `window` seconds."""
+        requests = busy_seconds = 0.0
+        for step in reversed(self._steps):
+            inside = min(1.0, (step.at - (now - window)) / step.seconds)
+            if inside <= 0:
+                break
+            requests += step.requests * inside
+            busy_seconds += step.busy_seconds * inside
+        return Load(requests / window, busy_seconds / window, self.waiting)
+
+    def sample(self, now: float, target: int, ready: int) -> Sample:
+        """Return the rates and latencies since the last sample."""
+        at, requests, errors, latency = self._sampled
+        self._sampled = (now, self.requests, self.errors, list(self.latency))
+        seconds = max(now - at, 1e-3)
+        counts = [total - before for total, before in zip(self.latency, latency, strict=True)]
+        return Sample(
+            at=now,
+            target=target,
+            ready=ready,
+            requests_per_second=(self.requests - requests) / seconds,
+            errors_per_second=(self.errors - errors) / seconds,
+            latency_p50=_quantile(counts, 0.5),
+            latency_p95=_quantile(counts, 0.95),
+        )
+
+
+def _quantile(counts: list[int], share: float) -> float | None:
+    rank = sum(counts) * share
+    bounds = (0, *LATENCY_BUCKETS, LATENCY_BUCKETS[-1])
+    for index, reached in enumerate(accumulate(counts)):
+        if reached >= rank > 0:
+            return bounds[index + 1] - (bounds[index + 1] - bounds[index]) * (reached - rank) / counts[index]
+    return None

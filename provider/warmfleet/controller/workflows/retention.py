@@ -1,0 +1,89 @@
+"""Remove old jobs, their logs, and files that nothing refers to any more."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.definitions import uploads_of
+from warmfleet.controller.state.events import FleetRemoved, ReplicaForgotten
+from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.tasks import Tasks
+from warmfleet.model.errors import UnavailableError
+from warmfleet.model.records import JobRecord
+from warmfleet.settings import Settings
+from warmfleet.store import queries, tables
+from warmfleet.store.files import FileStore
+from warmfleet.store.logs import LogStore, fleet_logs, job_log, replica_log
+
+logger = logging.getLogger(__name__)
+
+_DAY_SECONDS = 24 * 3600
+_LONGEST_PAUSE_SECONDS = 3600
+_JOBS_AT_ONCE = 2000
+# An upload comes before the request that uses it, and a job's outputs before its ending.
+_UNUSED_FILE_SECONDS = _DAY_SECONDS
+
+
+@dataclass(eq=False)
+class Retention:
+    _state: State
+    _clock: Clock
+    _tasks: Tasks
+    _settings: Settings
+    _logs: LogStore
+    _files: FileStore
+
+    def on_fleet_removed(self, event: FleetRemoved) -> None:
+        self._remove_after_commit(fleet_logs(event.fleet.id))
+
+    def on_replica_forgotten(self, event: ReplicaForgotten) -> None:
+        self._remove_after_commit(replica_log(event.replica.fleet_id, event.replica.id))
+
+    async def keep_pruning(self) -> None:
+        for fleet_id in set(self._logs.fleet_ids()) - self._state.fleets.keys():
+            self._remove_after_commit(fleet_logs(fleet_id))
+        kept_seconds = self._settings.retention_days * _DAY_SECONDS
+        while True:
+            try:
+                await self._prune(self._clock.now() - kept_seconds)
+            except (UnavailableError, OSError) as error:
+                logger.warning("Pruning is put off: %s", error)
+            await asyncio.sleep(min(max(1, kept_seconds / 10), _LONGEST_PAUSE_SECONDS))
+
+    async def _prune(self, before: float) -> None:
+        """Remove what ended before this time, and then whatever only that referred to."""
+        state = self._state
+        while jobs := await state.read(queries.expired_jobs, before, _JOBS_AT_ONCE):
+            await asyncio.to_thread(self._remove_logs, jobs)
+            for job in jobs:
+                state.forget_job(job.id)
+                state.journal.delete(tables.jobs, (job.id,))
+            logger.info("Pruned %d jobs that ended over %g days ago.", len(jobs), self._settings.retention_days)
+        unused = await state.read(queries.unused_definitions)
+        # A job submitted during the read may use one again.
+        for digest in set(unused) - {job.digest for job in state.jobs.values()} if unused else ():
+            state.journal.delete(tables.definitions, (digest,))
+        for run in [run for run in state.ended_runs.values() if run.ended_at < before]:
+            del state.ended_runs[run.key]
+            state.journal.delete(tables.ended_runs, (run.key,), run)
+        used = await state.read(queries.files_of_jobs)
+        for fleet in state.fleets.values():
+            used.update(digest for version in fleet.versions.values() for digest in uploads_of(version.spec))
+        await asyncio.to_thread(self._files.prune, used, _UNUSED_FILE_SECONDS)
+
+    def _remove_after_commit(self, log: str) -> None:
+        async def remove() -> None:
+            await self._state.journal.settled(patient=True)
+            await asyncio.to_thread(self._logs.remove, log)
+
+        self._tasks.spawn(remove())
+
+    def _remove_logs(self, jobs: list[JobRecord]) -> None:
+        for job in jobs:
+            for number, attempt in enumerate(job.history, 1):
+                for rank in range(len(attempt.nodes)):
+                    self._logs.remove(job_log(job.id, number, rank))
+            # A one-off job may have ended during the setup for an attempt that never began.
+            if job.pool is None:
+                self._logs.remove(job_log(job.id, len(job.history) + 1))

@@ -1,0 +1,62 @@
+"""Which workers a pool launches and retires. It never takes a worker from under a job."""
+
+from collections.abc import Mapping, Sequence
+
+from warmfleet.model.records import Shape
+from warmfleet.policy.actions import Action, AddReplicas, Cordon, Retire
+from warmfleet.policy.demand import Demand, fits
+from warmfleet.policy.rollout import Member, resize
+from warmfleet.policy.snapshot import FleetSnapshot, ReplicaSnapshot
+from warmfleet.policy.spot import market_mix
+
+
+def plan_pool(fleet: FleetSnapshot, queued: Sequence[Demand], shapes: Mapping[int, Shape]) -> list[Action]:
+    """Return one step towards the target size of the wanted version.
+
+    `queued` are the demands of the waiting jobs, and `shapes` what a worker of each usable alternative has.
+    """
+    version = fleet.wanted
+    current = {worker.id: worker for worker in fleet.active if worker.template == version.template}
+    # A busy worker of an old version gets no new job, and is retired when it has none. So a rollback finds it warm.
+    actions: list[Action] = [
+        Retire(worker.id, f"Version {version.number} replaces it.")
+        for worker in fleet.active
+        if worker.id not in current and not worker.jobs
+    ]
+    members = [Member(worker.id, worker.ready, worker.spot, bool(worker.jobs)) for worker in current.values()]
+    steps = resize(members, market_mix(version.spec, fleet.target, sum(each.spot and each.ready for each in members)))
+    surplus = [each for each in steps.retire if not current[each].jobs]
+    actions.append(Cordon(frozenset(steps.retire).difference(surplus)))
+    actions += [Retire(each, f"The pool needs only {fleet.target}.") for each in surplus]
+
+    demand = _unserved_demand(list(current.values()), queued, shapes)
+    if steps.launch.total:
+        suitable = demand and frozenset(index for index, shape in shapes.items() if fits(demand, shape))
+        actions.append(AddReplicas(version.number, steps.launch, suitable))
+    elif demand is not None:
+        at_maximum = fleet.target >= version.section.max_replicas
+        spare = [
+            worker
+            for worker in current.values()
+            if worker.ready and worker.id not in surplus and (at_maximum or not worker.jobs)
+            if not _can_run(worker, demand, shapes)
+        ]
+        if spare:
+            least_busy = min(spare, key=lambda worker: worker.jobs)
+            actions.append(Retire(least_busy.id, f"It makes room for a worker that has {demand}."))
+    return actions
+
+
+def _unserved_demand(
+    workers: Sequence[ReplicaSnapshot], queued: Sequence[Demand], shapes: Mapping[int, Shape]
+) -> Demand | None:
+    """Return the first demand that fits only some of the alternatives, and too few of the workers that there are."""
+    for demand in queued if len(shapes) > 1 else ():
+        fitting = sum(fits(demand, shape) for shape in shapes.values())
+        if 0 < fitting < len(shapes) and sum(_can_run(worker, demand, shapes) for worker in workers) < demand.nodes:
+            return demand
+    return None
+
+
+def _can_run(worker: ReplicaSnapshot, demand: Demand, shapes: Mapping[int, Shape]) -> bool:
+    return fits(demand, worker.shape or shapes[worker.alternative])
