@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.agent.peer import Peer
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from warmfleet import agent_bundle
 from warmfleet.agent.service import ports
 

@@ -4,10 +4,10 @@ import os
 import signal
 import sys
 
-import psutil
 import pytest
 
 from tests.agent.conftest import oldest_python
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 GAVE_UP = "could not stop in order"
@@ -115,7 +115,7 @@ def test_it_exits_at_the_end_of_its_lifetime_although_a_process_outlives_sigkill
         assert GAVE_UP in agent.output
     finally:
         survivor.kill()
-        wait_until(lambda: not survivor.is_running() or survivor.status() == psutil.STATUS_ZOMBIE)
+        wait_until(lambda: not is_running(survivor.pid))
 
 
 def test_a_job_gets_all_of_a_grace_that_is_longer_than_the_watchdog_s_margin(start_worker):

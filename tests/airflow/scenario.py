@@ -1,7 +1,7 @@
 """A run of one of the DAGs in dags/, with the folder through which the test and its jobs talk."""
 
 from tests.support.airflow import PATIENCE, Run
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 
 UNFINISHED = ("PENDING", "STARTING", "RUNNING", "RECOVERING", "CANCELLING")

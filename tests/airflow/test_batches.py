@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout
 
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet.airflow import JobSensor, PoolBatchOperator, PoolJobOperator, WarmfleetHook
 from warmfleet.airflow.failures import JobFailedError
@@ -263,7 +263,7 @@ def test_a_cancel_stops_every_item(run, pool, client, tmp_path):
 
     assert not client.jobs(pool, active=True, with_items=True).jobs
     assert len(list(tmp_path.glob("item*"))) == 3
-    assert not [process for process in processes_under(tmp_path) if "sleep" in process.name()]
+    assert not processes_under(tmp_path, where=lambda each: "sleep" in each.name())
 
 
 def test_execution_timeout_limits_the_whole_batch(run, pool, client):

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support.airflow import ROOT
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet.client import Client, embedded
 from warmfleet.home import Home

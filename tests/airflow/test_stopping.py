@@ -3,10 +3,10 @@
 import socket
 from urllib.parse import urlsplit
 
-import psutil
 import pytest
 
 from tests.support.airflow import PATIENCE
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
@@ -35,13 +35,6 @@ def assert_gone(fleets):
         if fleet["endpoint"]:
             with pytest.raises(ConnectionRefusedError):
                 socket.create_connection(("127.0.0.1", urlsplit(fleet["endpoint"]).port)).close()
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_marking_or_clearing_a_task_stops_its_job_deferred_or_not(runs):

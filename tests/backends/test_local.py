@@ -12,7 +12,7 @@ import pytest
 
 from tests.agent.peer import Peer
 from tests.backends.contract import BackendContract, Rig, Witness
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from warmfleet.backends.base import BackendError, NoCapacityError
 from warmfleet.backends.local import LocalBackend
 from warmfleet.backends.processes import ProcessId

@@ -6,7 +6,7 @@ import socket
 import psutil
 import pytest
 
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from warmfleet.controller.fleets.balancer_processes import BalancerProcesses, PortError
 from warmfleet.home import Home
 from warmfleet.settings import Settings

@@ -8,11 +8,10 @@ import threading
 import time
 from collections import Counter, defaultdict
 
-import psutil
 import pytest
 import requests
 
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 
 KILLS, JOBS = (200, 10_000) if os.environ.get("CHAOS") == "full" else (16, 640)
@@ -89,11 +88,7 @@ class Mayhem:
         return [replica for replica in self.client.status(name).replicas if replica.status == "READY"]
 
     def _balancers(self):
-        found = []
-        for process in processes_under(self.controller.home.path):
-            with contextlib.suppress(psutil.Error):
-                found += [process] * ("warmfleet.balancer" in process.cmdline())
-        return found
+        return processes_under(self.controller.home.path, where=lambda each: "warmfleet.balancer" in each.cmdline())
 
 
 @pytest.mark.slow

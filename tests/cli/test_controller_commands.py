@@ -5,8 +5,8 @@ import sys
 import psutil
 import pytest
 
-from tests.support.controller import processes_under
 from tests.support.embedded import embedded_home
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet import Client
 from warmfleet.client import embedded

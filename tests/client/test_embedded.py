@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from tests.client.specs import SLEEPING_POOL
-from tests.support.controller import processes_under
 from tests.support.embedded import embedded_home
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet import AsyncClient, Client
 from warmfleet.backends.local.environment import INHERITED

@@ -8,7 +8,8 @@ import pytest
 import requests
 
 from tests.balancer.certificates import self_signed
-from tests.support.controller import processes_under
+from tests.support.files import contents_under
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet import Client, WarmfleetError
 from warmfleet.home import write_private
@@ -71,7 +72,7 @@ def test_a_secret_is_in_no_file_command_line_or_answer_and_survives_a_restart(st
         run = f'{halves}; {board.hold("job")}; [ "$OF_JOB" = "$OF_POOL" ]'
         jobs = client.submit_many([{"run": run, "secrets": {"OF_JOB": MARKER}}] * 2, pool="pool")
         board.wait_for("job")
-        assert not [each for each in processes_under(controller.home.path) if MARKER in " ".join(each.cmdline())]
+        assert not processes_under(controller.home.path, where=lambda each: MARKER in " ".join(each.cmdline()))
         controller.kill()
         controller.start()
         os.kill(client.status("pool").replicas[0].pid, signal.SIGKILL)
@@ -80,8 +81,9 @@ def test_a_secret_is_in_no_file_command_line_or_answer_and_survives_a_restart(st
         assert [job.status for job in jobs] == ["SUCCEEDED"] * 2
         assert client.logs(jobs[1]) == "***\n"
         assert MARKER not in repr([jobs, client.status("pool"), client.versions("pool"), client.events("pool")])
-    files = [path for path in controller.home.path.rglob("*") if path.is_file() and not path.is_symlink()]
-    assert not [path for path in files if MARKER.encode() in path.read_bytes()]
+    stored = contents_under(controller.home.path)
+    assert controller.home.database in stored
+    assert not [path for path, content in stored.items() if MARKER.encode() in content]
     for path in (controller.home.path, controller.home.token, controller.home.secret_key, controller.home.database):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
 

@@ -10,12 +10,13 @@ import psutil
 import pytest
 import requests
 
-from tests.support.controller import Controller, processes_under
+from tests.support.controller import Controller
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 
 
 def agents_of(controller):
-    return [each for each in processes_under(controller.home.replicas) if "agent" in " ".join(each.cmdline())]
+    return processes_under(controller.home.replicas, where=lambda each: "agent" in " ".join(each.cmdline()))
 
 
 def test_a_job_runs_on_through_a_crash_and_one_that_ended_meanwhile_is_settled(own_controller, board):
@@ -60,7 +61,7 @@ def test_a_crash_in_mid_launch_doubles_nothing_and_one_in_mid_teardown_leaves_no
         controller.start()
         client.wait_gone(fleet, timeout=90)
         assert client.job(job).status == "CANCELLED"
-        assert not [each for each in processes_under(controller.home.replicas) if fleet.id in each.cwd()]
+        assert not processes_under(controller.home.replicas, where=lambda each: fleet.id in each.cwd())
         assert client.status("bystander").replicas[0].pid == bystander
 
 

@@ -17,7 +17,8 @@ import requests
 
 import warmfleet
 from tests.support.board import Board
-from tests.support.controller import Controller, processes_under
+from tests.support.controller import Controller
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet.model.requests import Batch, FunctionCall
 

@@ -6,10 +6,10 @@ import socket
 import threading
 from pathlib import Path
 
-import psutil
 import requests
 
-from tests.support.controller import processes_under, unique_name
+from tests.support.controller import unique_name
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 
 LIMIT_SECONDS = 90
@@ -149,13 +149,6 @@ def ids(fleet):
 
 def version_status(fleet, number):
     return next(version.status for version in fleet.versions if version.number == number)
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def free_port():

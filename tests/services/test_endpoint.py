@@ -7,6 +7,7 @@ import requests
 
 from tests.balancer.certificates import self_signed
 from tests.services.service import free_port
+from tests.support.files import contents_under
 from tests.support.waiting import wait_until
 from warmfleet import WarmfleetError
 
@@ -23,9 +24,9 @@ def all_that_is_shown_or_stored(service):
     client, name, home = service.client, service.name, service.controller.home
     logs = [service.log(1), service.log(source="controller"), service.wait_log("Routing", source="balancer")]
     views = [service.status(), client.events(name), client.versions(name), service.controller.log]
-    files = [*home.path.glob("state.db*"), *home.balancers.glob("*/*"), *home.logs.rglob("*")]
+    database = [path.read_bytes() for path in home.path.glob("state.db*")]
+    stored = [database, contents_under(home.balancers), contents_under(home.logs)]
     balancer = service.balancer()
-    stored = [path.read_bytes() for path in files if path.is_file()]
     return repr([logs, views, stored, balancer.cmdline(), balancer.environ()])
 
 

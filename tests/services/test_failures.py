@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.services.service import free_port, gate_for_each_replica, ids, is_running
+from tests.services.service import free_port, gate_for_each_replica, ids
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 from warmfleet.model.errors import FleetFailedError, WarmfleetError
 

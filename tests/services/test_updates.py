@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.services.service import gate_for_each_replica, ids, is_running, version_status
+from tests.services.service import gate_for_each_replica, ids, version_status
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 from warmfleet.model.errors import FleetFailedError
 

@@ -14,7 +14,8 @@ from urllib.parse import unquote
 import psutil
 
 from scripts.local_airflow import LocalAirflow
-from tests.support.controller import Controller, processes_under
+from tests.support.controller import Controller
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]

@@ -14,25 +14,13 @@ import psutil
 import requests
 
 import warmfleet
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet.home import Home
 
 QUICK_SETTINGS = {"retry_delay_seconds": 0.1, "stop_grace_seconds": 1, "max_launches": 8, "max_fleets": 200}
 # Python prints a warning after the file and line that it points at.
 _OUR_WARNING = re.compile(rf"{re.escape(str(Path(warmfleet.__file__).parent))}/\S+:\d+: \w*Warning: .*")
-
-
-def processes_under(folder):
-    """Live processes that run in `folder` or name it in their arguments or environment."""
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.pid == os.getpid() or process.status() == psutil.STATUS_ZOMBIE:
-                continue
-            words = [process.cwd(), *process.cmdline(), *process.environ().values()]
-            if any(f"{folder}/" in f"{word}/" for word in words):
-                found.append(process)
-    return found
 
 
 def _coverage_variables():

@@ -5,7 +5,8 @@ import json
 
 import psutil
 
-from tests.support.controller import QUICK_SETTINGS, processes_under
+from tests.support.controller import QUICK_SETTINGS
+from tests.support.processes import processes_under
 from warmfleet import Client
 from warmfleet.client import embedded
 from warmfleet.home import Home

@@ -9,7 +9,8 @@ import requests
 
 from tests.airflow.runner import WORD_SERVICE
 from tests.airflow.ui.site import EMPTY_POOL, POOL, owner
-from tests.support.controller import processes_under, unique_name
+from tests.support.controller import unique_name
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet.model.errors import FleetFailedError
 

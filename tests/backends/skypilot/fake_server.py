@@ -16,7 +16,7 @@ import yaml
 from aiohttp import web
 
 from tests.backends.servers import ThreadedServer
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 
 
 class SkyError(Exception):

@@ -7,7 +7,7 @@ import pytest
 from tests.backends.contract import BackendContract
 from tests.backends.rigs import SpecRig
 from tests.backends.skypilot.fake_server import FakeSkyPilot, SkyError
-from tests.support.controller import processes_under
+from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 from warmfleet.backends.base import BackendError, BackendUnreachableError, NeverFitsError, NoCapacityError
 from warmfleet.backends.skypilot import SkyPilotBackend, backend
