@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from tests.support.processes import is_running
 from tests.support.waiting import wait_until
 from warmfleet.system import process_table, tags
 
@@ -32,10 +33,7 @@ def escape(name):
 
 
 def alive(agent, name):
-    try:
-        return agent.pid_in(name).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    return is_running(int((agent.home / name).read_text()))
 
 
 @pytest.mark.parametrize("wrapper", [(), (sys.executable, "-c", WITHOUT_ADOPTION)], ids=["adopting", "searching"])
