@@ -5,8 +5,8 @@ import io
 import zipfile
 from pathlib import Path
 
-# The agent, and all of our code that it may import.
-_SOURCES = ("agent/**/*.py", "system/**/*.py", "backoff.py", "timeouts.py", "tls.py")
+# The agent, all of our code that it may import, and the runtime that it gives to the user's Python.
+_SOURCES = ("agent/**/*.py", "runtime/**/*.py", "system/**/*.py", "backoff.py", "timeouts.py", "tls.py")
 
 
 @functools.cache

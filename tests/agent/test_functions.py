@@ -97,7 +97,7 @@ def test_a_traceback_shows_the_dag_file_and_the_process_stays_warm(worker):
     assert ending.reason.startswith("The function raised ValueError: bad ***")
     for shown in (ending.reason, worker.line.log(ending.key)):
         assert expected in shown
-        assert "function_host" not in shown
+        assert "warmfleet_runtime" not in shown
     assert pid(worker.line) == before
 
 

@@ -80,7 +80,8 @@ def test_it_obeys_a_signal_while_its_start_is_stuck(start_agent, tmp_path):
 def test_it_exits_although_its_event_loop_is_stuck_in_a_call(start_worker):
     agent = start_worker(stop_grace_seconds=0.05)
     # The agent writes a function's host to this path, and blocks as on a dead mount while the pipe has no reader.
-    os.mkfifo(agent.folder / "jobs/function_host.py")
+    (agent.folder / "jobs/warmfleet_runtime").mkdir()
+    os.mkfifo(agent.folder / "jobs/warmfleet_runtime/host.py")
     agent.line.start(function={"function": {"name": "work", "source": "def work(): pass"}})
     wait_until(lambda: list((agent.folder / "jobs").glob("*.outputs")))
     agent.process.terminate()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import math
-import os
-import pkgutil
 from collections.abc import Mapping
 
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.functions.resident import PYTHON_VARIABLE, ResidentProcess
+from warmfleet.agent.functions.runtime_copy import runtime_launcher
 from warmfleet.agent.link.exchange import Message
 from warmfleet.agent.link.logs import Log
 
@@ -28,7 +27,6 @@ class ResidentCache:
         self._all: set[ResidentProcess] = set()
         self._idle: list[ResidentProcess] = []  # the longest unused first
         self._evicting: set[asyncio.Future[None]] = set()
-        self._script: str | None = None
 
     def claim(self, assignment: Message) -> ResidentProcess:
         """Return an idle process that suits the call, or else a new process that has yet to be started."""
@@ -53,7 +51,7 @@ class ResidentCache:
             self._evict(self._idle[0])
         if self._evicting:
             await asyncio.wait(self._evicting)  # the new process may need their memory
-        await resident.start(self._host_script(), env, cwd, log)
+        await resident.start(runtime_launcher(self._context.folder), env, cwd, log)
         assert resident.exited is not None
         resident.exited.add_done_callback(lambda _: self._evict(resident))
 
@@ -111,11 +109,3 @@ class ResidentCache:
             self._context.env[name] = str(default)
             return default
         return value
-
-    def _host_script(self) -> str:
-        """Return the path of a copy of `function_host.py`, which Python cannot run from inside the bundle."""
-        if self._script is None or not os.path.exists(self._script):
-            self._script = os.path.join(self._context.folder, "function_host.py")
-            with open(self._script, "wb") as file:
-                file.write(pkgutil.get_data(__package__, "function_host.py") or b"")
-        return self._script

@@ -1,4 +1,4 @@
-"""The agent's end of a resident process, which runs `function_host.py`."""
+"""The agent's end of a resident process, which runs `warmfleet.runtime.host`."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class ResidentProcess(asyncio.Protocol):
         ours, theirs = socket.socketpair()
         with theirs:
             await asyncio.get_running_loop().create_connection(lambda: self, sock=ours)
-            command = [python, "-u", script]
+            command = [python, "-u", script, "host"]
             self.pid, self.exited = self._context.shell.spawn(command, self.tree, env, cwd, self._pipe, theirs.fileno())
         self.exited.add_done_callback(self._died)
 

@@ -1,31 +1,28 @@
 """The program of a resident process. It runs one function call after another, and keeps what the loaders returned.
 
-The user's Python runs a copy of this file as a script, so it can import nothing of ours. Requests and replies are lines
-of JSON on descriptor 3. It only encodes a result: the agent decides in `files.results` whether that is acceptable.
+Requests and replies are lines of JSON on descriptor 3. It only encodes a result: the agent decides in `files.results`
+whether that is acceptable.
 """
 
 from __future__ import annotations
-import __future__
 
 import ast
 import contextlib
 import functools
-import itertools
 import json
-import linecache
 import math
 import os
 import resource
 import sys
 import traceback
 import types
-from collections.abc import Callable
 from typing import Any
+
+from .definitions import define
 
 _CHANNEL = 3
 _RLIMIT_LOCKS = 10
 _TAG_VARIABLE = "WARMFLEET_MARK"
-_module_numbers = itertools.count(1)
 
 
 class _NotJsonError(Exception):
@@ -52,14 +49,12 @@ class FunctionHost:
             for name, loader in loaders.items():
                 if name not in self._loaded:
                     stage = f"The warm loader of {name!r}"
-                    self._loaded[name] = _await_if_needed(_define(loader)())
+                    self._loaded[name] = _await_if_needed(define(loader)())
             stage = "The function"
             # What the loaders started stays with this process. What the call starts ends with the call.
             _tag_process(request["tag"])
             arguments = [*request["item"], *call.get("args", ())]
-            value = _await_if_needed(
-                _define(call["function"])(*arguments, **{**call.get("kwargs", {}), **self._loaded})
-            )
+            value = _await_if_needed(define(call["function"])(*arguments, **{**call.get("kwargs", {}), **self._loaded}))
             reply = _returned(value, request["max_result_bytes"])
         except _NotJsonError as error:
             print(error, file=sys.stderr)
@@ -85,35 +80,6 @@ class FunctionHost:
             if self._envs.get(name) != value:
                 os.environ[name] = value
         self._envs = envs
-
-
-def _define(function: dict[str, Any]) -> Callable[..., Any]:
-    """Return the function that the given source defines."""
-    source, filename = function["source"], function.get("filename", "<function>")
-    first = function.get("first_line", 1)
-    # Tracebacks and `inspect` read the source from here, under the DAG file's name and line numbers.
-    lines = [f"{line}\n" for line in source.split("\n")]
-    entry: Any = linecache.cache.get(filename, ())
-    known = entry[2] if len(entry) == 4 and entry[1] is None else []
-    known += ["\n"] * (first - 1 - len(known))
-    known[first - 1 : first - 2 + len(lines)] = lines if lines[-1].strip() else lines[:-1]
-    linecache.cache[filename] = (0, None, known, filename)
-    module = _module(source, filename, first)
-    if function["name"] not in vars(module):
-        raise NameError(f"the source does not define {function['name']!r} at its top level")
-    defined: Callable[..., Any] = getattr(module, function["name"])
-    return defined
-
-
-@functools.lru_cache(maxsize=None)  # noqa: UP033 - `cache` is newer than some users' environments
-def _module(source: str, filename: str, first_line: int) -> types.ModuleType:
-    tree = ast.parse("\n" * (first_line - 1) + source, filename)
-    code = compile(tree, filename, "exec", flags=__future__.annotations.compiler_flag, dont_inherit=True)
-    # A real module, since pickle and dataclasses look a definition up by its module's name.
-    module = types.ModuleType(f"warmfleet_function_{next(_module_numbers)}")
-    sys.modules[module.__name__] = module
-    exec(code, vars(module))
-    return module
 
 
 def _await_if_needed(value: Any) -> Any:
@@ -176,9 +142,9 @@ def _exited(error: SystemExit, stage: str) -> dict[str, Any]:
 
 
 def _raised(error: BaseException, stage: str) -> str:
-    """Print the traceback, without this file's frames, and return the reason for the failure."""
+    """Print the traceback, without the runtime's frames, and return the reason for the failure."""
     frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename in (__file__, ast.__file__):
+    while frames is not None and _is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     if type(error) is NameError:
@@ -190,6 +156,10 @@ def _raised(error: BaseException, stage: str) -> str:
     os.write(2, text.encode(errors="backslashreplace"))
     summary = traceback.format_exception_only(type(error), error)[-1].strip()
     return f"{stage} raised {summary}\n\n{text.rstrip()}"
+
+
+def _is_ours(filename: str) -> bool:
+    return filename == ast.__file__ or filename.startswith(os.path.dirname(__file__) + os.sep)
 
 
 def _tag_process(tag: str) -> None:
@@ -219,9 +189,6 @@ def _flush() -> None:
 def main() -> None:
     channel = os.dup(_CHANNEL)  # the copy is not inherited
     os.close(_CHANNEL)
-    # Run as a script, Python has put this file's folder first, where the workdir belongs.
-    if sys.path and sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-        del sys.path[0]
     sys.path.insert(0, os.getcwd())
     host = FunctionHost()
     with open(channel, "rb") as requests, open(channel, "wb", closefd=False) as replies:
@@ -230,7 +197,3 @@ def main() -> None:
             replies.flush()
     # The agent is gone. A thread that a loader started must not keep this process alive.
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
