@@ -65,6 +65,15 @@ def test_a_worker_that_has_the_state_loaded_is_preferred():
     assert chosen([Waiting(Demand(), warm_key="model")], board) == (0, [33])
 
 
+def test_a_job_that_needs_a_current_agent_neither_gets_nor_holds_an_outdated_worker():
+    board, workers = pool(0, 0)
+    new_feature, plain = Waiting(Demand(needs_current_agent=True), priority=1), Waiting(Demand())
+    workers[0].outdated = True
+    assert chosen([new_feature, plain], board) == (0, [1])
+    workers[1].outdated = True
+    assert chosen([new_feature, plain], board) == (1, [0])
+
+
 needs = st.builds(
     Need,
     st.sampled_from([0, 0.1, 1, 3]),

@@ -3,6 +3,7 @@ import pytest
 from tests.policy.fleets import fleet, pool_spec, replica, table, version
 from warmfleet.model.records import Shape
 from warmfleet.policy.actions import AddReplicas, Cordon, Retire
+from warmfleet.policy.autoscaling import PoolLoad
 from warmfleet.policy.demand import Demand, Need
 from warmfleet.policy.pool_plan import plan_pool
 from warmfleet.policy.rollout import Mix
@@ -38,7 +39,7 @@ SIZES = {
 
 @pytest.mark.parametrize(("snapshot", "actions"), **table(SIZES))
 def test_the_next_step(snapshot, actions):
-    assert plan_pool(snapshot, [], {0: SMALL}) == actions
+    assert plan_pool(snapshot, PoolLoad(), {0: SMALL}) == actions
 
 
 MISFITS = {
@@ -57,4 +58,37 @@ MISFITS = {
 
 @pytest.mark.parametrize(("workers", "target", "actions"), **table(MISFITS))
 def test_a_job_that_fits_only_another_alternative(workers, target, actions):
-    assert plan_pool(fleet([LIVE], workers, target), [FOUR_CPUS], {0: SMALL, 1: LARGE}) == [NONE_CORDONED, *actions]
+    load = PoolLoad(1, (FOUR_CPUS,), {FOUR_CPUS: 1})
+    assert plan_pool(fleet([LIVE], workers, target), load, {0: SMALL, 1: LARGE}) == [NONE_CORDONED, *actions]
+
+
+def outdated(number, jobs=0):
+    return replica(number, 1, jobs=jobs, shape=SMALL, outdated=True)
+
+
+NEW_FEATURE = Demand(needs_current_agent=True)
+TOO_OLD = "A waiting job needs a newer agent."
+OLD_AGENTS = {
+    "they stay for jobs that they can run": ([outdated(1), outdated(2)], {Demand(): 5}, [NONE_CORDONED]),
+    "one job replaces one idle worker": (
+        [outdated(1, jobs=1), outdated(2), outdated(3)],
+        {NEW_FEATURE: 1},
+        [NONE_CORDONED, Retire(2, TOO_OLD)],
+    ),
+    "a busy worker finishes its job, and gets no other": (
+        [outdated(1, jobs=1), outdated(2)],
+        {NEW_FEATURE: 5},
+        [Cordon(frozenset({1})), Retire(2, TOO_OLD)],
+    ),
+    "a replacement that is starting is enough": (
+        [outdated(1), replica(2, of=1, status="STARTING")],
+        {NEW_FEATURE: 1},
+        [NONE_CORDONED],
+    ),
+}
+
+
+@pytest.mark.parametrize(("workers", "waiting", "actions"), **table(OLD_AGENTS))
+def test_workers_with_the_agent_of_an_earlier_release(workers, waiting, actions):
+    load = PoolLoad(sum(waiting.values()), tuple(waiting), waiting)
+    assert plan_pool(fleet([LIVE], workers, len(workers)), load, {0: SMALL}) == actions

@@ -2,7 +2,7 @@
 
 import json
 
-from warmfleet.model.agent_protocol import AgentReport, Ending, ReplicaState
+from warmfleet.model.agent_protocol import PROTOCOL, AgentReport, Ending, ReplicaState
 from warmfleet.model.agent_protocol import Machine as Hardware
 from warmfleet.model.errors import GoneError
 
@@ -37,6 +37,7 @@ class Machine:
         report = AgentReport(
             number=self._number,
             session=self.name,
+            protocol=PROTOCOL,
             boot=self._boot,
             wait=POLL_SECONDS,
             configured=self.plan is not None,

@@ -14,6 +14,8 @@ changed, so a message may be lost or repeated without harm.
 - `boot` changes when the controller restarts. The controller cannot tell how old an exchange from another boot is, so
   it takes that exchange's logs and endings, but answers at once and assigns nothing.
 - HTTP 410 means that this replica is no longer wanted or known: the agent must stop everything and exit.
+- An agent outlives an upgrade of the controller, and ignores the fields that it does not know. So it reports its
+  `protocol`, and a job that needs a newer field is never assigned to an agent whose number is below `PROTOCOL`.
 """
 
 from typing import Annotated, Literal
@@ -25,6 +27,8 @@ from warmfleet.model.limits import MAX_WAIT_SECONDS
 from warmfleet.model.requests import FunctionCall
 from warmfleet.model.spec import Port, ReadinessProbe, Upload
 
+# Raise this, and its twin in `agent/link/exchange.py`, in a release that adds orders which must not be ignored.
+PROTOCOL = 1
 REPLICA_LOG = "replica"
 Text = Annotated[str, Field(max_length=10_000)]
 
@@ -82,6 +86,7 @@ class AgentReport(Report):
 
     number: Count
     session: Text  # random for each agent process
+    protocol: Count = 0  # release 0.1.0 sends none
     boot: Count | None = None  # from the last answer
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)] = 0  # how long the answer may be held back
     configured: bool = False  # whether the agent has received its `ReplicaPlan`

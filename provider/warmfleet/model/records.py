@@ -108,6 +108,7 @@ class ReplicaRecord:
     granted_host: str | None = None
     granted_port: int | None = None
     session: str | None = None  # of its agent
+    protocol: int = 0  # of its agent
     shape: Shape | None = None
     gpus: tuple[str, ...] = ()
     host: str | None = None

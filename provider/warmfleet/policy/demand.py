@@ -34,6 +34,11 @@ class Demand(NamedTuple):
 
     needs: tuple[Need, ...] = ()  # any one of them, on each node; none means a whole worker
     nodes: int = 1
+    needs_current_agent: bool = False
+
+    @property
+    def one_whole_worker(self) -> bool:
+        return not self.needs and self.nodes == 1
 
     def __str__(self) -> str:
         each = " or ".join(map(str, self.needs)) or "a whole worker"

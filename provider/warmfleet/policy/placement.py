@@ -102,6 +102,6 @@ def _emptiest(demand: Demand, workers: OpenWorkers, barred: Container[int]) -> l
     candidates = (
         worker
         for worker in chain(workers.idle.values(), workers.partial.values())
-        if worker.id not in barred and fits(demand, worker.shape)
+        if worker.id not in barred and worker.understands(demand) and fits(demand, worker.shape)
     )
     return heapq.nlargest(demand.nodes, candidates, key=lambda worker: (not worker.jobs, worker.room, -worker.id))

@@ -1,19 +1,21 @@
 """Which workers a pool launches and retires. It never takes a worker from under a job."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from warmfleet.model.records import Shape
 from warmfleet.policy.actions import Action, AddReplicas, Cordon, Retire
-from warmfleet.policy.demand import Demand, fits
+from warmfleet.policy.autoscaling import PoolLoad
+from warmfleet.policy.demand import EPSILON, Demand, fits, workers_for
 from warmfleet.policy.rollout import Member, resize
 from warmfleet.policy.snapshot import FleetSnapshot, ReplicaSnapshot
 from warmfleet.policy.spot import market_mix
 
 
-def plan_pool(fleet: FleetSnapshot, queued: Sequence[Demand], shapes: Mapping[int, Shape]) -> list[Action]:
+def plan_pool(fleet: FleetSnapshot, load: PoolLoad, shapes: Mapping[int, Shape]) -> list[Action]:
     """Return one step towards the target size of the wanted version.
 
-    `queued` are the demands of the waiting jobs, and `shapes` what a worker of each usable alternative has.
+    `shapes` says what a worker of each usable alternative has.
     """
     version = fleet.wanted
     current = {worker.id: worker for worker in fleet.active if worker.template == version.template}
@@ -23,17 +25,25 @@ def plan_pool(fleet: FleetSnapshot, queued: Sequence[Demand], shapes: Mapping[in
         for worker in fleet.active
         if worker.id not in current and not worker.jobs
     ]
-    members = [Member(worker.id, worker.ready, worker.spot, bool(worker.jobs)) for worker in current.values()]
+    members = [
+        Member(worker.id, worker.ready, worker.spot, bool(worker.jobs), weight=0 if worker.outdated else 1)
+        for worker in current.values()
+    ]
     steps = resize(members, market_mix(version.spec, fleet.target, sum(each.spot and each.ready for each in members)))
     surplus = [each for each in steps.retire if not current[each].jobs]
-    actions.append(Cordon(frozenset(steps.retire).difference(surplus)))
+    staying = [worker for worker in current.values() if worker.id not in steps.retire]
+    outdated = _outdated_in_the_way(staying, steps.launch.total, load.waiting, shapes)
+    draining = (*steps.retire, *(worker.id for worker in outdated))
+    actions.append(Cordon(frozenset(each for each in draining if current[each].jobs)))
     actions += [Retire(each, f"The pool needs only {fleet.target}.") for each in surplus]
+    replaced = [Retire(worker.id, "A waiting job needs a newer agent.") for worker in outdated if not worker.jobs]
+    actions += replaced
 
-    demand = _unserved_demand(list(current.values()), queued, shapes)
+    demand = _unserved_demand(list(current.values()), load.queued, shapes)
     if steps.launch.total:
         suitable = demand and frozenset(index for index, shape in shapes.items() if fits(demand, shape))
         actions.append(AddReplicas(version.number, steps.launch, suitable))
-    elif demand is not None:
+    elif demand is not None and not replaced:
         at_maximum = fleet.target >= version.section.max_replicas
         spare = [
             worker
@@ -45,6 +55,22 @@ def plan_pool(fleet: FleetSnapshot, queued: Sequence[Demand], shapes: Mapping[in
             least_busy = min(spare, key=lambda worker: worker.jobs)
             actions.append(Retire(least_busy.id, f"It makes room for a worker that has {demand}."))
     return actions
+
+
+def _outdated_in_the_way(
+    workers: Sequence[ReplicaSnapshot], launching: int, waiting: Mapping[Demand, int], shapes: Mapping[int, Shape]
+) -> list[ReplicaSnapshot]:
+    """Return as many outdated workers as must be replaced to run the waiting jobs that need a current agent."""
+    demands = [demand for demand in waiting if demand.needs_current_agent]
+    candidates = [each for each in workers if each.outdated and any(_can_run(each, one, shapes) for one in demands)]
+    if not candidates:
+        return []
+    shape = candidates[0].shape or shapes[candidates[0].alternative]
+    needed = math.ceil(sum(workers_for(demand, waiting[demand], shape) for demand in demands) - EPSILON)
+    free = launching + sum(
+        not each.outdated and not each.jobs and any(_can_run(each, one, shapes) for one in demands) for each in workers
+    )
+    return sorted(candidates, key=lambda worker: worker.jobs)[: max(0, needed - free)]
 
 
 def _unserved_demand(

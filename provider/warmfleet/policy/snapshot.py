@@ -52,6 +52,7 @@ class ReplicaSnapshot(NamedTuple):
     accelerator: Accelerator | None = None
     shape: Shape | None = None  # known once its agent has reported
     jobs: int = 0
+    outdated: bool = False  # its agent is of an earlier release
     exposed: bool = False  # it belongs behind the main endpoint
     held_port: int | None = None  # the declared port that it occupies on a machine shared with other replicas
 

@@ -10,11 +10,12 @@ WHOLE = Share(whole=True)
 
 
 class Worker:
-    __slots__ = ("accepting", "cpus", "devices", "id", "jobs", "memory_gib", "shape", "taken_whole", "warm")
+    __slots__ = ("accepting", "cpus", "devices", "id", "jobs", "memory_gib", "outdated", "shape", "taken_whole", "warm")
 
-    def __init__(self, worker_id: int, shape: Shape) -> None:
+    def __init__(self, worker_id: int, shape: Shape, *, outdated: bool = False) -> None:
         self.id = worker_id
         self.shape = shape
+        self.outdated = outdated  # its agent is of an earlier release
         self.accepting = False
         self.warm: Collection[str] = ()
         self._empty()
@@ -35,9 +36,13 @@ class Worker:
         """A key that sorts workers from the fullest to the emptiest. Devices weigh most, as they cost most."""
         return sum(self.devices), self.cpus, self.memory_gib
 
+    def understands(self, demand: Demand) -> bool:
+        """Return whether its agent is new enough for the job."""
+        return not (self.outdated and demand.needs_current_agent)
+
     def offer(self, demand: Demand) -> Share | None:
         """Return the share that one node of the job would get here now, or None if it does not fit."""
-        if self.taken_whole:
+        if self.taken_whole or not self.understands(demand):
             return None
         if not demand.needs:
             return None if self.jobs else WHOLE

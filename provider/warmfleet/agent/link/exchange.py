@@ -19,6 +19,7 @@ from warmfleet.agent.link.retries import retry_delay
 
 Message = dict[str, Any]
 
+_PROTOCOL = 1
 _WAIT_SECONDS = 60  # the controller shortens it to its own setting
 _ANSWER_SECONDS = _WAIT_SECONDS + 15
 # After starting a job, hold the next long poll back this long: a short job's log and ending then share one exchange.
@@ -165,6 +166,7 @@ class Exchange:
         report = {
             "number": self._number,
             "session": self._session,
+            "protocol": _PROTOCOL,
             "boot": self._boot,
             "wait": wait,
             "configured": self.configured,

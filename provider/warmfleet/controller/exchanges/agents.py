@@ -93,7 +93,7 @@ class AgentExchanges:
             return None
         if replica.session is None:
             log_size = self._logs.size(replica_log(replica.fleet_id, replica.id))
-            self._replicas.register_agent(replica, report.session, report.machine, log_size)
+            self._replicas.register_agent(replica, report, log_size)
         elif replica.session != report.session:
             reason = "Its agent was restarted, and has lost what it was doing."
             self._replicas.lose(replica, ReplicaStatus.FAILED, reason)

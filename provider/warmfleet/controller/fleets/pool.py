@@ -23,7 +23,7 @@ class PoolRole(Role):
         return plan_pool_size(snapshot, self._load_of(fleet), preferred, activity, now)
 
     def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot) -> list[Action]:
-        return plan_pool(snapshot, self._load_of(fleet).queued, fleet.worker_shapes())
+        return plan_pool(snapshot, self._load_of(fleet), fleet.worker_shapes())
 
     def route_work(self, fleet: Fleet) -> None:
         self._events.publish(PoolArranged(fleet))

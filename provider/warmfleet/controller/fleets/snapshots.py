@@ -64,6 +64,7 @@ def snapshot_of_replica(replica: Replica) -> ReplicaSnapshot:
         accelerator=replica.accelerator,
         shape=replica.shape,
         jobs=len(replica.allocations),
+        outdated=replica.outdated,
         exposed=replica.exposed,
         held_port=replica.port if replica.fixed_port else None,
     )

@@ -62,6 +62,11 @@ class Dispatcher:
         section = fleet.wanted_version.section
         if not section.max_replicas:
             return f"The {fleet} has a maximum of 0 workers. Resize it."
+        if job.demand.needs_current_agent and any(replica.outdated for replica in fleet.replicas.values()):
+            return (
+                f"It needs a newer agent than the one on the workers that the {fleet} had before the upgrade. "
+                f"They are replaced for it as they become idle. {fleet.reason or ''}"
+            ).strip()
         if not fleet.ready or fleet.reason:
             return f"It waits for a worker of the {fleet}. {fleet.reason or ''}".strip()
         growth = "may grow" if fleet.target < section.max_replicas else "is at its maximum"

@@ -22,7 +22,7 @@ _AGENT_HEAD_START_SECONDS = 2
 
 def too_large_for_pool(demand: Demand, fleet: Fleet) -> Verdict | None:
     """Return the verdict for a job that no worker of this pool could ever run."""
-    if not demand.needs and demand.nodes == 1:
+    if demand.one_whole_worker:
         return None
     # A pool that has been resized to nothing is paused, and its jobs wait.
     most = fleet.wanted_version.section.max_replicas or demand.nodes
@@ -33,7 +33,15 @@ def too_large_for_pool(demand: Demand, fleet: Fleet) -> Verdict | None:
 
 
 def too_large_for_reservation(demand: Demand, schedule: Schedule) -> Verdict | None:
-    if schedule.reserved and (gap := shortfall(demand, [schedule.reserved.shape], 1)):
+    if (worker := schedule.reserved) is None:
+        return None
+    if not worker.understands(demand):
+        reason = (
+            "It can never run on its reserved worker, whose agent is of an earlier release and lacks what it needs. "
+            f"Replace the worker with `warmfleet pool down NAME --worker-id {worker.id}`, and reserve one again."
+        )
+        return Verdict(JobStatus.FAILED_NO_RESOURCE, reason)
+    if gap := shortfall(demand, [worker.shape], 1):
         return Verdict(JobStatus.FAILED_NO_RESOURCE, f"It can never run on its reserved worker: {gap}.")
     return None
 

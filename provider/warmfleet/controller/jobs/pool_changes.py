@@ -73,7 +73,7 @@ class PoolChanges:
         if replica.shape is None:
             return
         if replica.worker is None:
-            replica.worker = Worker(replica.id, replica.shape)
+            replica.worker = Worker(replica.id, replica.shape, outdated=replica.outdated)
             _remember_shape(replica, replica.shape)
         accepting = (
             replica.ready

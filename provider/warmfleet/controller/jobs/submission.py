@@ -27,7 +27,6 @@ from warmfleet.store import queries
 
 # A first try that the network held up may arrive after its repeat, and does not know to search the database.
 _REMEMBERED_REQUESTS = 10_000
-_WHOLE_WORKER = Demand()
 
 
 @dataclass(eq=False)
@@ -191,7 +190,7 @@ class Submission:
             submitted_at=now,
             name=new.name or task.spec.name,
             priority=task.spec.priority if new.priority is None else new.priority,
-            resources="" if definition.demand == _WHOLE_WORKER else str(definition.demand),
+            resources="" if definition.demand.one_whole_worker else str(definition.demand),
             reservation=request.reservation,
             key=key,
             request_id=None if key else request.request_id,

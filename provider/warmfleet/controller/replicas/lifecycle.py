@@ -23,7 +23,7 @@ from warmfleet.controller.state.events import (
 )
 from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.metrics import Metrics
-from warmfleet.model.agent_protocol import Machine, ReplicaState
+from warmfleet.model.agent_protocol import AgentReport, Machine, ReplicaState
 from warmfleet.model.statuses import REPLICA_CHANGES, ReplicaPhase, ReplicaStatus, legal_change
 from warmfleet.policy.demand import shape_of
 from warmfleet.policy.spot import narrow_choices
@@ -90,9 +90,10 @@ class Replicas:
             self.explain(replica, f"Waiting for its agent to reach the controller at {agent_url}.")
         self._follow_agent(replica)
 
-    def register_agent(self, replica: Replica, session: str, machine: Machine, log_size: int) -> None:
+    def register_agent(self, replica: Replica, report: AgentReport, log_size: int) -> None:
         """Note that the replica's agent has connected for the first time. Its output starts at `log_size`."""
-        replica.session, replica.host, replica.gpus, replica.log_base = session, machine.host, machine.gpus, log_size
+        replica.session, replica.protocol, replica.log_base = report.session, report.protocol, log_size
+        replica.host, replica.gpus = report.machine.host, report.machine.gpus
         replica.no_capacity_since, replica.connected_at = None, self._clock.now()
         self._state.save_replica(replica)
         if replica.phase.active:

@@ -32,6 +32,15 @@ class Task(Frozen):
     def kind(self) -> JobKind:
         return "reservation" if self.reserve else "batch" if self.batch else "function" if self.function else "command"
 
+    @property
+    def needs_current_agent(self) -> bool:
+        """Whether it uses something that an outdated agent does not know, and would ignore in silence.
+
+        Nothing that release 0.1.0 could submit may count here, so that its jobs still run on its agents.
+        """
+        conditions: list[object] = []
+        return any(conditions)
+
 
 class Definition:
     """A task as JSON text, beside the few facts about it that scheduling needs."""
@@ -43,7 +52,8 @@ class Definition:
         self.digest = digest
         self.text = text
         self.batch = batch
-        self.demand = _shared(Demand() if task.reserve else demand_of(spec))
+        demand = demand_of(spec)._replace(needs_current_agent=task.needs_current_agent)
+        self.demand = _shared(Demand() if task.reserve else demand)
         self.timeout = (batch and batch.item_timeout) or spec.timeout
         self.rules = _rules(spec.job_recovery, max_recoveries, batch.item_retries if batch else None)
         self.uploads = uploads_of(spec)

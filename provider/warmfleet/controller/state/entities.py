@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from warmfleet.controller.state.balancer_link import BalancerLink
 from warmfleet.controller.state.definitions import Definition
-from warmfleet.model.agent_protocol import ReplicaState
+from warmfleet.model.agent_protocol import PROTOCOL, ReplicaState
 from warmfleet.model.base import JobKind
 from warmfleet.model.records import (
     AttemptRecord,
@@ -113,6 +113,11 @@ class Replica(ReplicaRecord):
     @property
     def gone(self) -> bool:
         return self.phase is ReplicaPhase.GONE
+
+    @property
+    def outdated(self) -> bool:
+        """Whether its agent was started by an earlier release, and lacks what some jobs need."""
+        return self.session is not None and self.protocol < PROTOCOL
 
     @property
     def spec(self) -> Spec:

@@ -28,7 +28,8 @@ class ReservationKind(Kind):
         # To the pool the worker is now full. The reservation's own queue gets an empty copy of it.
         schedule = self._queues.reserved[job.id]
         for allocation in job.allocations:
-            schedule.reserved = Worker(allocation.worker.id, allocation.worker.shape)
+            worker = allocation.worker
+            schedule.reserved = Worker(worker.id, worker.shape, outdated=worker.outdated)
             schedule.reserved.accepting = job.verdict is None
             self._queues.worker_changed(schedule, schedule.reserved)
         for waiting in list((job.dependents or {}).values()):
