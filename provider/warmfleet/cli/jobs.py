@@ -56,6 +56,7 @@ def show(arguments: Namespace) -> None:
     now = time.time()
     facts = {name.lower(): value for name, value in _row(job, now).items()}
     facts |= {"priority": job.priority, "exit code": job.exit_code, "owner": job.owner, "outputs": job.outputs}
+    facts["usage"] = job.usage and str(job.usage)
     print_facts({**facts, "result": None if job.result is None else json.dumps(job.result, ensure_ascii=False)})
     if job.history:
         terminal.say("")

@@ -26,6 +26,7 @@ from warmfleet.model.base import Count, Digest, Report
 from warmfleet.model.limits import MAX_WAIT_SECONDS
 from warmfleet.model.requests import FunctionCall
 from warmfleet.model.spec import Port, ReadinessProbe, Upload
+from warmfleet.model.usage import Load, Usage
 
 # Raise this, and its twin in `agent/link/exchange.py`, in a release that adds orders which must not be ignored.
 PROTOCOL = 1
@@ -79,6 +80,14 @@ class Ending(Report):
     reason: Text | None = None
     result: str | None = None  # JSON text
     outputs: Digest | None = None
+    usage: Usage | None = None
+
+
+class LiveUsage(Report):
+    """What a running attempt has used so far, and what it is using now."""
+
+    total: Usage
+    load: Load
 
 
 class AgentReport(Report):
@@ -93,6 +102,7 @@ class AgentReport(Report):
     machine: Machine
     state: ReplicaState
     running: tuple[Text, ...] = ()  # keys of attempts that have been started and are not in `ended`
+    usage: dict[Text, LiveUsage] = Field(default_factory=dict)  # by key, of the attempts that have been sampled
     logs: tuple[LogChunk, ...] = ()
     ended: tuple[Ending, ...] = ()
 
@@ -137,6 +147,7 @@ class Assignment(Scripts):
     item: tuple[JsonValue] | None = None  # a batch's item, to go before the function's `args`
     gpus: tuple[str, ...] | None = None  # for CUDA_VISIBLE_DEVICES; None leaves it as it is
     timeout: float | None = None  # seconds from now
+    memory_limit_mib: float | None = None  # the attempt fails as soon as it is seen to hold more
 
 
 class AgentOrders(Report):

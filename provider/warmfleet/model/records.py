@@ -7,6 +7,7 @@ from warmfleet.model.base import FleetKind, JobKind, UpdateMode
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.spec import Accelerator, BackendName
 from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, VersionStatus
+from warmfleet.model.usage import Usage, combined
 
 Outcome = Literal["succeeded", "failed", "failed_setup", "stopped", "timed_out", "error", "lost"]
 
@@ -139,6 +140,7 @@ class NodeRecord:
     share: Share
     log_base: int = 0
     ended: bool = False  # nothing of it runs any more
+    usage: Usage | None = None
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -173,6 +175,7 @@ class BatchRecord:
     failed: int = 0
     resumed: int = 0
     first_failed_jobs: tuple[int, ...] = ()
+    usage: Usage | None = None  # of its items that have ended
 
     def items_of(self, chunk: int) -> range:
         size = self.chunk_size or 1
@@ -222,6 +225,13 @@ class JobRecord:
     span: tuple[int, int] | None = None  # where its items stand in the batch's file, in bytes
     started_at: float | None = None
     ended_at: float | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        """What it has used over all its attempts and nodes, or None if no agent has told."""
+        if self.batch is not None:
+            return self.batch.usage
+        return combined(node.usage for attempt in self.history for node in attempt.nodes)
 
 
 @dataclass(frozen=True, slots=True)

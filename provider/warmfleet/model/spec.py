@@ -237,6 +237,7 @@ class Spec(Frozen):
     )
     resources_ordered: Annotated[bool, InYaml.NO_KEY] = False  # whether an earlier alternative is preferred
     priority: Annotated[int, Field(ge=-1000, le=1000), InYaml.UNDER_RESOURCES] = 0  # higher goes first
+    enforce_memory: Annotated[bool, InYaml.UNDER_RESOURCES] = False  # a job that passes its `memory` is stopped
     job_recovery: Annotated[JobRecovery, InYaml.UNDER_RESOURCES] = JobRecovery()
     service: ServiceSection | None = None
     pool: PoolSection | None = None

@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from warmfleet.model.base import FleetKind, JobKind, Report, UpdateMode
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, VersionStatus
+from warmfleet.model.usage import Load, Usage
 
 # In a job's log, these lines stand before and after the output of `setup`.
 SETUP_BEGINS = "[warmfleet] setup begins"
@@ -52,6 +53,7 @@ class Replica(Report):
     resources: str
     spot: bool = False
     used_by: tuple[int, ...] = ()  # the ids of the jobs that run on it
+    load: Load | None = None  # what those jobs are using now
     pid: int | None = None  # its agent's process id, on the `local` backend
     address: str | None = None  # host:port, for a service
     created_at: float
@@ -146,6 +148,11 @@ class Sample(Report):
     errors_per_second: float = 0
     latency_p50: float | None = None  # seconds
     latency_p95: float | None = None
+    # What a pool's running jobs use together, as in `Load`.
+    cpus: float | None = None
+    memory_mib: float | None = None
+    gpus: float | None = None
+    gpu_memory_mib: float | None = None
 
 
 class Event(Report):
@@ -201,6 +208,7 @@ class Job(Report):
     replica_id: int | None = None
     attempts: int = 0
     history: tuple[Attempt, ...] = ()
+    usage: Usage | None = None  # so far, over all its attempts; for a batch, over its items
     batch: BatchProgress | None = None
     parent_id: int | None = None
     chunk: int | None = None  # the index, from 0, of the batch's item or chunk of items that this job runs

@@ -19,6 +19,7 @@ import types
 from typing import Any
 
 from .definitions import define
+from .usage import CallMeter
 
 _CHANNEL = 3
 _RLIMIT_LOCKS = 10
@@ -40,6 +41,7 @@ class FunctionHost:
 
     def serve(self, request: dict[str, Any]) -> dict[str, Any]:
         """Run the loaders that have not run yet, then the function, and return the reply for the agent."""
+        meter = CallMeter()
         self._set_envs(request["envs"], request["base_envs"])
         os.chdir(request["cwd"])
         call = request["call"]
@@ -67,6 +69,7 @@ class FunctionHost:
         if os.getpid() != self._pid:
             os._exit(reply["exit_code"])  # a fork that the function made has returned too
         _tag_process(self._tag)
+        reply["usage"] = meter.usage()
         return {**reply, "loaded": len(self._loaded) == len(loaders), "children": _has_children()}
 
     def _set_envs(self, envs: dict[str, str], base: dict[str, str]) -> None:

@@ -49,13 +49,18 @@ def parse_visible_gpus(value: str) -> list[str]:
 
 def installed_gpus() -> list[tuple[str, str, str]]:
     """Return the index, UUID and name of each GPU that `nvidia-smi` lists."""
-    command = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
+    return [(index, uuid, name) for index, uuid, name in query_nvidia_smi("gpu", "index", "uuid", "name")]
+
+
+def query_nvidia_smi(subject: str, *fields: str) -> list[list[str]]:
+    """Return these fields of each GPU or process that `nvidia-smi` lists, or no rows if it does not answer."""
+    command = ["nvidia-smi", f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits"]
     try:
         lines = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
         return []
-    rows = (line.split(", ", 2) for line in lines)
-    return [(row[0], row[1], row[2]) for row in rows if len(row) == 3]
+    rows = (line.split(", ", len(fields) - 1) for line in lines)
+    return [row for row in rows if len(row) == len(fields)]
 
 
 def _cgroup_folders(root: str, membership: str, resource: str) -> Iterator[str]:

@@ -47,7 +47,7 @@ def adopt_orphans() -> bool:
 
 def own_children() -> list[int]:
     """Return the children of this process's main thread, which starts all processes and is given the orphans."""
-    return [int(pid) for pid in _read(f"/proc/self/task/{os.getpid()}/children").split()]
+    return [int(pid) for pid in read_proc_file(f"/proc/self/task/{os.getpid()}/children").split()]
 
 
 def children(pid: int) -> list[int]:
@@ -55,7 +55,7 @@ def children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(child) for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
+    return [int(child) for thread in threads for child in read_proc_file(f"/proc/{pid}/task/{thread}/children").split()]
 
 
 def with_descendants(roots: Iterable[int], children_of: Callable[[int], Iterable[int]] = children) -> set[int]:
@@ -88,7 +88,7 @@ def parse_stat(content: bytes) -> Stat | None:
 
 
 def live_row(pid: int) -> Row | None:
-    stat = parse_stat(_read(f"/proc/{pid}/stat"))
+    stat = parse_stat(read_proc_file(f"/proc/{pid}/stat"))
     return None if stat is None else Row(pid, stat.parent, stat.group, tags.of_process(pid))
 
 
@@ -119,7 +119,8 @@ def rows_from_ps() -> list[Row]:
     return rows
 
 
-def _read(path: str) -> bytes:
+def read_proc_file(path: str) -> bytes:
+    """Return the content of a file in /proc, or nothing if its process has gone."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()

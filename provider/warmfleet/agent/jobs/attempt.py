@@ -13,6 +13,7 @@ from warmfleet.agent.console import note
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.errors import AgentError
 from warmfleet.agent.files import results
+from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter
 from warmfleet.agent.link.exchange import JobEnding, Message
 from warmfleet.agent.link.logs import Log
 from warmfleet.agent.processes.output import OutputPipe
@@ -39,7 +40,11 @@ class JobAttempt:
     """Runs an assignment in `task`, ends every process that it started, and only then reports how it ended."""
 
     def __init__(
-        self, context: ReplicaContext, get_residents: Callable[[], ResidentCache], assignment: Message
+        self,
+        context: ReplicaContext,
+        get_residents: Callable[[], ResidentCache],
+        gpu_monitor: GpuMonitor,
+        assignment: Message,
     ) -> None:
         self.key: str = assignment["key"]
         self._context = context
@@ -62,6 +67,8 @@ class JobAttempt:
         self._interruptible = False
         self._work_done = False
         self._abandoned = False
+        trees = [self._tree] if self._resident is None else [self._tree, self._resident.tree]
+        self._meter = UsageMeter(context, gpu_monitor, assignment, trees, self._fail)
         self.task = asyncio.ensure_future(self._run())
 
     def stop(self) -> None:
@@ -77,6 +84,11 @@ class JobAttempt:
         """Report no ending. The replica is stopping, and how the job exits then says nothing about the job."""
         self._abandoned = True
 
+    def _fail(self, reason: str) -> None:
+        if self._interruption is None:
+            self._log.write_line(f"[warmfleet] {reason}")
+            self._interrupt({"outcome": "failed", "reason": reason})
+
     def _interrupt(self, ending: Message) -> None:
         if self._interruption is None:
             self._interruption = ending
@@ -89,6 +101,8 @@ class JobAttempt:
             timer = asyncio.get_running_loop().call_later(limit, self.time_out)
         ending = await self._interruptible_step(self._work)
         self._work_done = True
+        self._meter.add_call(ending.pop("usage", None))
+        self._meter.stop()
         if timer is not None:
             timer.cancel()
         if ending["outcome"] == "error" and (defect := self._context.find_defect()):
@@ -96,6 +110,7 @@ class JobAttempt:
             raise AgentError(defect)
         interrupted = ending is self._interruption
         await self._end_processes(interrupted)
+        ending["usage"] = self._meter.total()
         if not interrupted and "exit_code" in ending:
             self._take_result(ending)
         if not self._context.output_folders.take_back(self._outputs):
@@ -130,6 +145,8 @@ class JobAttempt:
         assignment, context, resident = self._assignment, self._context, self._resident
         if assignment["kind"] not in ("command", "function"):
             raise AgentError(f"This worker is too old for a job of kind {assignment['kind']!r}. Replace it.")
+        if assignment.get("memory_limit_mib") and not CAN_SAMPLE:
+            raise AgentError("`enforce_memory` needs a worker that runs Linux. Turn it off.")
         envs = {
             **assignment.get("envs", {}),
             **assignment.get("secrets", {}),
@@ -193,6 +210,8 @@ class JobAttempt:
             resident.lost_children = True
         if self._abandoned:
             await context.trees.kill_all(context.grace)
+        elif self._meter.exceeded:
+            await context.trees.kill(trees, 0)  # during a grace, it could grow until it takes the worker with it
         elif interrupted:
             await context.trees.kill(trees, context.grace)
         else:

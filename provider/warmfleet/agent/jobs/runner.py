@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.jobs.attempt import JobAttempt
+from warmfleet.agent.jobs.usage import GpuMonitor
 from warmfleet.agent.link.exchange import Message
 
 if TYPE_CHECKING:
@@ -22,11 +23,12 @@ class JobRunner:
         self._on_done = on_done
         self._running: dict[str, JobAttempt] = context.exchange.running
         self._residents: ResidentCache | None = None
+        self._gpu_monitor = GpuMonitor()
 
     def apply(self, orders: Message) -> None:
         for assignment in orders.get("start", ()):
             if not self._context.exchange.knows_job(assignment["key"]):
-                attempt = JobAttempt(self._context, self._get_residents, assignment)
+                attempt = JobAttempt(self._context, self._get_residents, self._gpu_monitor, assignment)
                 self._running[attempt.key] = attempt
                 attempt.task.add_done_callback(self._on_done)
         for key in orders.get("stop", ()):

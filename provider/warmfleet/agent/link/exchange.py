@@ -58,6 +58,7 @@ class Exchange:
         self.state: Message = {"phase": "starting"}
         self.configured = False
         self.running: dict[str, Any] = {}  # the jobs, by key
+        self.usage: dict[str, Message] = {}  # of the jobs that have run long enough to be sampled, by key
         self.spool = Spool(os.path.join(config.folder, "spool"), self.report_within)
         self._config = config
         self._loop = asyncio.get_running_loop()
@@ -173,6 +174,8 @@ class Exchange:
             "machine": self.machine,
             "state": self.state,
         }
+        if self.usage:
+            report["usage"] = self.usage
         if self._due:
             self._due = False
             if self._due_timer is not None:

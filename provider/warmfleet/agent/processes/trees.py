@@ -26,6 +26,9 @@ class ProcessTree:
         self.tag = tag
         self.groups: list[int] = []
         self.host: int | None = None  # a process of another tree, some of whose children belong to this one
+        # Of the processes that the agent has reaped, each with the children that it had waited for.
+        self.exited_cpu_seconds = 0.0
+        self.exited_maxrss = 0
 
 
 class ProcessTrees:
@@ -178,9 +181,31 @@ class ProcessTrees:
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                leader = self._leaders.pop(reaped[0], None)
-                if leader and not leader[1].done():
-                    leader[1].set_result(os.waitstatus_to_exitcode(reaped[1]))
+            while self._reap_one():
+                pass
         for sleeper in self._sleepers:
             sleeper.set()
+
+    def _reap_one(self) -> bool:
+        """Reap a child, and charge what it has used to its tree. Return False if none has exited."""
+        pid, tree = -1, None
+        if self._adopts:
+            # An orphan's tag can be read only until it is reaped.
+            zombie = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if zombie is None:
+                return False
+            pid = zombie.si_pid
+            if pid not in self._leaders:
+                tree = self._trees.get(tags.of_process(pid) or 0)
+        try:
+            reaped, status, used = os.wait4(pid, os.WNOHANG)
+        except ChildProcessError:
+            return self._adopts  # a thread that started this child has reaped it meanwhile
+        if reaped in self._leaders:
+            tree, exited = self._leaders.pop(reaped)
+            if not exited.done():
+                exited.set_result(os.waitstatus_to_exitcode(status))
+        if tree is not None:
+            tree.exited_cpu_seconds += used.ru_utime + used.ru_stime
+            tree.exited_maxrss = max(tree.exited_maxrss, used.ru_maxrss)
+        return bool(reaped)

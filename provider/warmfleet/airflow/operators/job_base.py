@@ -134,6 +134,8 @@ class JobOperator(SpecOperator):
 
     def job_reached(self, context: Context, job: Job) -> Any:
         context["ti"].xcom_push(key="outputs", value=job.outputs)
+        if job.usage is not None:
+            self.write(f"Job {job.id} used {job.usage}." + (f" It asked for {job.resources}." if job.resources else ""))
         if job.status is JobStatus.SUCCEEDED:
             self.write(f"Job {job.id} succeeded.")
             return self.job_result(context, job)

@@ -12,6 +12,7 @@ from warmfleet.controller.state.memory import State
 from warmfleet.model.records import JobRecord
 from warmfleet.model.spec import Spec
 from warmfleet.model.statuses import JobStatus
+from warmfleet.model.usage import combined
 from warmfleet.model.views import Attempt, BatchProgress, Fleet, Job, Replica, Version, VersionDetail
 from warmfleet.store.logs import LogStore, replica_log
 
@@ -74,12 +75,14 @@ class Views:
         last = job.history[-1] if job.history else None
         settled = last is not None and job.status.ended
         reason, position, revision, running = job.reason, None, self._state.feed.first, 0
+        usage = job.usage
         if isinstance(job, entities.Job):
             revision = job.revision
             children = list(job.dependents.values()) if job.batch and job.dependents else []
             running = sum(
                 len(job.batch.items_of(child.chunk or 0)) for child in children if job.batch and child.attempt
             )
+            usage = combined((usage, *(child.usage for child in children)))
             waiter = job if job.queued else next((each for each in children if not running and each.queued), None)
             if waiter is not None:
                 position = self._dispatcher.position(waiter)
@@ -118,6 +121,7 @@ class Views:
                 )
                 for number, attempt in enumerate(job.history, 1)
             ),
+            usage=usage,
             batch=batch
             and BatchProgress(
                 total=batch.total,
@@ -191,6 +195,7 @@ def _replica_view(replica: entities.Replica) -> Replica:
         resources=replica.resources,
         spot=replica.spot,
         used_by=tuple(allocation.job.id for allocation in replica.allocations.values()),
+        load=replica.load,
         pid=replica.handle.get("pid"),
         address=f"{replica.address}:{port}" if port else None,
         created_at=replica.created_at,

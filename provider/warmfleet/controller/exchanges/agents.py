@@ -109,6 +109,10 @@ class AgentExchanges:
         replica.due = self._clock.now()
         for chunk in report.logs:
             self._append(replica, chunk)
+        for key, live in report.usage.items():
+            # Not saved for its own sake: it goes into the database with the job's next change.
+            if allocation := replica.allocations.get(key):
+                allocation.node.usage, allocation.load = live.total, live.load
         for ending in report.ended:
             if (allocation := replica.allocations.get(ending.key)) and allocation.job.runs_on_agent:
                 self._end(allocation, ending)
@@ -165,6 +169,7 @@ class AgentExchanges:
     def _end(self, allocation: Allocation, ending: Ending) -> None:
         outcome: Outcome = ending.outcome
         reason = ending.reason
+        allocation.node.usage = ending.usage
         if allocation.replica.lost and outcome != "succeeded":
             outcome = "lost"
         if allocation.rank == 0:

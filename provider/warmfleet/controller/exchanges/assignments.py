@@ -9,7 +9,9 @@ from warmfleet.controller.jobs.items import read_items
 from warmfleet.controller.replicas.backends import Backends
 from warmfleet.controller.state.entities import Allocation, Replica
 from warmfleet.model.agent_protocol import Assignment, ReplicaPlan, ServicePlan
+from warmfleet.model.records import Share
 from warmfleet.model.spec import Spec, Upload
+from warmfleet.policy.demand import need_of
 from warmfleet.settings import Settings
 from warmfleet.store.files import FileStore
 
@@ -84,12 +86,20 @@ class Assignments:
             item=item if task.function else None,
             gpus=None if share.whole else gpus,
             timeout=job.definition.timeout,
+            memory_limit_mib=_memory_limit_mib(task.spec, share),
         )
 
 
 def _preparation(spec: Spec) -> dict[str, Any]:
     mounts = {target: source for target, source in spec.file_mounts.items() if isinstance(source, Upload)}
     return {"setup": spec.setup, "workdir": spec.workdir, "file_mounts": mounts}
+
+
+def _memory_limit_mib(spec: Spec, share: Share) -> float | None:
+    if not spec.enforce_memory:
+        return None
+    # The share tells which alternative the job got, unless it is a whole worker.
+    return 1024 * (share.memory_gib or max(need_of(resources).memory_gib for resources in spec.resources))
 
 
 def _both_spellings(**values: int | str) -> dict[str, str]:

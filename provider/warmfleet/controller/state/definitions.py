@@ -38,7 +38,9 @@ class Task(Frozen):
 
         Nothing that release 0.1.0 could submit may count here, so that its jobs still run on its agents.
         """
-        conditions: list[object] = []
+        conditions: list[object] = [
+            self.spec.enforce_memory,
+        ]
         return any(conditions)
 
 

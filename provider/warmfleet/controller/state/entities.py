@@ -23,6 +23,7 @@ from warmfleet.model.records import (
 )
 from warmfleet.model.spec import Accelerator, FleetSection, Resources, Spec
 from warmfleet.model.statuses import REPLICA_PHASE_CHANGES, ReplicaPhase, ReplicaStatus, VersionStatus, legal_change
+from warmfleet.model.usage import Load, combined
 from warmfleet.policy.autoscaling import Trend
 from warmfleet.policy.demand import Demand, ceiling_of
 from warmfleet.policy.snapshot import REPLICA_NOUNS
@@ -131,6 +132,11 @@ class Replica(ReplicaRecord):
     @property
     def accelerator(self) -> Accelerator | None:
         return self.granted_accelerator or self.stated.accelerator
+
+    @property
+    def load(self) -> Load | None:
+        """What its jobs are using now, or None if none of them has been sampled."""
+        return combined(allocation.load for allocation in self.allocations.values())
 
     @property
     def address(self) -> str | None:
@@ -259,6 +265,7 @@ class Allocation:
     rank: int
     replica: Replica
     worker: Worker
+    load: Load | None = None
 
     @property
     def node(self) -> NodeRecord:

@@ -4,7 +4,7 @@ Labels stay bounded: only shared fleets are named, and those of DAG runs and one
 """
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -20,6 +20,7 @@ from warmfleet.controller.state.events import JobEnded
 from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.metrics import Metrics
 from warmfleet.model.balancer_protocol import LATENCY_BUCKETS
+from warmfleet.model.usage import Load, combined
 from warmfleet.model.views import Sample
 
 SAMPLE_SECONDS = 5
@@ -32,6 +33,10 @@ _GAUGES = {
     "queue_length": ("Jobs that wait, and batch items that could run.", ["fleet"]),
     "busy_workers": ("Workers with a job or a reservation.", ["fleet"]),
     "running_jobs": ("Jobs that hold a worker.", ["fleet"]),
+    "used_cpus": ("CPUs that running jobs keep busy.", ["fleet"]),
+    "used_memory_bytes": ("Memory that running jobs hold.", ["fleet"]),
+    "used_gpus": ("GPUs that running jobs keep busy.", ["fleet"]),
+    "used_gpu_memory_bytes": ("GPU memory that running jobs hold.", ["fleet"]),
 }
 
 
@@ -66,7 +71,7 @@ class Monitoring(Collector):
                 self._samples[fleet.id].append(tuple(vars(self._sample(fleet)).values()))
 
     def collect(self) -> Iterator[Metric]:
-        gauges: dict[str, Counter[tuple[str, ...]]] = {name: Counter() for name in _GAUGES}
+        gauges: dict[str, dict[tuple[str, ...], float]] = {name: defaultdict(float) for name in _GAUGES}
         requests = CounterMetricFamily("warmfleet_requests", "Requests to a shared service.", labels=["fleet"])
         errors = CounterMetricFamily("warmfleet_request_errors", "Its answers of 500 and above.", labels=["fleet"])
         latency = HistogramMetricFamily("warmfleet_request_seconds", "Its time to the first byte.", labels=["fleet"])
@@ -82,6 +87,10 @@ class Monitoring(Collector):
                 gauges["queue_length"][(name,)] += sample.queued
                 gauges["busy_workers"][(name,)] += sample.busy
                 gauges["running_jobs"][(name,)] += self._queues.pool(fleet).running
+                gauges["used_cpus"][(name,)] += sample.cpus or 0
+                gauges["used_memory_bytes"][(name,)] += (sample.memory_mib or 0) * 1024**2
+                gauges["used_gpus"][(name,)] += sample.gpus or 0
+                gauges["used_gpu_memory_bytes"][(name,)] += (sample.gpu_memory_mib or 0) * 1024**2
             elif shared:
                 traffic = fleet.balancer.traffic
                 requests.add_metric([name], traffic.requests)
@@ -106,4 +115,5 @@ class Monitoring(Collector):
         pool = self._queues.pool(fleet)
         busy = sum(bool(replica.allocations) for replica in replicas)
         queued = pool.queued + sum(backlog.size for backlog in pool.backlogs.values())
-        return Sample(at=now, target=fleet.target, ready=ready, busy=busy, queued=queued)
+        load = combined(replica.load for replica in replicas) or Load()
+        return Sample(at=now, target=fleet.target, ready=ready, busy=busy, queued=queued, **vars(load))

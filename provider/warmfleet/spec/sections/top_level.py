@@ -41,6 +41,10 @@ def read_spec(root: Field, kind: SpecKind | None, supplied: Mapping[str, Field],
         values[fleet.key] = read_service(fleet, resources) if fleet.key == "service" else read_pool(fleet, resources)
         if fleet.key == "pool" and values.pop("run", None):
             fields["run"].warn("is ignored in a pool, whose workers run `setup` and then the jobs that are submitted.")
+    if resources.spec_values.get("enforce_memory") and not all(each.memory for each in resources.alternatives):
+        next(iter(resources.given("enforce_memory"))).refuse(
+            "needs a limit to enforce. Add `memory`, such as `memory: 4GB`."
+        )
     return Spec(warnings=tuple(root.origin.warnings), **resources.spec_values, **values)
 
 
@@ -77,6 +81,8 @@ def _check_spot(resources: ResourceSection, *, is_service: bool) -> None:
 def _check_no_job_fields(kind: str, fields: Mapping[str, Field], resources: ResourceSection) -> None:
     for field in resources.given("job_recovery"):
         field.refuse(f"is for jobs: a {kind} replaces lost replicas itself. Remove it.")
+    for field in resources.given("enforce_memory"):
+        field.refuse(f"is for jobs, and a {kind} is not one. Set it in the resources of each job, beside its `memory`.")
     if "timeout" in fields:
         fields["timeout"].refuse(f"is a job's time limit. Set it on the job, or use `{kind}.max_lifetime`.")
 

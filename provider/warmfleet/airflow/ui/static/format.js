@@ -51,6 +51,8 @@ export const clock = (at) => dateTime(at).slice(-8);
 
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 2 : 0 });
 
+export const mebibytes = (value) => (value < 1024 ? `${number(value)} MiB` : `${number(value / 1024)} GiB`);
+
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 export function words(status) {

@@ -16,6 +16,7 @@ from warmfleet.model.errors import InvalidInputError, UnavailableError
 from warmfleet.model.records import BatchRecord, Verdict
 from warmfleet.model.requests import Batch
 from warmfleet.model.statuses import JobStatus
+from warmfleet.model.usage import combined
 from warmfleet.store import queries
 from warmfleet.store.files import FileStore
 
@@ -64,6 +65,7 @@ class BatchKind(Kind):
     def dependent_ended(self, job: Job, dependent: Job) -> None:
         record, options, _ = _parts(job)
         count = len(record.items_of(dependent.chunk or 0))
+        record.usage = combined((record.usage, dependent.usage))
         if dependent.status is JobStatus.SUCCEEDED:
             record.succeeded += count
         elif job.verdict is None:

@@ -3,7 +3,7 @@
 import { DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { dateTime, duration, now, plainLog } from "../format.js";
+import { dateTime, duration, mebibytes, now, number, plainLog } from "../format.js";
 import { cancelButton } from "../parts/actions.js";
 import { badge, chooser, code, crumbs, facts, link, muted, notice, section, table, taskLink } from "../parts/basics.js";
 import { liveLog } from "../parts/log.js";
@@ -63,6 +63,7 @@ function header(job, inTab) {
       ["Place in queue", job.queue_position],
       ["Priority", job.priority || null],
       ["Resources", job.resources],
+      ...usageFacts(job),
       ["Items", job.batch && batchProgress(job.batch)],
       ["Attempts", job.attempts || null],
       ["Submitted", dateTime(job.submitted_at)],
@@ -73,6 +74,18 @@ function header(job, inTab) {
       ["Outputs", job.outputs && h("code", job.outputs)],
     ]),
   );
+}
+
+function usageFacts({ usage, started_at, ended_at }) {
+  if (!usage) return [];
+  const seconds = (ended_at ?? now()) - started_at;
+  const average = seconds >= 1 ? ` (${number(usage.cpu_seconds / seconds)} CPUs on average)` : "";
+  return [
+    ["CPU time", duration(usage.cpu_seconds) + average],
+    ["Peak memory", mebibytes(usage.peak_memory_mib)],
+    ["GPU use", usage.gpu_seconds ? `${Math.round((100 * usage.gpu_busy_seconds) / usage.gpu_seconds)}%` : null],
+    ["Peak GPU memory", usage.peak_gpu_memory_mib != null && mebibytes(usage.peak_gpu_memory_mib)],
+  ];
 }
 
 function attempts(job) {

@@ -3,7 +3,7 @@
 import { fleetAddress, jobAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { number } from "../format.js";
+import { mebibytes, number } from "../format.js";
 import { link, muted, section, table } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { notableReplicas, replicaTable, sampleReader } from "../parts/replicas.js";
@@ -22,6 +22,9 @@ export function poolTab({ conn_id, id }, query) {
     { field: "ready", name: "Ready", tone: "good", dashed: true },
   ];
   const workerChart = chart("Busy workers", workerSeries, { whole: true });
+  const used = (title, field, format) => chart(title, [{ field, name: "Used by jobs", tone: "busy" }], { format });
+  const usageCharts = [used("CPUs", "cpus", number), used("Memory", "memory_mib", mebibytes)];
+  const gpuCharts = [used("GPUs", "gpus", number), used("GPU memory", "gpu_memory_mib", mebibytes)];
 
   function read(signal) {
     const jobs = (filters) => get("jobs", { conn: conn_id, pool_id: id, ...filters }, signal);
@@ -38,11 +41,17 @@ export function poolTab({ conn_id, id }, query) {
     const jobs = new Map([...running.jobs, ...ended.jobs].map((job) => [job.id, job]));
     const columns = [
       ["Version", ({ version }) => `v${version}`],
+      ["Using", ({ load }) => load && `${number(load.cpus)} CPUs, ${mebibytes(load.memory_mib)}`],
       ["Jobs", (worker) => jobsOn(worker, jobs), "prose"],
     ];
     const workers = notableReplicas(fleet);
+    const hasGpus = samples.some((sample) => sample.gpu_memory_mib != null);
+    const charts = [queueChart, workerChart, ...usageCharts, ...(hasGpus ? gpuCharts : [])];
     return [
-      h(".charts", queueChart(samples), workerChart(samples)),
+      h(
+        ".charts",
+        charts.map((drawChart) => drawChart(samples)),
+      ),
       section(
         "Workers",
         workers.length ? replicaTable("Workers", fleet, workers, query, columns) : h("p.muted", "None now."),
