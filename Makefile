@@ -4,9 +4,9 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest
 PARALLEL ?= -n 2 --dist loadgroup
-EXTERNAL := kubernetes or skypilot
+EXTERNAL := kubernetes or skypilot or gpu
 
-.PHONY: help demo airflow test test-slow test-kubernetes test-skypilot simulate chaos bench lint constraints clean
+.PHONY: help demo airflow test test-slow test-kubernetes test-skypilot test-gpu simulate chaos bench lint constraints clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -36,6 +36,9 @@ test-kubernetes: $(READY) ## Against a one-node cluster in a private network (as
 
 test-skypilot: $(READY) ## Against a SkyPilot server on that cluster (as root, after .ci/sky-server install)
 	.ci/sky-server with $(PYTEST) -m skypilot tests/backends
+
+test-gpu: $(READY) ## On a real NVIDIA GPU (after .venv/bin/pip install torch)
+	$(PYTEST) -m gpu tests/backends/test_real_gpu.py
 
 simulate: $(READY) ## Many seeds of the simulation (SEED=7 replays one)
 	SEED=$${SEED:-0-299} $(PYTEST) $(PARALLEL) tests/simulation -k seeds
