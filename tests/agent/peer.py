@@ -206,7 +206,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        peer, digest = self.server.peer, self.path.rpartition("/")[2]
+        peer, digest = self.server.peer, self.path.partition("?")[0].rpartition("/")[2]
         if self._line() is None:
             self._answer(401)
         elif self.path == "/v1/agent.pyz":

@@ -86,6 +86,17 @@ def job_id(job: JobRef) -> int:
     raise InvalidInputError(f"A job id is a whole number, not {job!r:.80}.")
 
 
+def split_outputs(outputs: JobRef) -> tuple[JobRef, str]:
+    """Return the job and the path that `job://ID/path` names. Any other way of naming a job has an empty path."""
+    if not (isinstance(outputs, str) and outputs.startswith("job://")):
+        return outputs, ""
+    job, _, path = outputs.removeprefix("job://").partition("/")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise InvalidInputError(f"{outputs!r:.200} leads out of the job's outputs. Remove the `..`.")
+    return job_id(job), "/".join(parts)
+
+
 def job_controller(job: JobRef) -> str | None:
     """Return the id of the job's controller, which only a `Job` knows."""
     return job.controller_id if isinstance(job, Job) else None

@@ -24,6 +24,7 @@ _BLOCK_BYTES = 256 * 1024
 _SILENCE_SECONDS = 60
 _CACHE_BYTES = 512 * 1024**2
 _CACHE_ENTRIES = 32
+_PART_HEADER = "x-warmfleet-part"
 
 
 class _InterruptedError(Exception):
@@ -42,25 +43,30 @@ class Transfers:
         os.makedirs(self._folder, exist_ok=True)
 
     async def unpack(self, upload: dict[str, str], dest: str) -> None:
-        """Extract an upload as `dest`. Callers that want the same archive share one download."""
+        """Extract an upload as `dest`. Only its `path` is fetched, and callers that want the same share a download."""
+        import hashlib
+
         from warmfleet.system import archive
 
-        digest = upload["digest"]
-        path = os.path.join(self._folder, digest)
-        self._readers[digest] += 1
+        digest, inner = upload["digest"], upload.get("path", "")
+        name = digest
+        if inner and not (digest in self._downloads or self._mark_used(digest)):
+            name += "-" + hashlib.sha256(os.fsencode(inner)).hexdigest()
+        path = os.path.join(self._folder, name)
+        self._readers[name] += 1
         try:
-            if not self._mark_used(digest):
-                if digest not in self._downloads:
-                    download = self._downloads[digest] = asyncio.ensure_future(
-                        _retry_transfer(self._download, digest, path)
+            if not self._mark_used(name):
+                if name not in self._downloads:
+                    download = self._downloads[name] = asyncio.ensure_future(
+                        _retry_transfer(self._download, digest, inner, path)
                     )
-                    download.add_done_callback(lambda _: self._downloaded(digest))
-                await asyncio.shield(self._downloads[digest])
-            await in_thread_to_completion(archive.unpack, path, dest, upload.get("path", ""))
+                    download.add_done_callback(lambda _: self._downloaded(name))
+                await asyncio.shield(self._downloads[name])
+            await in_thread_to_completion(archive.unpack, path, dest, inner)
         except archive.ArchiveError as error:
             raise AgentError(str(error)) from None
         finally:
-            self._readers -= Counter([digest])
+            self._readers -= Counter([name])
             self._trim()
 
     async def upload(self, folder: str) -> str:
@@ -80,32 +86,36 @@ class Transfers:
             await _retry_transfer(self._upload, digest, file)
         return digest
 
-    def _mark_used(self, digest: str) -> bool:
+    def _mark_used(self, name: str) -> bool:
         """Count the archive as the most recently used one. Return False if it is not on disk."""
-        self._cached.pop(digest, None)
+        self._cached.pop(name, None)
         with contextlib.suppress(FileNotFoundError):
-            self._cached[digest] = os.path.getsize(os.path.join(self._folder, digest))
-        return digest in self._cached
+            self._cached[name] = os.path.getsize(os.path.join(self._folder, name))
+        return name in self._cached
 
-    def _downloaded(self, digest: str) -> None:
-        del self._downloads[digest]
-        self._mark_used(digest)
+    def _downloaded(self, name: str) -> None:
+        del self._downloads[name]
+        self._mark_used(name)
 
     def _trim(self) -> None:
-        for digest in list(self._cached):
+        for name in list(self._cached):
             full = len(self._cached) > _CACHE_ENTRIES or sum(self._cached.values()) > _CACHE_BYTES
-            if full and digest not in self._readers:
-                del self._cached[digest]
+            if full and name not in self._readers:
+                del self._cached[name]
                 with contextlib.suppress(OSError):
-                    os.unlink(os.path.join(self._folder, digest))
+                    os.unlink(os.path.join(self._folder, name))
 
-    def _download(self, digest: str, path: str) -> None:
+    def _download(self, digest: str, inner: str, path: str) -> None:
+        from urllib.parse import quote
+
         partial = f"{path}.partial"
+        query = f"?path={quote(inner)}" if inner else ""
         try:
-            with open(partial, "w+b") as file:
-                for block in self._request("GET", digest):
+            with open(partial, "w+b") as file, self._request("GET", digest + query) as response:
+                while block := _read_block(response):
                     file.write(block)
-                if _digest(file) != digest:
+                # A part has no digest of its own. The controller checks it, and sends no damaged part to its end.
+                if not response.getheader(_PART_HEADER) and _digest(file) != digest:
                     raise AgentError(f"The controller's copy of the archive {digest} is damaged. Apply the spec again.")
             os.rename(partial, path)
         finally:
@@ -113,11 +123,12 @@ class Transfers:
                 os.unlink(partial)
 
     def _upload(self, digest: str, file: IO[bytes]) -> None:
-        for _ in self._request("PUT", digest, file):
+        with self._request("PUT", digest, file):
             pass
 
-    def _request(self, method: str, digest: str, body: IO[bytes] | None = None) -> Iterator[bytes]:
-        from http.client import HTTPConnection, HTTPException
+    @contextlib.contextmanager
+    def _request(self, method: str, target: str, body: IO[bytes] | None = None) -> Iterator[HTTPResponse]:
+        from http.client import HTTPConnection
 
         config = self._config
         connection = HTTPConnection(config.host, config.port, timeout=_SILENCE_SECONDS, blocksize=_BLOCK_BYTES)
@@ -125,22 +136,38 @@ class Transfers:
         if body is not None:
             headers["Content-Length"] = str(body.seek(0, os.SEEK_END))
             body.seek(0)
-        try:
-            connection.connect()
-            if config.tls is not None:
-                connection.sock = config.tls.wrap_socket(connection.sock, server_hostname=config.host)
-            # A refusal may come, and the connection close, before the whole body is sent.
-            with contextlib.suppress(ConnectionError):
-                connection.request(method, f"{config.path}/v1/files/{digest}", body, headers)
-            with connection.getresponse() as response:
-                _raise_for_status(response)
-                yield from iter(lambda: response.read(_BLOCK_BYTES), b"")
-                if response.length:
-                    raise _InterruptedError
-        except (OSError, HTTPException):
-            raise _InterruptedError from None
-        finally:
-            connection.close()
+        with contextlib.closing(connection):
+            with _on_the_network():
+                connection.connect()
+                if config.tls is not None:
+                    connection.sock = config.tls.wrap_socket(connection.sock, server_hostname=config.host)
+                # A refusal may come, and the connection close, before the whole body is sent.
+                with contextlib.suppress(ConnectionError):
+                    connection.request(method, f"{config.path}/v1/files/{target}", body, headers)
+                response = connection.getresponse()
+            with response:
+                with _on_the_network():
+                    _raise_for_status(response)
+                yield response
+
+
+@contextlib.contextmanager
+def _on_the_network() -> Iterator[None]:
+    """Count an error in this block as a passing one, unlike an error of the worker's own disk."""
+    from http.client import HTTPException
+
+    try:
+        yield
+    except (OSError, HTTPException):
+        raise _InterruptedError from None
+
+
+def _read_block(response: HTTPResponse) -> bytes:
+    with _on_the_network():
+        block = response.read(_BLOCK_BYTES)
+    if not block and response.length:
+        raise _InterruptedError
+    return block
 
 
 def _raise_for_status(response: HTTPResponse) -> None:

@@ -53,7 +53,7 @@ def end_owner(owner: Owner, reason: str | None) -> Call[None]:
 
 
 def has_file(digest: str) -> Call[None]:
-    return Call("HEAD", _file_path(digest), _ignore_body)
+    return Call("HEAD", _file_path(digest), _ignore_body, wait=_SLOW_ANSWER_SECONDS)
 
 
 def put_file(digest: str, source: IO[bytes]) -> Call[None]:
@@ -157,8 +157,10 @@ def job_log_tail(job: JobRef) -> Call[views.LogPage]:
     return log_page(job, 0, tail=_TAIL_LINES)
 
 
-def outputs(job: JobRef, sink: IO[bytes]) -> Call[None]:
-    return Call("GET", f"{_job_path(job)}/outputs", _ignore_body, None, job_controller(job), download=sink)
+def outputs(job: JobRef, sink: IO[bytes], path: str = "") -> Call[None]:
+    """Return the call for a tar archive of a job's outputs, or of only one path in them."""
+    address = with_query(f"{_job_path(job)}/outputs", path=path or None)
+    return Call("GET", address, _ignore_body, None, job_controller(job), _SLOW_ANSWER_SECONDS, download=sink)
 
 
 def result_page(job: JobRef, offset: int, limit: int | None) -> Call[views.ResultPage]:

@@ -54,7 +54,7 @@ class Call(Generic[T]):
             call = call.again() if call.again else call
 
 
-def with_query(path: str, **values: Any) -> str:
+def with_query(path: str, /, **values: Any) -> str:
     """Add a query string to a path, leaving out the values that are None."""
     given = {name: str(value).lower() if isinstance(value, bool) else value for name, value in values.items()}
     try:

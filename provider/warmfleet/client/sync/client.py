@@ -8,7 +8,7 @@ from typing import IO
 
 from pydantic import JsonValue
 
-from warmfleet.client.handles import JobRef
+from warmfleet.client.handles import JobRef, split_outputs
 from warmfleet.client.http import calls
 from warmfleet.client.sync.fleets import FleetMethods
 from warmfleet.client.sync.jobs import JobMethods
@@ -54,14 +54,19 @@ class Client(FleetMethods, JobMethods):
         self._send(calls.get_file(digest, sink))
 
     def download_outputs(self, job: JobRef, folder: str | os.PathLike[str]) -> Path:
-        """Unpack what a job left in `$WARMFLEET_OUTPUTS` into a folder."""
+        """Unpack what a job left in `$WARMFLEET_OUTPUTS` into a folder, and return that folder.
+
+        :param job: also `job://ID`. With `job://ID/path`, only that file or folder is fetched. It is placed at the same
+            path under `folder`, and that place is returned.
+        """
         from warmfleet.system.archive import ArchiveError, unpack
 
+        job, path = split_outputs(job)
         with tempfile.TemporaryFile() as archive:
-            self._send(calls.outputs(job, archive))
+            self._send(calls.outputs(job, archive, path))
             archive.seek(0)
             try:
-                unpack(archive, folder)
+                unpack(archive, Path(folder, path), path)
             except (ArchiveError, OSError) as error:
                 raise WarmfleetError(f"Cannot unpack the job's outputs into {folder}: {error}") from None
-        return Path(folder)
+        return Path(folder, path)

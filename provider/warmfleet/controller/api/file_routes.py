@@ -5,15 +5,16 @@ import functools
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
-from fastapi.responses import FileResponse
 from starlette.requests import ClientDisconnect
 
 from warmfleet.agent_bundle import build
 from warmfleet.controller.api.credentials import Caller
+from warmfleet.controller.api.downloads import ArchivePath, download
 from warmfleet.controller.exchanges.agents import AgentExchanges
 from warmfleet.controller.state.memory import State
-from warmfleet.model.errors import ForbiddenError, InvalidInputError, NotFoundError
+from warmfleet.model.errors import ConflictError, ForbiddenError, InvalidInputError
 from warmfleet.store.files import FileStore
+from warmfleet.store.patience import Patience
 
 Digest = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
 
@@ -21,14 +22,13 @@ Digest = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
 def file_routes(state: State, files: FileStore, agents: AgentExchanges) -> APIRouter:
     router = APIRouter(prefix="/v1")
     bundle = functools.cache(build)
+    patience = Patience()
 
-    def find(request: Request, digest: str) -> None:
+    def authorize(request: Request, digest: str) -> None:
         caller: Caller = request.scope["warmfleet.caller"]
         # A workdir may hold what its author would not show to a viewer.
         if caller.role == "reader" or (caller.role == "agent" and not agents.may_fetch(caller.subject, digest)):
             raise ForbiddenError("This token does not open that file.")
-        if not files.keep(digest):
-            raise NotFoundError(f"The controller has no file {digest}.")
 
     @router.get("/agent.pyz", response_class=Response)
     async def agent() -> Response:
@@ -36,25 +36,33 @@ def file_routes(state: State, files: FileStore, agents: AgentExchanges) -> APIRo
 
     @router.head("/files/{digest}", response_class=Response)
     async def has_file(request: Request, digest: Digest) -> Response:
-        find(request, digest)
+        authorize(request, digest)
+        await files.verify(digest)
         return Response()
 
-    @router.get("/files/{digest}", response_class=FileResponse)
-    async def download(request: Request, digest: Digest) -> FileResponse:
-        find(request, digest)
-        return FileResponse(files.path(digest), media_type="application/octet-stream")
+    @router.get("/files/{digest}", response_class=Response)
+    async def get_file(request: Request, digest: Digest, path: ArchivePath = "") -> Response:
+        authorize(request, digest)
+        return await download(files, digest, path, "application/octet-stream")
 
     @router.put("/files/{digest}", status_code=204)
     async def upload(request: Request, digest: Digest) -> None:
         caller: Caller = request.scope["warmfleet.caller"]
         if caller.role == "agent" and caller.subject not in state.replicas:
             raise ForbiddenError("This replica is gone, and its token with it.")
-        with files.begin() as incoming:
-            try:
+        try:
+            with files.begin() as incoming:
                 async for block in request.stream():
                     await asyncio.to_thread(incoming.write, block)
-            except ClientDisconnect:
-                raise InvalidInputError("The upload was cut short.") from None
-            await asyncio.to_thread(incoming.finish, digest)
+                await asyncio.to_thread(incoming.finish, digest)
+        except ClientDisconnect:
+            raise InvalidInputError("The upload was cut short.") from None
+        except OSError as error:
+            if patience.allows_retry(error, digest):
+                raise
+            # Not a 5xx, which an agent would repeat for ever while its job holds the worker.
+            raise ConflictError(
+                f"The controller cannot store the file: {error.strerror}. Check `files` in its state folder."
+            ) from None
 
     return router

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Query
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Query, Response
 
+from warmfleet.controller.api.downloads import ArchivePath, download
 from warmfleet.controller.api.logs import JobLogQuery, LogPages
 from warmfleet.controller.api.parameters import After, Number, Wait
 from warmfleet.controller.api.parsing import StrictRoute
@@ -97,12 +97,12 @@ def job_routes(
     async def logs(job_id: Number, query: Annotated[JobLogQuery, Query()]) -> LogPage:
         return await log_pages.of_job(await state.job(job_id), query)
 
-    @router.get("/{job_id}/outputs", response_class=FileResponse)
-    async def outputs(job_id: Number) -> FileResponse:
+    @router.get("/{job_id}/outputs", response_class=Response)
+    async def outputs(job_id: Number, path: ArchivePath = "") -> Response:
         job = await state.job(job_id)
-        if not job.status.ended or job.outputs is None or not files.keep(job.outputs):
+        if not job.status.ended or job.outputs is None:
             raise NotFoundError(f"Job {job_id} ({job.status}) has left no files in $WARMFLEET_OUTPUTS.")
-        return FileResponse(files.path(job.outputs), media_type="application/x-tar")
+        return await download(files, job.outputs, path, "application/x-tar")
 
     @router.get("/{job_id}/results")
     async def results(

@@ -10,9 +10,9 @@ from pathlib import Path
 from pydantic import JsonValue
 from pydantic_core import from_json
 
-from warmfleet.controller.state.sources import member_name
 from warmfleet.model.errors import InvalidInputError, TooLargeError
 from warmfleet.model.limits import KIB, MAX_BATCH_BYTES, MAX_BATCH_ITEMS, MAX_ITEM_BYTES, MIB
+from warmfleet.store.archive_index import member_name
 from warmfleet.store.files import FileStore, IncomingFile
 
 MAX_CALL_BYTES = 8 * MIB

@@ -1,15 +1,12 @@
 """Turn a spec's workdir and mounts into files that the controller holds."""
 
-import asyncio
-import posixpath
-import tarfile
 from dataclasses import dataclass
-from pathlib import Path
 
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import SpecError
 from warmfleet.model.spec import Bucket, JobOutputs, Source, Spec, Upload
-from warmfleet.store.files import FileStore
+from warmfleet.store.archive_index import member_name
+from warmfleet.store.files import FileStore, LostFileError
 
 
 @dataclass(eq=False)
@@ -35,38 +32,33 @@ class Sources:
             return await self._outputs(field, source)
         if not isinstance(source, Upload):
             raise SpecError(f"{field}: the controller cannot read the caller's files. Upload them, as `Client` does.")
-        if not self._files.keep(source.digest):
+        try:
+            await self._files.verify(source.digest)
+        except LostFileError as error:
             raise SpecError(
-                f"{field}: the upload {source.digest} is not here. Send it with PUT /v1/files/SHA256 first."
-            )
+                f"{field}: the upload {source.digest} is not here: it {error.problem}. "
+                "Send it with PUT /v1/files/SHA256 first."
+            ) from None
         return source
 
     async def _outputs(self, field: str, source: JobOutputs) -> Upload:
         job = await self._state.job(source.job_id)
         if not job.status.ended:
             raise SpecError(f"{field}: job {job.id} is still {job.status}. Wait for it before you mount its outputs.")
-        if job.outputs is None or not self._files.keep(job.outputs):
+        if job.outputs is None:
             raise SpecError(
                 f"{field}: job {job.id} ({job.status}) left no files. It must write them to $WARMFLEET_OUTPUTS."
             )
         path = member_name(source.path)
-        if path:
-            names = await asyncio.to_thread(_members, self._files.path(job.outputs))
-            if not any(name == path or name.startswith(f"{path}/") for name in names):
-                raise SpecError(
-                    f"{field}: the outputs of job {job.id} have no {path!r}. They hold: {', '.join(names[:10])}."
-                )
+        try:
+            self._files.keep(job.outputs)
+            index = await self._files.index(job.outputs) if path else None
+        except LostFileError as error:
+            raise SpecError(
+                f"{field}: the file with the outputs of job {job.id} {error.problem}. Run that job again."
+            ) from None
+        if index is not None and not index.select(path):
+            raise SpecError(
+                f"{field}: the outputs of job {job.id} have no {path!r}. They hold: {', '.join(index.names[:10])}."
+            )
         return Upload(digest=job.outputs, path=path)
-
-
-def member_name(path: str) -> str:
-    """Return a path inside an archive in its one normal spelling."""
-    return posixpath.normpath(f"/{path}").lstrip("/")
-
-
-def _members(archive: Path) -> list[str]:
-    try:
-        with tarfile.open(archive) as tar:
-            return [member_name(name) for name in tar.getnames()]
-    except tarfile.TarError:
-        return []
