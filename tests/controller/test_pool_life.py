@@ -56,12 +56,38 @@ def test_an_update_lets_running_jobs_finish_and_sends_new_ones_to_new_workers(cl
     wait_until(lambda: worker_ids(client, pool) == [3, 4])
 
 
-def test_a_broken_update_is_rolled_back_and_its_jobs_run_on_the_old_version(client, make_pool):
-    pool = make_pool()
-    client.apply_pool(pool, {"pool": {}, "setup": "exit 9"})
-    assert client.wait(client.submit({"run": "true"}, pool=pool), timeout=90).status == "SUCCEEDED"
+def test_a_broken_update_is_rolled_back_and_costs_neither_a_warm_worker_nor_a_job(client, make_pool, board):
+    pool, large = make_pool(2, resources={"cpus": 4}), {"run": "true", "resources": {"cpus": 4}}
+    running = client.submit({"run": board.hold("job")}, pool=pool)
+    board.wait_for("job")
+    queued = client.submit({**large, "num_nodes": 2}, pool=pool)
+    client.apply_pool(pool, {"pool": {}, "resources": {"cpus": 1}, "setup": board.hold("setup", "exit 9")})
+    later, too_large_for_both = client.submit_many([large, {"run": "true", "resources": {"cpus": 5}}], pool=pool)
+    assert too_large_for_both.status == "FAILED_NO_RESOURCE"
+    board.open("job")
+    client.wait(running, timeout=60)
+    board.open("setup")
+    assert [job.status for job in client.wait_all([queued, later], timeout=90)] == ["SUCCEEDED"] * 2
     fleet = client.status(pool)
     assert (fleet.version, [version.status for version in fleet.versions]) == (1, ["LIVE", "FAILED"])
+    assert [replica.id for replica in fleet.replicas if replica.status == "READY"] == [1, 2]
+
+
+def test_a_job_too_large_for_an_update_fails_once_that_has_proved_to_work(client, make_pool, board):
+    pool = make_pool(resources={"cpus": 4})
+    client.apply_pool(pool, {"pool": {}, "resources": {"cpus": 1}, "setup": board.hold("setup")})
+    job = client.submit({"run": "true", "resources": {"cpus": 4}}, pool=pool)
+    assert job.status == "PENDING"
+    board.open("setup")
+    assert "it needs 4 CPUs, and a worker has 1" in client.wait(job, timeout=60).reason
+
+
+def test_a_broken_update_on_a_full_machine_takes_only_the_gpus_that_it_needs(client, make_pool):
+    gpus = {"accelerators": "L4:2"}
+    pool = make_pool(2, resources=gpus)
+    client.apply_pool(pool, {"pool": {"workers": 2}, "resources": gpus, "setup": "exit 9"})
+    wait_until(lambda: client.status(pool).version == 1, what="the rollback")
+    assert 1 in worker_ids(client, pool)
 
 
 def test_down_is_refused_while_there_are_jobs_unless_told_to_cancel(client, make_pool, board):

@@ -30,9 +30,9 @@ SIZES = {
         fleet([LIVE], [worker(1, jobs=1), worker(2, jobs=1)], target=1),
         [Cordon(frozenset({2}))],
     ),
-    "an update retires the idle workers and lets the busy ones finish": (
+    "an update launches its whole size beside the old workers": (
         fleet([LIVE, NEXT], [worker(1), worker(2, jobs=1)]),
-        [Retire(1, "Version 2 replaces it."), NONE_CORDONED, AddReplicas(2, Mix(2))],
+        [NONE_CORDONED, AddReplicas(2, Mix(2))],
     ),
 }
 

@@ -103,6 +103,6 @@ WAITS = {
 
 @pytest.mark.parametrize(("update", "launched", "advice"), **table(WAITS))
 def test_an_update_that_waits_for_capacity_says_what_would_help(update, launched, advice):
-    waiting = [replica(number, of=2, status="PROVISIONING", waits_for_capacity=True) for number in (3, 4) if launched]
+    waiting = [replica(number, of=2, status="PROVISIONING", no_capacity_since=1) for number in (3, 4) if launched]
     [action] = plan_service(fleet([LIVE, update], OLD + waiting))
     assert advice in action.reason

@@ -20,6 +20,7 @@ class Cloud:
         self.world = world
         self.machines = {}
         self.launches = []
+        self.starting = 0  # launches under way
         self.stopped = set()
         self.full = lambda resources: False
         self.changed = lambda: None
@@ -55,7 +56,11 @@ class FlakyBackend(Backend):
         if self.cloud.full(launch.choices[0]) or self.time.fault(0.05):
             await asyncio.sleep(0.1)
             raise NoCapacityError("The zone is full.")
-        await self._call(self.cloud.create, launch)
+        self.cloud.starting += 1
+        try:
+            await self._call(self.cloud.create, launch)
+        finally:
+            self.cloud.starting -= 1
         return Launched(host=launch.name)
 
     async def list(self, known, silent):

@@ -16,6 +16,8 @@ class Referee:
         self.jobs_of = defaultdict(set)  # submission to the jobs that have run for it
         self._running = defaultdict(set)  # piece of work to its running nodes
         self._serving = {}
+        self._warm = {}
+        self.pool_has_worked = False
 
     def started(self, machine, assignment):
         key, script = assignment.key, json.loads(assignment.run)
@@ -56,9 +58,11 @@ class Referee:
         """An update may retire a serving replica only while enough others serve."""
         controller = self.world.controller
         if controller is None:
-            self._serving = {}
+            self._serving, self._warm = {}, {}
             return
         for fleet in controller.state.fleets.values():
+            if fleet.name == "pool":
+                self._check_pool(fleet)
             if fleet.kind == "service" and not fleet.removing and not fleet.failed:
                 serving = {
                     each for each in fleet.replicas.values() if each.exposed and each.status is ReplicaStatus.READY
@@ -72,7 +76,17 @@ class Referee:
             else:
                 self._serving.pop(fleet.id, None)
 
+    def _check_pool(self, fleet):
+        """A version that can never work may take a warm worker only if it has been refused room."""
+        wanted = fleet.wanted_version
+        self.pool_has_worked |= any(each.proven for each in fleet.versions.values())
+        if wanted.spec.setup == "broken" and fleet.target and not (fleet.removing or fleet.failed or wanted.refusal):
+            retired = [each.id for each in self._warm.get(wanted, ()) if each.status is ReplicaStatus.SHUTTING_DOWN]
+            assert not retired, f"cold: the broken version {wanted.number} has retired the workers {retired}"
+        self._warm = {wanted: [each for each in fleet.replicas.values() if each.ready]}
+
     def check_job(self, job):
+        assert "can never run on pool" not in (job.reason or ""), f"misjudged: job {job.id}: {job.reason}"
         assert job.status.ended, f"stuck: job {job.id} is {job.status}: {job.reason}"
         if job.id in self.results and len(job.history[0].nodes if job.history else ()) <= 1:
             kept = (job.status, job.result)

@@ -82,6 +82,25 @@ def test_no_capacity_backs_off_visibly_and_moves_on_without_failing(world):
     world.run_until(lambda: fleet.ready, 400)
 
 
+@pytest.mark.parametrize(("setup", "survivors"), [("broken", 3), ("better", 0)])
+def test_an_update_with_no_room_takes_only_the_capacity_that_it_needs(world, setup, survivors):
+    world.cloud.full = lambda _: len(machines(world)) + world.cloud.starting >= 4
+    fleet = apply(world, {"pool": {"workers": 4}})
+    world.run_until(lambda: fleet.ready, 60)
+    old = set(machines(world))
+    apply(world, {"pool": {"workers": 4}, "setup": setup})
+    world.run_until(lambda: fleet.ready, 200)
+    assert len(old & set(machines(world))) == survivors
+
+
+def test_an_update_that_needs_the_room_of_all_old_workers_gets_it_without_backing_off(world):
+    fleet = apply(world, {"pool": {"workers": 8}})
+    world.run_until(lambda: fleet.ready, 60)
+    world.cloud.full = lambda _: bool(machines(world))
+    apply(world, {"pool": {"workers": 1}, "setup": "larger"})
+    world.run_until(lambda: fleet.ready, 20)
+
+
 def test_what_can_never_fit_fails_at_once(world, monkeypatch):
     monkeypatch.setattr(FlakyBackend, "launch", failing(NeverFitsError("No cloud has that.")))
     fleet = apply(world, {"pool": {}})
@@ -148,10 +167,10 @@ def test_a_setup_that_hangs_is_given_up(world, monkeypatch):
 
 
 def test_a_fleet_whose_reconciling_raises_is_marked_retried_and_harms_no_other(world, monkeypatch):
-    def plan_replicas(role, fleet, snapshot, plan=PoolRole.plan_replicas):
+    def plan_replicas(role, fleet, snapshot, now, plan=PoolRole.plan_replicas):
         if fleet.name == "cursed":
             raise ZeroDivisionError("a bug")
-        return plan(role, fleet, snapshot)
+        return plan(role, fleet, snapshot, now)
 
     with monkeypatch.context() as patch:
         patch.setattr(PoolRole, "plan_replicas", plan_replicas)

@@ -6,11 +6,14 @@ import pytest
 
 from tests.simulation.users import Users
 from tests.simulation.world import World
+from warmfleet.controller.fleets import pool as pool_role
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.pool_changes import PoolChanges
 from warmfleet.controller.replicas.calls import BackendCalls
 from warmfleet.controller.state.balancer_link import BalancerLink
+from warmfleet.controller.state.entities import Fleet
 from warmfleet.policy import service_plan
+from warmfleet.policy.actions import Retire
 from warmfleet.policy.rollout import Steps, resize
 from warmfleet.policy.workers import Worker
 from warmfleet.store.journal import Journal
@@ -60,6 +63,12 @@ def retire_the_old_at_once(new, old, leaving, wanted, size, policy):
     return Steps(resize(new, wanted).launch, tuple(member.id for member in old))
 
 
+def retire_old_workers_at_once(fleet, now):
+    return [
+        Retire(each.id, "Old.") for each in fleet.active if each.template != fleet.wanted.template and not each.jobs
+    ]
+
+
 async def forget_without_stopping(self, replica):
     self._replicas.finish_stop(replica)
 
@@ -73,6 +82,8 @@ async def forget_without_stopping(self, replica):
         (Journal, "settled", answer_before_the_commit, "lost|two places|doubled", 0),
         (Worker, "_adjust", book_no_cpus, "overbooked", 0),
         (service_plan, "roll", retire_the_old_at_once, "capacity", 0),
+        (pool_role, "plan_old_workers", retire_old_workers_at_once, "cold", 0),
+        (Fleet, "possible_versions", lambda fleet: [fleet.wanted_version], "misjudged", 0),
         (BalancerLink, "has_drained", lambda *_: True, "dropped", 0),
         (BackendCalls, "stop", forget_without_stopping, "leaked|two places", 0),
     ],

@@ -184,7 +184,12 @@ class Users:
 
     def _apply_pool(self, broken=None):
         size = {"min_workers": self.random.randrange(2), "max_workers": 4, "downscale_delay_seconds": 10}
-        self._apply("pool", {"pool": size, "resources": {"accelerators": "L4:2", "use_spot": True}}, broken)
+        resources = {"accelerators": "L4:2", "use_spot": True}
+        broken = self.random.random() < 0.4 if broken is None else broken
+        if broken and self.world.referee.pool_has_worked:
+            # Too small for most jobs, which must outlast this version all the same.
+            resources["cpus"] = 1
+        self._apply("pool", {"pool": size, "resources": resources}, broken)
 
     def _apply_service(self, broken=None):
         update = self.random.choice([{}, {"max_surge": 1}])

@@ -46,7 +46,7 @@ def plan_replica_failure(fleet: FleetSnapshot, replica: ReplicaSnapshot, now: fl
     provisioning = replica.status is ReplicaStatus.FAILED_PROVISION
     job_status = JobStatus.FAILED_NO_RESOURCE if provisioning else JobStatus.FAILED_SETUP
     actions: list[Action] = [CountFailure(version.number, replica.id, job_status)]
-    keeps_trying = version is fleet.wanted and not _can_fail(version)
+    keeps_trying = version is fleet.wanted and not version.can_fail
     if keeps_trying and version.failures + 1 >= LAUNCH_ROUNDS and not fleet.ready_count:
         # The pool may yet recover, but its jobs should not wait for that without end.
         actions += _refuse_jobs(fleet, only_waiting=True)
@@ -61,7 +61,7 @@ def plan_no_alternative(fleet: FleetSnapshot, replica: ReplicaSnapshot, now: flo
     version = fleet.versions[replica.version]
     if version is not fleet.wanted or fleet.failed or fleet.removing:
         return []
-    if _can_fail(version) and not _has_work_at_stake(fleet):
+    if version.can_fail and not _has_work_at_stake(fleet):
         return [
             MarkUnlaunchable(version.number),
             *plan_failure(fleet, replica.reason or "No alternative can be launched."),
@@ -74,7 +74,7 @@ def plan_no_alternative(fleet: FleetSnapshot, replica: ReplicaSnapshot, now: flo
 def plan_health(fleet: FleetSnapshot, now: float) -> list[Action]:
     """Fail the wanted version if it has used up its rounds of launches or has passed its progress deadline."""
     version = fleet.wanted
-    if fleet.failed or not _can_fail(version):
+    if fleet.failed or not version.can_fail:
         return []
     # A job's own setup is run once, like the job.
     once = fleet.one_off and version.job_status is JobStatus.FAILED_SETUP
@@ -160,10 +160,6 @@ def _fallback(fleet: FleetSnapshot) -> VersionSnapshot | None:
 
 def _latest(versions: Iterable[VersionSnapshot]) -> VersionSnapshot | None:
     return max(versions, key=lambda version: version.number, default=None)
-
-
-def _can_fail(version: VersionSnapshot) -> bool:
-    return version.status.pending or not version.proven
 
 
 def _has_work_at_stake(fleet: FleetSnapshot) -> bool:

@@ -1,4 +1,4 @@
-"""Which workers a pool launches and retires. It never takes a worker from under a job."""
+"""Which workers of its wanted version a pool launches and retires. It never takes a worker from under a job."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,12 +19,6 @@ def plan_pool(fleet: FleetSnapshot, load: PoolLoad, shapes: Mapping[int, Shape])
     """
     version = fleet.wanted
     current = {worker.id: worker for worker in fleet.active if worker.template == version.template}
-    # A busy worker of an old version gets no new job, and is retired when it has none. So a rollback finds it warm.
-    actions: list[Action] = [
-        Retire(worker.id, f"Version {version.number} replaces it.")
-        for worker in fleet.active
-        if worker.id not in current and not worker.jobs
-    ]
     members = [
         Member(worker.id, worker.ready, worker.spot, bool(worker.jobs), weight=0 if worker.outdated else 1)
         for worker in current.values()
@@ -34,7 +28,7 @@ def plan_pool(fleet: FleetSnapshot, load: PoolLoad, shapes: Mapping[int, Shape])
     staying = [worker for worker in current.values() if worker.id not in steps.retire]
     outdated = _outdated_in_the_way(staying, steps.launch.total, load.waiting, shapes)
     draining = (*steps.retire, *(worker.id for worker in outdated))
-    actions.append(Cordon(frozenset(each for each in draining if current[each].jobs)))
+    actions: list[Action] = [Cordon(frozenset(each for each in draining if current[each].jobs))]
     actions += [Retire(each, f"The pool needs only {fleet.target}.") for each in surplus]
     replaced = [Retire(worker.id, "A waiting job needs a newer agent.") for worker in outdated if not worker.jobs]
     actions += replaced

@@ -36,6 +36,11 @@ class VersionSnapshot(NamedTuple):
         assert section is not None
         return section
 
+    @property
+    def can_fail(self) -> bool:
+        """Whether failed launches would end it. A version that has been live and has worked is retried instead."""
+        return self.status.pending or not self.proven
+
 
 class ReplicaSnapshot(NamedTuple):
     id: int
@@ -46,7 +51,7 @@ class ReplicaSnapshot(NamedTuple):
     active: bool = True  # it is still wanted, and counts towards the fleet's size
     created_at: float = 0
     ready_at: float | None = None
-    waits_for_capacity: bool = False
+    no_capacity_since: float | None = None  # while its backend has no room for it
     spot: bool = False
     alternative: int = 0  # its position among its version's resources
     accelerator: Accelerator | None = None
@@ -59,6 +64,10 @@ class ReplicaSnapshot(NamedTuple):
     @property
     def ready(self) -> bool:
         return self.status is ReplicaStatus.READY
+
+    @property
+    def waits_for_capacity(self) -> bool:
+        return self.no_capacity_since is not None
 
 
 class FleetSnapshot(NamedTuple):

@@ -9,6 +9,7 @@ from warmfleet.controller.state.events import EventBus, PoolArranged
 from warmfleet.policy.actions import Action
 from warmfleet.policy.autoscaling import PoolLoad
 from warmfleet.policy.pool_plan import plan_pool
+from warmfleet.policy.pool_update import plan_old_workers
 from warmfleet.policy.sizing import Activity, plan_pool_size
 from warmfleet.policy.snapshot import FleetSnapshot
 
@@ -22,8 +23,8 @@ class PoolRole(Role):
         preferred = next(iter(fleet.worker_shapes().values()))
         return plan_pool_size(snapshot, self._load_of(fleet), preferred, activity, now)
 
-    def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot) -> list[Action]:
-        return plan_pool(snapshot, self._load_of(fleet), fleet.worker_shapes())
+    def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot, now: float) -> list[Action]:
+        return plan_old_workers(snapshot, now) + plan_pool(snapshot, self._load_of(fleet), fleet.worker_shapes())
 
     def route_work(self, fleet: Fleet) -> None:
         self._events.publish(PoolArranged(fleet))

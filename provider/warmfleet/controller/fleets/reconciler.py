@@ -74,7 +74,7 @@ class Reconciler:
         elif fleet.registered:
             activity = Activity(fleet.trend, fleet.active_at, self._lifetimes.idle_seconds(fleet))
             apply(fleet, role.plan_size(fleet, look(), activity, now))
-            apply(fleet, role.plan_replicas(fleet, look()))
+            apply(fleet, role.plan_replicas(fleet, look(), now))
         role.route_work(fleet)
         if not fleet.removing:
             apply(fleet, plan_progress(look(), now))

@@ -14,7 +14,7 @@ class Role(ABC):
         """Read the fleet's load, and plan its target size."""
 
     @abstractmethod
-    def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot) -> list[Action]:
+    def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot, now: float) -> list[Action]:
         """Plan one step towards the target size of the wanted version."""
 
     @abstractmethod

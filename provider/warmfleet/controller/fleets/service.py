@@ -26,7 +26,7 @@ class ServiceRole(Role):
         load = fleet.balancer.traffic.load(now, load_window(_section(fleet)))
         return plan_service_size(snapshot, load, activity, now)
 
-    def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot) -> list[Action]:
+    def plan_replicas(self, fleet: Fleet, snapshot: FleetSnapshot, now: float) -> list[Action]:
         return plan_service(snapshot)
 
     def route_work(self, fleet: Fleet) -> None:

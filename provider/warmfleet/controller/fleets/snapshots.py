@@ -58,7 +58,7 @@ def snapshot_of_replica(replica: Replica) -> ReplicaSnapshot:
         active=replica.phase.active,
         created_at=replica.created_at,
         ready_at=replica.ready_at,
-        waits_for_capacity=replica.no_capacity_since is not None,
+        no_capacity_since=replica.no_capacity_since,
         spot=replica.spot,
         alternative=replica.choices[0],
         accelerator=replica.accelerator,

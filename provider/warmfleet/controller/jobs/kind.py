@@ -21,13 +21,16 @@ _AGENT_HEAD_START_SECONDS = 2
 
 
 def too_large_for_pool(demand: Demand, fleet: Fleet) -> Verdict | None:
-    """Return the verdict for a job that no worker of this pool could ever run."""
+    """Return the verdict for a job that no worker of this pool could ever run, even after a rollback."""
     if demand.one_whole_worker:
         return None
-    # A pool that has been resized to nothing is paused, and its jobs wait.
-    most = fleet.wanted_version.section.max_replicas or demand.nodes
-    if gap := shortfall(demand, list(fleet.worker_shapes().values()), most):
-        reason = f"It can never run on {fleet}: {gap}. Ask for less, or give the pool more."
+    gaps = [
+        # A pool that has been resized to nothing is paused, and its jobs wait.
+        shortfall(demand, list(fleet.worker_shapes(version).values()), version.section.max_replicas or demand.nodes)
+        for version in fleet.possible_versions()
+    ]
+    if all(gaps):
+        reason = f"It can never run on {fleet}: {gaps[0]}. Ask for less, or give the pool more."
         return Verdict(JobStatus.FAILED_NO_RESOURCE, reason)
     return None
 

@@ -87,7 +87,8 @@ class PoolChanges:
 
     def _refuse_what_cannot_fit(self, fleet: Fleet) -> None:
         """Fail the waiting jobs that a new version, or a first look at a real worker, has shown to be too large."""
-        pool, limits = self._queues.pool(fleet), (fleet.wanted, fleet.worker_shapes())
+        pool = self._queues.pool(fleet)
+        limits = [(version.number, fleet.worker_shapes(version)) for version in fleet.possible_versions()]
         if limits == pool.checked_against:
             return
         pool.checked_against = limits

@@ -185,6 +185,7 @@ class Replicas:
         replica.ended_at = self._clock.now()
         del fleet.replicas[replica.id], state.replicas[replica.name]
         fleet.past.append(replica)
+        locations.note_freed(replica, replica.ended_at)
         state.save_replica(replica)
         state.feed.notify(replica)
         state.feed.notify(("log", log))

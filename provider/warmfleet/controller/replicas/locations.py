@@ -35,6 +35,21 @@ def note_preemption(replica: Replica, now: float) -> None:
     locations[index] = replace(locations[index], preempted_at=now)
 
 
+def note_freed(replica: Replica, now: float) -> None:
+    """Let a pool's update try again at once, since this worker's machine may be the room that it lacked."""
+    fleet, version = replica.fleet, replica.fleet.wanted_version
+    if fleet.kind != "pool" or replica.session is None or len(fleet.versions) == 1 or not version.can_fail:
+        return
+    version.refusal = None
+    for locations in version.locations.values():
+        locations[:] = (
+            each if each.closed_until == math.inf else replace(each, refusals=0, closed_until=0) for each in locations
+        )
+    for waiting in fleet.replicas.values():
+        if waiting.no_capacity_since is not None:
+            waiting.no_capacity_since = now
+
+
 def has_alternative(replica: Replica, now: float) -> bool:
     """Whether an alternative that this replica has not tried is open now."""
     locations = _locations(replica)

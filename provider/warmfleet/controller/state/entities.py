@@ -57,6 +57,11 @@ class Version(VersionRecord):
         return self.gated and not self.promoted
 
     @property
+    def can_fail(self) -> bool:
+        """Whether failed launches would end it. A version that has been live and has worked is retried instead."""
+        return self.status.pending or not self.proven
+
+    @property
     def previewed(self) -> bool:
         """Whether the preview endpoint serves this version."""
         return self.gated and self.status.pending
@@ -209,9 +214,18 @@ class Fleet(FleetRecord):
         """Return the replicas that count towards its size."""
         return [replica for replica in self.replicas.values() if replica.phase.active]
 
-    def worker_shapes(self) -> dict[int, Shape]:
+    def possible_versions(self) -> list[Version]:
+        """Return the wanted version and, while that can still fail, the versions that the fleet may go back to."""
+        wanted = self.wanted_version
+        if not wanted.can_fail:
+            return [wanted]
+        worked = (each for each in reversed(self.versions.values()) if each.proven and each is not wanted)
+        last_good = next((each for each in worked if each.status is not VersionStatus.FAILED), None)
+        return list(dict.fromkeys(filter(None, (wanted, self.live_version, last_good))))
+
+    def worker_shapes(self, version: Version | None = None) -> dict[int, Shape]:
         """Return what a worker of each usable alternative has, or the most that it may have if none has been seen."""
-        version = self.wanted_version
+        version = version or self.wanted_version
         return {
             index: self.measured_shapes.get((version.template, index)) or ceiling_of(resources)
             for index, resources in enumerate(version.spec.resources)
