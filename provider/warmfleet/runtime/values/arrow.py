@@ -31,3 +31,7 @@ def read(source: str | bytes) -> Any:
     arrow = pyarrow()
     with arrow.memory_map(source) if isinstance(source, str) else arrow.BufferReader(source) as file:
         return arrow.ipc.open_file(file).read_all()
+
+
+def write_parquet(table: Any, path: str) -> None:
+    library("pyarrow.parquet", "Writing Parquet").write_table(table, path)

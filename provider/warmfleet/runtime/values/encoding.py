@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import json
 import math
 import os
@@ -12,7 +13,7 @@ from typing import Any
 
 from . import formats, records
 from .errors import EncodingError, MissingCodeError
-from .nodes import FOLDER, NO_DIGEST, TAG, Encoded, Node, classes_in, dumps, node
+from .nodes import FOLDER, NO_DIGEST, TAG, Encoded, Node, classes_in, dumps, node, references_in
 from .scalars import encode_scalar, is_instance
 
 MAX_DEPTH = 100
@@ -34,6 +35,7 @@ class Encoder:
 
     :param folder: the folder that will become an archive. Without it, a value that needs a file is refused.
     :param result: encode a function's result. A `Path` then stands for its content, and numbers as keys become strings.
+    :param job_id: the job whose outputs `folder` is
     :param read_sequence: returns the elements of a sequence, for a caller whose sequences are slow to iterate over
     """
 
@@ -43,14 +45,17 @@ class Encoder:
         exact: bool = False,
         folder: str | None = None,
         result: bool = False,
+        job_id: int | None = None,
         read_sequence: Callable[[Sequence[Any]], Iterable[Any]] = iter,
     ) -> None:
         self.classes: set[type] = set()  # of the records met so far
         self.typed = False  # whether any value so far was more than plain JSON
+        self.escaped = False  # whether any dict so far looked like a node
         self.files = 0  # how many files and folders it has begun
         self._exact = exact
         self._folder = folder
         self._result = result
+        self._job = {} if job_id is None else {"job": job_id}
         self._read_sequence = read_sequence
 
     def encode(self, value: Any, name: str = "The value") -> Any:
@@ -71,7 +76,7 @@ class Encoder:
         path = self._new_path("")
         folder = os.path.join(self._folder, path)
         os.mkdir(folder)
-        formats.gather(data, self._folder, path)
+        self._gather(data, path)
         is_list = isinstance(data, list)
         format_ = "jsonl" if is_list else "json"
         with open(os.path.join(folder, f"value.{format_}"), "w", encoding="utf-8") as file:
@@ -127,7 +132,10 @@ class Encoder:
         else:
             return self._typed(node("dict", self._pairs(value, exact, depth)))
         encoded = dict(zip(keys, self._values(value, exact, depth)))
-        return node("dict", [list(pair) for pair in encoded.items()]) if TAG in encoded else encoded
+        if TAG not in encoded:
+            return encoded
+        self.escaped = True
+        return node("dict", [list(pair) for pair in encoded.items()])
 
     def _values(self, value: Mapping[Any, Any], exact: bool, depth: int, step: str = "[{!r}]") -> list[Any]:
         encoded = []
@@ -148,7 +156,7 @@ class Encoder:
     def _node(self, value: Any, depth: int) -> Node:
         cls = type(value)
         if isinstance(value, Encoded):
-            return value.node
+            return copy.deepcopy(value.node)
         if record := records.take_apart(value):
             self.classes.add(cls)
             kind, state = record
@@ -165,8 +173,8 @@ class Encoder:
             # A set's order differs from one process to the next, and a retry must send the same call.
             return node(_KINDS[cls], elements if cls is tuple else sorted(elements, key=dumps))
         if isinstance(value, Path) and self._result and self._folder is not None:
-            path = self._new_path("")
-            return self._reference("path", formats.write_path(value, self._folder, path))
+            found_at = formats.place_among(value, self._folder)
+            return self._reference("path", found_at or formats.write_path(value, self._folder, self._new_path("")))
         if is_instance(value, "numpy", "ndarray") and value.dtype.kind in "OT":
             cells = self._list(value.ravel().tolist(), True, depth)
             return node("object array", cells, shape=list(value.shape), strings=value.dtype.kind == "T")
@@ -189,6 +197,20 @@ class Encoder:
         reference = self._reference(format_.name, path)
         return {**reference, "classes": sorted(map(records.name_of, cells.classes))} if cells.classes else reference
 
+    def _gather(self, data: Any, place: str) -> None:
+        """Move the files that encoded data refers to into the folder `place`, so that one fetch brings them all.
+
+        Their references then have paths that are relative to that folder.
+        """
+        assert self._folder is not None
+        for reference in references_in(data):
+            path = reference["path"]
+            if not path.startswith(f"{FOLDER}/"):  # one of the job's own outputs, which must stay where it is
+                path = formats.write_path(Path(self._folder, path), self._folder, self._new_path(""))
+            reference["path"] = path.removeprefix(f"{FOLDER}/")
+            top = reference["path"].partition("/")[0]
+            os.rename(os.path.join(self._folder, FOLDER, top), os.path.join(self._folder, place, top))
+
     def _new_path(self, suffix: str) -> str:
         assert self._folder is not None
         os.makedirs(os.path.join(self._folder, FOLDER), exist_ok=True)
@@ -198,7 +220,8 @@ class Encoder:
     def _reference(self, format_: str, path: str) -> Node:
         assert self._folder is not None
         size = formats.size_of(os.path.join(self._folder, path))
-        return self._typed({TAG: "stored", "format": format_, "digest": NO_DIGEST, "path": path, "bytes": size})
+        place = {**self._job, "digest": NO_DIGEST, "path": path}
+        return self._typed({TAG: "stored", "format": format_, **place, "bytes": size})
 
 
 def encode(value: Any, name: str = "The value", *, exact: bool = False) -> Any:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from . import arrow, frames
 from .errors import DecodingError, EncodingError, library
-from .nodes import FOLDER, Node, references_in
+from .nodes import FOLDER, Node
 from .scalars import is_instance
 
 Convert = Callable[[Any], Any]
@@ -108,6 +108,14 @@ def read(name: str, path: str, decode: Convert) -> Any:
     return _FORMATS[name].read(path, decode)
 
 
+def place_among(source: Path, root: str) -> str | None:
+    """Return the path in the archive of a file or folder that is under `root` already, and so needs no copy."""
+    real, top = source.resolve(), Path(root).resolve()
+    if top not in real.parents or real.name != source.name or not (real.is_file() or real.is_dir()):
+        return None
+    return None if any(each.is_symlink() for each in real.rglob("*")) else real.relative_to(top).as_posix()
+
+
 def write_path(source: Path, root: str, place: str) -> str:
     """Store a file or folder under `place` in the archive's folder `root`, and return its path in the archive."""
     if not (source.is_file() or source.is_dir()):
@@ -143,17 +151,6 @@ def path_name(reference: Node) -> str:
 def size_of(path: str) -> int:
     files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
     return sum(map(os.path.getsize, files if os.path.isdir(path) else [path]))
-
-
-def gather(data: Any, root: str, place: str) -> None:
-    """Move the files that encoded data refers to into the folder `place`, so that one fetch brings them all.
-
-    Their references then have paths that are relative to that folder.
-    """
-    for reference in references_in(data):
-        reference["path"] = reference["path"].removeprefix(f"{FOLDER}/")
-        top = reference["path"].partition("/")[0]
-        os.rename(os.path.join(root, FOLDER, top), os.path.join(root, place, top))
 
 
 def path_in(folder: str, reference: Node) -> str:

@@ -87,8 +87,9 @@ def _table(index: Any, columns: list[tuple[Any, Any]], about: Note, encode: Conv
     if isinstance(index, pandas.RangeIndex):
         note["range"] = [index.start, index.stop, index.step]
     else:
+        unnamed = index.set_names([None] * index.nlevels)  # or pandas would take a level's number for a name
         for level, name in enumerate(index.names):
-            values = index.get_level_values(level)
+            values = unnamed.get_level_values(level)
             try:
                 array, level_note = _to_arrow(pandas.Series(values, dtype=values.dtype, copy=False), encode)
             except EncodingError as error:

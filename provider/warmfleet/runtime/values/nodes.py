@@ -29,6 +29,7 @@ FOLDER = ".warmfleet-values"
 NO_DIGEST = "0" * 64
 
 Node = dict[str, Any]
+_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 class Encoded:
@@ -43,7 +44,13 @@ def node(kind: str, value: Any, **fields: Any) -> Node:
 
 
 def dumps(data: Any) -> str:
-    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return _JSON.encode(data)
+
+
+def size_of(data: Any) -> int:
+    """Return how many bytes encoded data takes as text."""
+    text = dumps(data)
+    return len(text) if text.isascii() else len(text.encode())
 
 
 def nodes_in(data: Any) -> Iterator[Node]:
@@ -62,6 +69,18 @@ def nodes_in(data: Any) -> Iterator[Node]:
 def references_in(data: Any) -> list[Node]:
     """Return the references to stored values in encoded data."""
     return [each for each in nodes_in(data) if each[TAG] == "stored"]
+
+
+def key_of(reference: Node) -> str:
+    """Return what tells one stored file or folder from any other."""
+    return f"{reference['digest']}/{reference['path']}"
+
+
+def fill_in_digest(data: Any, digest: str) -> None:
+    """Complete the references to an encoder's files, once its folder has been stored under this digest."""
+    for reference in references_in(data):
+        if reference["digest"] == NO_DIGEST:
+            reference["digest"] = digest
 
 
 def classes_in(data: Any) -> list[tuple[str, str]]:
