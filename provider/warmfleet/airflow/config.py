@@ -12,6 +12,7 @@ from warmfleet.model.errors import InvalidInputError
 
 T = TypeVar("T")
 
+_OUR_EXECUTOR = "WarmfleetExecutor"
 _SCHEDULER_LOOP_SECONDS = 5
 _LARGEST_NUMBER = 1e9
 _FIX_NUMBER = "Set it to a number, 0 or above."
@@ -55,17 +56,29 @@ def min_deferral_seconds() -> float:
 
 def allow_embedded() -> bool:
     """Tell whether a task may start a controller on its machine. By default it may if all tasks share that machine."""
-    return all(_executors_are_local()) if _is_auto("allow_embedded") else flag("allow_embedded")
+    if not _is_auto("allow_embedded"):
+        return flag("allow_embedded")
+    # The Warmfleet executor sets this option for each of its workers.
+    return all(each.endswith(("LocalExecutor", _OUR_EXECUTOR)) for each in _executors())
 
 
 def uses_local_executor() -> bool:
-    return any(_executors_are_local())
+    return any(each.endswith("LocalExecutor") for each in _executors())
 
 
-def _executors_are_local() -> list[bool]:
+def warmfleet_executor_names() -> set[str | None]:
+    """Return each value of a task's `executor` that means the Warmfleet executor. None does if it is the default."""
+    names: set[str | None] = set()
+    for position, executor in enumerate(_executors()):
+        if executor.endswith(_OUR_EXECUTOR):
+            names |= {*executor.lstrip("=").split(":"), _OUR_EXECUTOR, *([] if position else [None])}
+    return names
+
+
+def _executors() -> list[str]:
     # Semicolons separate teams. An entry may carry a team, an alias and a module: "team=alias:path.LocalExecutor".
     executors = str(conf.get("core", "executor", fallback="LocalExecutor")).replace(";", ",").split(",")
-    return [executor.strip().endswith("LocalExecutor") for executor in executors]
+    return [executor.strip() for executor in executors]
 
 
 def _is_auto(name: str) -> bool:

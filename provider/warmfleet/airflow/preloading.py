@@ -11,9 +11,13 @@ _MODULES = ("blocks", "decorators.task", "operators.batch", "operators.jobs", "o
 
 
 def preload_for_local_tasks() -> None:
-    """Import the operators and build the models. Only the local executor forks tasks from the scheduler, and gains."""
-    if not config.uses_local_executor():
-        return
+    """Preload in the scheduler. Only the local executor forks tasks from there, and gains."""
+    if config.uses_local_executor():
+        preload_operators()
+
+
+def preload_operators() -> None:
+    """Import the operators and build the models. The fork server of the executor's workers calls this too."""
     for name in _MODULES:
         import_module(f"warmfleet.airflow.{name}")
     # The client imports this module, and with it `requests`, only when a `Client` is made.

@@ -26,7 +26,7 @@ OPTIONS = {
         "string",
         "auto",
         "Whether a task with no connection may start a controller on its own machine: True, False, or auto, "
-        "which allows it only under the LocalExecutor.",
+        "which allows it only under the local and the Warmfleet executor.",
     ),
     "outage_seconds": Option("float", "300", "How long to keep retrying a controller that is unreachable or failing."),
     "worker_wait_seconds": Option("float", "5", "How long a task waits on its worker before it defers."),
@@ -45,6 +45,18 @@ OPTIONS = {
         "",
         "The name of this Airflow, among those that share a controller. "
         "If empty, the scheduler makes one and keeps it in the variable warmfleet_deployment.",
+    ),
+    "executor_pools": Option(
+        "string",
+        "",
+        "A folder of pool specs for the Warmfleet executor. QUEUE.yaml is applied as the pool of that queue, and again "
+        "whenever it changes. A relative path starts at Airflow's home.",
+    ),
+    "executor_conn_id": Option(
+        "string",
+        "",
+        "The connection to the controller that runs the Warmfleet executor's tasks. If empty, it is found as for an "
+        "operator with no conn_id.",
     ),
     "connections": Option(
         "string",

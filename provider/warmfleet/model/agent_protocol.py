@@ -24,7 +24,7 @@ from pydantic import Field, JsonValue
 
 from warmfleet.model.base import Count, Digest, Report
 from warmfleet.model.limits import MAX_WAIT_SECONDS
-from warmfleet.model.requests import FunctionCall
+from warmfleet.model.requests import FunctionCall, Workload
 from warmfleet.model.spec import Port, ReadinessProbe, Upload
 from warmfleet.model.usage import Load, Usage
 
@@ -141,7 +141,8 @@ class Assignment(Scripts):
     """
 
     key: str  # "JOB.ATTEMPT.RANK"
-    kind: Literal["command", "function"]
+    kind: Literal["command", "function", "workload"]
+    workload: Workload | None = None
     function: FunctionCall | None = None
     warm_key: str | None = None  # calls with the same key may share a resident process
     item: tuple[JsonValue] | None = None  # a batch's item, to go before the function's `args`

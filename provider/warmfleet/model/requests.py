@@ -73,6 +73,17 @@ class FunctionCall(Frozen):
     warm: dict[str, FunctionSource] = Field(default_factory=dict)
 
 
+class Workload(Frozen):
+    """A task, callback or connection test of Airflow's, which the executor submits. It is a secret of its one job.
+
+    The job's `workdir` is the DAG bundle, its `file_mounts` hold the plugins, and its variables Airflow's options.
+    It takes one of a worker's `tasks_per_worker`, is never started again, and does not end with its DAG run.
+    """
+
+    body: str = Field(repr=False)  # JSON, which only the worker reads
+    token: str = Field(repr=False)  # for Airflow's execution API
+
+
 class BatchResults(Tagged):
     """Stands for the results of an ended batch's successful items, in order."""
 
@@ -100,7 +111,7 @@ class Batch(Frozen):
 
 
 class NewJob(Frozen):
-    """A job to submit: a command (`spec.run`), a `function`, a `batch` of either, or a request to `reserve` a worker.
+    """A job to submit: a command (`spec.run`), a `function`, a `batch` of either, a `workload`, or a reservation.
 
     A reservation is `RUNNING` while it holds its whole worker, and a cancel releases the worker. `spec.timeout` limits
     each attempt from its start. `deadline_seconds` limits the whole job from now, time in the queue included.
@@ -110,6 +121,7 @@ class NewJob(Frozen):
     function: FunctionCall | None = None
     batch: Batch | None = None
     reserve: bool = False
+    workload: Workload | None = None
     name: Name | None = None  # None: the spec's name
     priority: Annotated[int, Field(ge=-1000, le=1000)] | None = None  # None: the spec's priority
     key: Label | None = None  # submitting the same key and spec again returns the same job

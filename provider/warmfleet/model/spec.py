@@ -13,6 +13,9 @@ from pydantic import Field, JsonValue
 from warmfleet.model.base import Count, Digest, Frozen, Name, Seconds, Tagged
 from warmfleet.model.limits import MAX_ALTERNATIVES, MAX_QUANTITY, MAX_REPLICAS
 
+DEFAULT_TASKS_PER_WORKER = 16
+MAX_TASKS_PER_WORKER = 1000
+
 
 class InYaml(Enum):
     """A note on how a field is written in YAML, for what its name and type do not say. Pydantic ignores it."""
@@ -197,6 +200,8 @@ class PoolSection(FleetSection):
     """The `pool` section: how many workers a pool has, and when that number changes."""
 
     queue_length_threshold: Count | None = None
+    # How many of the executor's tasks share a worker.
+    tasks_per_worker: Annotated[int, Field(ge=1, le=MAX_TASKS_PER_WORKER)] = DEFAULT_TASKS_PER_WORKER
 
 
 class ServiceSection(FleetSection):
@@ -245,6 +250,10 @@ class Spec(Frozen):
     text: Annotated[str, InYaml.NO_KEY] = Field(default="", repr=False)
     warnings: Annotated[tuple[str, ...], InYaml.NO_KEY] = ()  # about what was written but has no effect
     filled_in: Annotated[tuple[str, ...], InYaml.NO_KEY] = ()  # the variables whose values have been filled in
+
+    @property
+    def tasks_per_worker(self) -> int:
+        return self.pool.tasks_per_worker if self.pool else DEFAULT_TASKS_PER_WORKER
 
     @property
     def kind(self) -> SpecKind:

@@ -192,6 +192,7 @@ class Job(Report):
     controller_id: str
     name: str | None = None
     kind: JobKind
+    workload: bool = False  # its function is a task, callback or connection test of Airflow's
     status: JobStatus
     reason: str | None = None
     queue_position: int | None = None  # counted from 1

@@ -59,6 +59,8 @@ class JobAttempt:
             self._resident = self._residents.claim(assignment)
             self._resident.expect_secrets(secrets)
             secrets = self._resident.secrets
+        elif assignment["kind"] == "workload":
+            secrets.add(assignment["workload"]["token"])
         self._log = Log(context.exchange.spool, self.key, [*context.secrets, *secrets])
         self._pipe: OutputPipe | None = None
         self._private: str | None = None
@@ -145,17 +147,7 @@ class JobAttempt:
         assignment, context, resident = self._assignment, self._context, self._resident
         if assignment["kind"] not in ("command", "function"):
             raise AgentError(f"This worker is too old for a job of kind {assignment['kind']!r}. Replace it.")
-        if assignment.get("memory_limit_mib") and not CAN_SAMPLE:
-            raise AgentError("`enforce_memory` needs a worker that runs Linux. Turn it off.")
-        envs = {
-            **assignment.get("envs", {}),
-            **assignment.get("secrets", {}),
-            "WARMFLEET_RESULT": self._result_file,
-            "WARMFLEET_OUTPUTS": self._outputs,
-        }
-        if assignment.get("gpus") is not None:
-            envs["CUDA_VISIBLE_DEVICES"] = ",".join(assignment["gpus"])
-        context.output_folders.provide(self._outputs)
+        envs = self._prepare_variables()
         cwd = await self._mount() if assignment.get("workdir") or assignment.get("file_mounts") else None
         cwd = cwd or context.mounts.workdir
         if assignment.get("setup"):
@@ -181,6 +173,22 @@ class JobAttempt:
                 resident.warm_key = None
                 self._log.write_line(_LOST_CHILDREN)
         return {"outcome": "failed" if "reason" in reply else "succeeded", **reply}
+
+    def _prepare_variables(self) -> dict[str, str]:
+        """Return the job's own variables, after making the folder for its outputs."""
+        assignment = self._assignment
+        if assignment.get("memory_limit_mib") and not CAN_SAMPLE:
+            raise AgentError("`enforce_memory` needs a worker that runs Linux. Turn it off.")
+        envs = {
+            **assignment.get("envs", {}),
+            **assignment.get("secrets", {}),
+            "WARMFLEET_RESULT": self._result_file,
+            "WARMFLEET_OUTPUTS": self._outputs,
+        }
+        if assignment.get("gpus") is not None:
+            envs["CUDA_VISIBLE_DEVICES"] = ",".join(assignment["gpus"])
+        self._context.output_folders.provide(self._outputs)
+        return envs
 
     async def _mount(self) -> str | None:
         """Place the job's files, and return its private folder if it needs one. A resident process keeps its folder."""

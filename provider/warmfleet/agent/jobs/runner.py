@@ -13,6 +13,7 @@ from warmfleet.agent.link.exchange import Message
 
 if TYPE_CHECKING:
     from warmfleet.agent.functions.cache import ResidentCache
+    from warmfleet.agent.workloads.runner import WorkloadRunner
 
 
 class JobRunner:
@@ -23,12 +24,13 @@ class JobRunner:
         self._on_done = on_done
         self._running: dict[str, JobAttempt] = context.exchange.running
         self._residents: ResidentCache | None = None
+        self._workloads: WorkloadRunner | None = None
         self._gpu_monitor = GpuMonitor()
 
     def apply(self, orders: Message) -> None:
         for assignment in orders.get("start", ()):
             if not self._context.exchange.knows_job(assignment["key"]):
-                attempt = JobAttempt(self._context, self._get_residents, self._gpu_monitor, assignment)
+                attempt = self._begin(assignment)
                 self._running[attempt.key] = attempt
                 attempt.task.add_done_callback(self._on_done)
         for key in orders.get("stop", ()):
@@ -41,6 +43,17 @@ class JobRunner:
     def abandon_all(self) -> None:
         for attempt in self._running.values():
             attempt.abandon()
+
+    def _begin(self, assignment: Message) -> JobAttempt:
+        arguments = self._context, self._get_residents, self._gpu_monitor, assignment
+        if assignment["kind"] != "workload":
+            return JobAttempt(*arguments)
+        # Imported only here, to spare a replica that runs no workload the time and the memory.
+        from warmfleet.agent.jobs.workload_attempt import WorkloadAttempt
+        from warmfleet.agent.workloads.runner import WorkloadRunner
+
+        self._workloads = self._workloads or WorkloadRunner(self._context)
+        return WorkloadAttempt(*arguments, self._workloads)
 
     def _get_residents(self) -> ResidentCache:
         if self._residents is None:

@@ -1,8 +1,9 @@
 """Asks Airflow's database which runs and tasks are over."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from airflow.utils.state import State
+from airflow.utils.state import State, TaskInstanceState
 from sqlalchemy import select
 
 from warmfleet.airflow.compat import DagModel, DagRun, TaskInstance, Trigger, create_session
@@ -43,6 +44,17 @@ def run_is_over(dag_id: str, run_id: str, generation: int | None = None, or_paus
 def task_is_over(task: TaskTry) -> bool:
     with create_session(scoped=False) as session:
         return session.scalar(select(TaskInstance.state).filter_by(**task._asdict())) in State.finished
+
+
+def no_longer_queued(tasks: Collection[TaskTry]) -> set[TaskTry]:
+    """Return those of the tries that are not queued now."""
+    if not tasks:
+        return set()
+    with create_session(scoped=False) as session:
+        query = select(*(getattr(TaskInstance, name) for name in TaskTry._fields))
+        return set(tasks) - {
+            TaskTry.of(row) for row in session.execute(query.filter_by(state=TaskInstanceState.QUEUED))
+        }
 
 
 def cleared_while_deferred() -> set[TaskTry]:

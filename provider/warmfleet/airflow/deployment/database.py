@@ -29,7 +29,12 @@ def known_conn_ids(also: Iterable[str] = ()) -> list[str | None]:
     for name, value in os.environ.items():
         if name.startswith(_CONNECTION_PREFIX) and (value.startswith(f"{CONN_TYPE}:") or f'"{CONN_TYPE}"' in value):
             found.add(name.removeprefix(_CONNECTION_PREFIX).lower())
-    return [None, *sorted(found.union(config.names("connections"), also) - {"", DEFAULT_CONN_ID})]
+    return [
+        None,
+        *sorted(
+            found.union(config.names("connections"), config.names("executor_conn_id"), also) - {"", DEFAULT_CONN_ID}
+        ),
+    ]
 
 
 def deployment_name() -> str:

@@ -41,9 +41,12 @@ class Client(FleetMethods, JobMethods):
         """Start the removal of all that a DAG run owns, and let it submit nothing more."""
         self._send(calls.end_owner(owner, reason))
 
-    def upload(self, path: str | os.PathLike[str]) -> Upload:
-        """Send a file or folder, unless the controller already has its content."""
-        return self._uploader().upload(LocalPath(path=os.fspath(path)))
+    def upload(self, path: str | os.PathLike[str], *, use_gitignore: bool = True) -> Upload:
+        """Send a file or folder, unless the controller already has its content.
+
+        :param use_gitignore: if False, only a `.skyignore` leaves files out.
+        """
+        return self._uploader().upload(LocalPath(path=os.fspath(path)), use_gitignore=use_gitignore)
 
     def upload_items(self, items: Iterable[JsonValue]) -> Upload:
         """Send the items of a batch, for `Batch(items=...)`."""

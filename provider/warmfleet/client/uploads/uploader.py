@@ -47,7 +47,7 @@ class Uploader:
         mounts = {place: self._replace(source, f"file_mounts.{place}") for place, source in spec.file_mounts.items()}
         return spec.model_copy(update={"workdir": workdir, "file_mounts": mounts})
 
-    def upload(self, source: LocalPath | GitRepository, field: str = "path") -> Upload:
+    def upload(self, source: LocalPath | GitRepository, field: str = "path", *, use_gitignore: bool = True) -> Upload:
         """Pack a path or a repository and store it. `field` names the source in an error."""
         from warmfleet.client.uploads.packing import pack_path, pack_repository
 
@@ -56,7 +56,7 @@ class Uploader:
                 if isinstance(source, GitRepository):
                     inner_path = pack_repository(source, archive, field)
                 else:
-                    inner_path = pack_path(locate(source, field), archive, field)
+                    inner_path = pack_path(locate(source, field), archive, field, use_gitignore=use_gitignore)
                 self._uploaded[source] = Upload(digest=self._store(archive), path=inner_path)
         return self._uploaded[source]
 

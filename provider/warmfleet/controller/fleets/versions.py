@@ -73,6 +73,8 @@ class Versions:
         template = {name: value for name, value in whole.items() if name in _TEMPLATE}
         if service := whole.get("service"):
             template |= {"run": spec.run, "port": service["port"], "probe": service.get("readiness_probe")}
+        if slots := whole.get("pool", {}).get("tasks_per_worker"):
+            template["tasks_per_worker"] = slots
         return Digests(
             self._sealer.digest("spec", json.dumps(whole, sort_keys=True)),
             self._sealer.digest("template", json.dumps(template, sort_keys=True)),
