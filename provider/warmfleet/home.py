@@ -64,6 +64,16 @@ class Home:
         return self.path / "controller.log"
 
     @property
+    def ids(self) -> Path:
+        """The highest numbers given to jobs, replicas and versions, which a restored database would not know."""
+        return self.path / "ids.json"
+
+    @property
+    def ids_stamp(self) -> Path:
+        """The file that proves that `ids` is not a copy."""
+        return self.path / "ids.stamp"
+
+    @property
     def files(self) -> Path:
         """The folder of uploads and of jobs' outputs."""
         return self.path / "files"

@@ -10,9 +10,12 @@ import tarfile
 import psutil
 import pytest
 
+from tests.support.board import Board
 from tests.support.controller import Controller
+from tests.support.waiting import wait_until
 from warmfleet import WarmfleetError
-from warmfleet.model.errors import NotFoundError, SpecError
+from warmfleet.model.errors import InvalidInputError, NotFoundError, SpecError
+from warmfleet.model.requests import Batch
 
 MIB = 2**20
 
@@ -115,3 +118,64 @@ def test_a_job_ends_whatever_became_of_the_folder_of_files(controller, client, t
     finally:
         files.unlink()
     assert (client.download_outputs(run(client, script), tmp_path) / "a").read_text() == "1\n"
+
+
+def test_damaged_items_are_repaired_by_their_next_upload(controller, client):
+    items = client.upload_items(["a", "b", "c"])
+    os.truncate(controller.home.files / items.digest, 0)
+    with pytest.raises(SpecError, match="is damaged"):
+        client.submit({"run": "true"}, pool="pool", batch=Batch(items=items))
+    batch = client.submit({"run": "true"}, pool="pool", batch=Batch(items=client.upload_items(["a", "b", "c"])))
+    assert client.wait(batch, timeout=90).batch.succeeded == 3
+
+
+@pytest.mark.parametrize(
+    "damage", [os.unlink, lambda path: os.truncate(path, 4), lambda path: overwrite(path, 4, b"7")]
+)
+def test_a_batch_stops_when_its_items_are_damaged_under_it(controller, client, tmp_path, damage):
+    board, items = Board(tmp_path), client.upload_items(range(100, 120))
+    batch = client.submit(
+        {"run": board.hold("$WARMFLEET_ITEM")}, pool="pool", batch=Batch(items=items, max_failures=20)
+    )
+    board.wait_for("100")
+    damage(controller.home.files / items.digest)
+    (tmp_path / "gate-$WARMFLEET_ITEM").touch()
+    batch = client.wait(batch, timeout=90)
+    assert (batch.status, board.said) == ("FAILED", ["100"])
+    assert batch.reason.startswith("Its items cannot be read")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('1\n{"a": NaN}\n', "line 2 holds NaN, which JSON does not have"),
+        ("[-Infinity]\n", "line 1 holds -Infinity"),
+        ('[\n  {"a": 1},\n  {"a": 2}\n]\n', "line 1 opens an array"),
+        ('[{"a": 1},\n {"a": 2}]', "line 1 opens an array"),
+        (str([1] * 50_000), "If the line is a list of all the items, write one item a line"),
+        ('1\n{"a": 1\n', r"line 2 is not JSON \(.* at column 7\)"),
+        ('{"a": 1}\n'.encode("utf-16"), "line 1 is not UTF-8"),
+        ('1\n"é"\n'.encode("cp1252"), "line 2 is not UTF-8"),
+    ],
+    ids=range(8),
+)
+def test_bad_items_are_refused_for_their_true_cause(client, tmp_path, text, message):
+    (tmp_path / "items.jsonl").write_bytes(text if isinstance(text, bytes) else text.encode())
+    with pytest.raises(InvalidInputError, match=message):
+        client.submit({"run": "true"}, pool="pool", batch=Batch(items=client.upload(tmp_path / "items.jsonl")))
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_job_ends_whatever_becomes_of_the_folder_of_logs(controller, client, tmp_path, replaced):
+    board, logs = Board(tmp_path), controller.home.logs
+    job = client.submit({"run": f"echo before; {board.hold('job', 'echo after')}"}, pool="pool")
+    wait_until(lambda: client.logs(job))
+    logs.rename(tmp_path / "logs")
+    if replaced:
+        logs.touch()
+    board.open("job")
+    assert client.wait(job, timeout=90).status == "SUCCEEDED"
+    assert client.logs(job) == ("" if replaced else "after\n")
+    if replaced:
+        logs.unlink()
+    assert client.logs(run(client, "echo next")) == "next\n"

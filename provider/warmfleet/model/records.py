@@ -47,6 +47,7 @@ class FleetRecord:
     live: int | None = None
     ready_version: int | None = None  # equal to `wanted` while the fleet is ready
     last_replica: int = 0
+    last_version: int = 0  # as of the controller's start; after a restore, it is above that of any version here
     target: int = 0
     asleep: bool = False
     removing: str | None = None  # why
@@ -223,6 +224,7 @@ class JobRecord:
     root_id: int | None = None  # the first try of a batch; later tries build on its items' results
     chunk: int | None = None
     span: tuple[int, int] | None = None  # where its items stand in the batch's file, in bytes
+    span_checksum: int | None = None  # the CRC-32 of those bytes
     started_at: float | None = None
     ended_at: float | None = None
 

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import secrets
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,8 +28,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 
 from warmfleet.model.errors import InvalidInputError, UnavailableError
 from warmfleet.store import tables
+from warmfleet.store.id_ledger import IdLedger
 from warmfleet.store.migrations import migrate, stored_revision
-from warmfleet.store.rows import CHANGING, Row
+from warmfleet.store.rows import CHANGING, FLEET, Row, to_row
 
 _ADVISORY_LOCK = 0x7761726D666C6574
 # A connection whose peer has vanished must fail, or it would hold the lock or stall the writer for hours.
@@ -62,7 +64,8 @@ def explain(error: SQLAlchemyError) -> str:
 
 
 class Database:
-    def __init__(self, url: str | URL) -> None:
+    def __init__(self, url: str | URL, ledger: IdLedger | None = None) -> None:
+        self._ledger = ledger
         self.engine = _create_engine(url)
         self.networked = self.engine.dialect.name == "postgresql"
         self._connection: Connection | None = None
@@ -87,6 +90,8 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             migrate(connection)
             identity = _begin_boot(connection, key_check)
+            if self._ledger is not None:
+                _skip_used_ids(connection, identity, self._ledger)
             connection.commit()
         except SQLAlchemyError as error:
             self._disconnect()
@@ -100,6 +105,13 @@ class Database:
 
     def commit(self, commit: Commit) -> None:
         """Write one transaction, which is safe to repeat. Raise `LockHeldError` if another controller took over."""
+        if self._ledger is not None:
+            self._ledger.enter(
+                commit.last_job,
+                replicas=(row[:2] for row in commit.writes.get(tables.replicas, ())),
+                versions=(row[:2] for row in commit.writes.get(tables.versions, ())),
+                removed_fleets=(key[0] for key in commit.deletes.get(tables.fleets, ())),
+            )
         try:
             connection = self._connection or self._reconnect()
             if not self._fence(connection, [(commit.last_job, commit.backends, self._boot)]):
@@ -117,6 +129,11 @@ class Database:
                 # Waiting cures an outage, but not this.
                 raise RuntimeError(f"The database refused a commit: {explain(error)}.") from None
             raise UnavailableError(f"The controller cannot write to its database: {explain(error)}.") from None
+
+    def release_ids(self, last_job: int) -> None:
+        """Note the last job's id at an orderly stop, so that the next start goes on from exactly there."""
+        if self._ledger is not None:
+            self._ledger.close(last_job)
 
     def close(self) -> None:
         self._disconnect()
@@ -198,8 +215,14 @@ def _create_engine(text: str | URL) -> Engine:
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise InvalidInputError(f"The controller keeps its state in a SQLite file or in PostgreSQL. {fix}")
     engine = create_engine(url, connect_args={"check_same_thread": False, "timeout": 10})
-    event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=FULL"))
+    event.listen(engine, "connect", _make_durable)
     return engine
+
+
+def _make_durable(connection: sqlite3.Connection, _: object) -> None:
+    connection.execute("PRAGMA synchronous=FULL")
+    # On macOS, a plain fsync leaves the data in the drive's cache. Other systems ignore this.
+    connection.execute("PRAGMA fullfsync=ON")
 
 
 def _lock_beside(path: str) -> int:
@@ -229,3 +252,18 @@ def _begin_boot(connection: Connection, key_check: str) -> Identity:
         )
     connection.execute(table.update().values(boot=row.boot + 1))
     return Identity(row.id, row.boot + 1, row.last_job, set(row.backends.split()))
+
+
+def _skip_used_ids(connection: Connection, identity: Identity, ledger: IdLedger) -> None:
+    """Move every counter past the numbers that the ledger knows of, which after a restore are ahead of the database."""
+    table, versions = tables.fleets, tables.versions.c
+    fleets = [FLEET.validate_json(text) for text in connection.scalars(select(table.c.details))]
+    newest = select(versions.fleet_id, func.max(versions.number)).group_by(versions.fleet_id)
+    numbers = {row[0]: row[1] for row in connection.execute(newest)}
+    for fleet in fleets:
+        fleet.last_version = max(fleet.last_version, numbers.get(fleet.id, 0))
+    identity.boot, identity.last_job = ledger.resume(identity.id, identity.boot, identity.last_job, fleets)
+    connection.execute(tables.controller.update().values(boot=identity.boot, last_job=identity.last_job))
+    if fleets:
+        update = table.update().where(table.c.id == bindparam("fleet"))
+        connection.execute(update, [{"fleet": fleet.id, "details": to_row(fleet)[1][-1]} for fleet in fleets])

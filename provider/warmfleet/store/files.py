@@ -58,9 +58,6 @@ class FileStore:
         self._scans: dict[tuple[Callable[[str], Any], str], asyncio.Future[Any]] = {}
         self._scan_slots = asyncio.Semaphore(_SCANS_AT_ONCE)
 
-    def path(self, digest: str) -> Path:
-        return self._root / digest
-
     def keep(self, digest: str) -> int:
         """Return the file's size or raise `LostFileError`. It now counts as new, so it is not pruned before use."""
         with self.open(digest) as file:

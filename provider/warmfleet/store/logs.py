@@ -14,10 +14,18 @@ from pathlib import Path
 _SEGMENTS = 4
 _CACHED_LOGS = 20_000
 _BLOCK = 64 * 1024
+_UNREADABLE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError)
 
 
 def job_log(job_id: int, attempt: int, rank: int = 0) -> str:
     return f"jobs/{job_id // 1000}/{job_id}.{attempt}.{rank}"
+
+
+def highest_logged_job(root: Path) -> int:
+    """Return the highest id of a job that has a log, or 0."""
+    folders = [int(path.name) for path in root.glob("jobs/*") if path.name.isdecimal()]
+    ids = (path.name.partition(".")[0] for path in root.glob(f"jobs/{max(folders, default=0)}/*"))
+    return max((int(each) for each in ids if each.isdecimal()), default=0)
 
 
 def fleet_logs(fleet_id: str) -> str:
@@ -64,20 +72,29 @@ class LogStore:
             data, offset = data[extent.size - offset :], extent.size
         if not data:
             return False
+        had_folder = bool(extent.starts)
         try:
-            if not extent.starts:
+            if not had_folder:
                 os.makedirs(f"{self._root}/{log}", exist_ok=True)
             full = extent.starts and extent.size - extent.starts[-1] >= self._max_bytes // _SEGMENTS
             # An offset past the end means that the sender had to drop some output.
             if not extent.starts or full or offset > extent.size:
                 extent.starts.append(offset)
             with open(self._segment(log, extent.starts[-1]), "ab") as file:
-                file.write(data)
+                intact = extent.starts[-1] + file.tell() == offset
+                if intact:
+                    file.write(data)
+            if not intact:
+                # Someone has cut or removed the segment. A new one keeps the offsets right.
+                extent.starts.append(offset)
+                Path(self._segment(log, offset)).write_bytes(data)
             extent.size = offset + len(data)
             while len(extent.starts) > 1 and extent.size - extent.starts[0] > self._max_bytes:
-                os.unlink(self._segment(log, extent.starts.pop(0)))
-        except OSError:
+                Path(self._segment(log, extent.starts.pop(0))).unlink(missing_ok=True)
+        except OSError as error:
             del self._extents[log]
+            if isinstance(error, FileNotFoundError) and had_folder:
+                return self.append(log, data, offset)
             raise
         return True
 
@@ -139,10 +156,13 @@ class LogStore:
         start = extent.starts[bisect_right(extent.starts, offset) - 1]
         try:
             with open(self._segment(log, start), "rb") as file:
-                return os.pread(file.fileno(), length, offset - start)
-        except FileNotFoundError:
+                data = os.pread(file.fileno(), length, offset - start)
+        except _UNREADABLE:
+            data = b""
+        if not data and offset < extent.size:
+            # The files may no longer be as they were written.
             self.forget(log)
-            return b""
+        return data
 
     def _segment(self, log: str, start: int) -> str:
         return f"{self._root}/{log}/{start}.log"
@@ -152,7 +172,7 @@ class LogStore:
         if extent is None:
             try:
                 names = os.listdir(f"{self._root}/{log}")
-            except FileNotFoundError:
+            except _UNREADABLE:
                 names = []
             starts = sorted(int(name[:-4]) for name in names if name.endswith(".log") and name[:-4].isdecimal())
             extent = _Extent(starts, starts[-1] + os.path.getsize(self._segment(log, starts[-1])) if starts else 0)

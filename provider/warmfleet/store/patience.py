@@ -23,7 +23,8 @@ class Patience:
             return False
         now = time.monotonic()
         first, last = self._failing.pop(subject, (now, now))
-        if now - last > 10 * _PATIENCE_SECONDS:
+        # A writer repeats within seconds, so a failure after a longer pause is a new one.
+        if now - last > _PATIENCE_SECONDS:
             first = now
         if len(self._failing) >= _REMEMBERED:
             del self._failing[next(iter(self._failing))]

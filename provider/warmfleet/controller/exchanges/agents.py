@@ -1,7 +1,9 @@
 """The controller's side of the agent protocol, which `warmfleet.model.agent_protocol` describes."""
 
 import binascii
-from dataclasses import dataclass
+import contextlib
+import logging
+from dataclasses import dataclass, field
 
 from warmfleet.controller.exchanges.assignments import Assignments
 from warmfleet.controller.fleets.lifetimes import Lifetimes
@@ -20,7 +22,13 @@ from warmfleet.model.errors import GoneError, InvalidInputError, UnavailableErro
 from warmfleet.model.limits import MAX_RESULT_BYTES
 from warmfleet.model.records import Outcome
 from warmfleet.model.statuses import JobStatus, ReplicaStatus
+from warmfleet.store.files import LostFileError
 from warmfleet.store.logs import LogStore, job_log, replica_log
+from warmfleet.store.patience import Patience
+
+logger = logging.getLogger(__name__)
+
+_FORGOTTEN_RUN = b"\n[warmfleet] The controller was restored from a backup, so the job runs again from here.\n"
 
 
 @dataclass(eq=False)
@@ -34,6 +42,8 @@ class AgentExchanges:
     _attempts: Attempts
     _dispatcher: Dispatcher
     _assignments: Assignments
+    _patience: Patience = field(default_factory=Patience, init=False)
+    _dropping_logs: bool = field(default=False, init=False)
 
     def may_fetch(self, name: str, digest: str) -> bool:
         """Whether this replica, or a job on it, uses this file."""
@@ -138,12 +148,27 @@ class AgentExchanges:
                 # Its latest report does not list it, and no earlier answer will be acted on: it never started.
                 self._attempts.end_node(allocation, "stopped")
             else:
+                self._write_after_forgotten_run(allocation)
                 try:
                     start.append(self._assignments.assignment_for(allocation))
-                except (OSError, ValueError) as error:
+                except (OSError, ValueError, LostFileError) as error:
                     reason = f"It could not be sent to its worker: {describe_error(error)}"
                     self._attempts.end_node(allocation, "error", reason)
         return tuple(start), frozenset(stop)
+
+    def _write_after_forgotten_run(self, allocation: Allocation) -> None:
+        """Make room for a node that is about to start, if its log already has text.
+
+        That happens when a restored database does not know that the job has run. The new output would otherwise be
+        taken for a repeat of the old, and dropped.
+        """
+        job, node = allocation.job, allocation.node
+        log = job_log(job.id, len(job.history), allocation.rank)
+        with contextlib.suppress(OSError):
+            if self._logs.size(log) > node.log_base:
+                self._logs.append(log, _FORGOTTEN_RUN)
+                node.log_base = self._logs.size(log)
+                self._state.save_job(job)
 
     def _append(self, replica: Replica, chunk: LogChunk) -> None:
         try:
@@ -163,8 +188,17 @@ class AgentExchanges:
                 if self._logs.append(log, data, allocation.node.log_base + chunk.offset):
                     self._state.feed.publish("job_log", job.id, listed=job.parent_id is None)
         except OSError as error:
-            # The agent keeps the chunk and sends it again.
-            raise UnavailableError(f"The controller cannot write logs: {error.strerror}.") from None
+            if self._patience.allows_retry(error):
+                # The agent keeps the chunk and sends it again.
+                raise UnavailableError(f"The controller cannot write logs: {error.strerror}.") from None
+            # The same exchange carries the endings of jobs, which matter more than their logs.
+            if not self._dropping_logs:
+                logger.error("Logs are dropped until they can be written again: %s", error)
+            self._dropping_logs = True
+        else:
+            if self._dropping_logs:
+                logger.info("Logs are written again.")
+            self._dropping_logs = False
 
     def _end(self, allocation: Allocation, ending: Ending) -> None:
         outcome: Outcome = ending.outcome

@@ -67,7 +67,7 @@ class Assignments:
         )
         item = None
         if job.span is not None and job.holder is not None and (batch := job.holder.batch) is not None:
-            items = read_items(self._files.path(batch.items), job.span)
+            items = read_items(self._files, batch.items, job.span, job.span_checksum)
             item = (items if batch.chunk_size else items[0],)
             envs["WARMFLEET_ITEM_INDEX"] = str(batch.items_of(job.chunk or 0).start)
             if task.function is None:

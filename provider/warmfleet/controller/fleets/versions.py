@@ -84,7 +84,7 @@ class Versions:
         """Make a new version the wanted one. It supersedes a version that is still pending."""
         spec, now = proposal.spec, self._clock.now()
         digest, template = self.digests(spec)
-        number = max(fleet.versions, default=0) + 1
+        number = max([fleet.last_version, *fleet.versions]) + 1
         # Two replicas that listen on the same declared port cannot stand side by side.
         port_is_held = any(replica.fixed_port for replica in fleet.replicas.values())
         mode: UpdateMode = "rolling" if spec.pool or (port_is_held and not proposal.gated) else proposal.mode

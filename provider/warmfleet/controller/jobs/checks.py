@@ -63,8 +63,9 @@ class Preparer:
             digest = upload.digest
             if upload.path or isinstance(batch.items, JobOutputs):
                 digest = await asyncio.to_thread(extract_items, self._files, digest, upload.path)
-        path = self._files.path(digest)
-        index = await asyncio.to_thread(index_items, path, batch.chunk_size, in_variable=new.function is None)
+        index = await asyncio.to_thread(
+            index_items, self._files, digest, batch.chunk_size, in_variable=new.function is None
+        )
         return batch.model_copy(update={"items": Upload(digest=digest)}), index.total
 
 

@@ -1,11 +1,12 @@
 """A batch's items: one JSON Lines file in the file store. Every call here blocks."""
 
 import codecs
-import os
+import json
 import tarfile
+import zlib
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import JsonValue
 from pydantic_core import from_json
@@ -18,12 +19,14 @@ from warmfleet.store.files import FileStore, IncomingFile
 MAX_CALL_BYTES = 8 * MIB
 # Room for the envelopes that a value travels in, within the parser's own limit on depth.
 _MAX_DEPTH_PADDING = 20
+_ONE_A_LINE = "write one item a line, as `jq -c '.[]'` does"
 
 
 @dataclass(frozen=True)
 class ItemIndex:
     total: int
     starts: "array[int]"  # of each chunk, and then the end of the file
+    checksums: "array[int]"  # the CRC-32 of each chunk
 
 
 def parse_value(text: str | bytes) -> JsonValue:
@@ -45,23 +48,29 @@ def _check_tree(value: JsonValue, depth: int) -> None:
                 _check_tree(each, depth - 1)
 
 
-def index_items(path: Path, chunk_size: int | None, *, in_variable: bool) -> ItemIndex:
+def index_items(files: FileStore, digest: str, chunk_size: int | None, *, in_variable: bool) -> ItemIndex:
     """Return where each chunk starts. Every item is checked, so that a bad one is refused before any has run."""
-    if path.stat().st_size > MAX_BATCH_BYTES:
+    if files.keep(digest) > MAX_BATCH_BYTES:
         raise _too_large()
+    files.check(digest)
     limit = MAX_ITEM_BYTES if in_variable else MAX_CALL_BYTES
-    starts, total, offset = array("q"), 0, 0
-    with path.open("rb") as file:
+    starts, checksums, total, offset = array("q"), array("I"), 0, 0
+    with files.open(digest) as file:
         for number, line in enumerate(iter(lambda: file.readline(limit + 2), b""), 1):
             start, offset = offset, offset + len(line)
             text = line.removeprefix(codecs.BOM_UTF8).strip()
+            if text and total % (chunk_size or 1) == 0:
+                starts.append(start)
+                checksums.append(0)
+            if checksums:
+                checksums[-1] = zlib.crc32(line, checksums[-1])
             if not text:
                 continue
-            if total % (chunk_size or 1) == 0:
-                starts.append(start)
             total += 1
             if offset - starts[-1] > limit:
                 fix = "Lower chunk_size" if starts[-1] < start else "Pass a reference to the data instead"
+                if total == 1 and text.startswith(b"["):
+                    fix += f". If the line is a list of all the items, {_ONE_A_LINE}"
                 raise TooLargeError(
                     f"items, line {number}: one job's items may take {limit // KIB} KiB at most. {fix}."
                 )
@@ -70,26 +79,51 @@ def index_items(path: Path, chunk_size: int | None, *, in_variable: bool) -> Ite
             try:
                 item = parse_value(text)
             except ValueError as error:
-                raise InvalidInputError(
-                    f"items, line {number} is not JSON ({error}). Write one value a line."
-                ) from None
+                raise InvalidInputError(f"items, line {number} {_explain(text, total == 1, error)}.") from None
             if in_variable and chunk_size is None and isinstance(item, str) and "\0" in item:
                 raise InvalidInputError(f"items, line {number}: a variable cannot hold a NUL. Wrap the item in a list.")
     starts.append(offset)
-    return ItemIndex(total, starts)
+    return ItemIndex(total, starts, checksums)
 
 
-def read_items(path: Path, span: tuple[int, int]) -> list[JsonValue]:
-    with path.open("rb") as file:
-        data = os.pread(file.fileno(), span[1] - span[0], span[0])
+def _explain(line: bytes, first: bool, error: ValueError) -> str:
+    """Return what is wrong with a line that is not strict JSON, and how to mend it."""
+    if first and json.detect_encoding(line) != "utf-8":
+        return "is not UTF-8. Save the file as UTF-8"
+    constants: list[str] = []
+    try:
+        json.loads(line.decode(), parse_constant=constants.append)
+    except UnicodeDecodeError:
+        return "is not UTF-8. Save the file as UTF-8"
+    except json.JSONDecodeError as problem:
+        if first and line.startswith(b"[") and problem.pos == len(problem.doc):
+            return f"opens an array that goes on over the next lines. JSON Lines has no outer array: {_ONE_A_LINE}"
+    except (ValueError, RecursionError):
+        pass
+    if constants:
+        return f"holds {constants[0]}, which JSON does not have. Write null or a string in its place"
+    # The parser was given one line, so its own count of lines would mislead.
+    return f"is not JSON ({str(error).replace(' line 1 column', ' column')}). Write one value a line"
+
+
+def read_items(files: FileStore, digest: str, span: tuple[int, int], checksum: int | None) -> list[JsonValue]:
+    data = files.read_span(digest, span, checksum)
     lines = (line.removeprefix(codecs.BOM_UTF8).strip() for line in data.split(b"\n"))
     return [from_json(line) for line in lines if line]
 
 
 def extract_items(files: FileStore, digest: str, path: str) -> str:
     """Copy one file of an archive into the store, and return its digest. The default is its only JSON Lines file."""
+    files.check(digest)
+    with files.begin() as incoming:
+        for block in _read_member(files, digest, path):
+            write_items(incoming, block)
+        return incoming.finish()
+
+
+def _read_member(files: FileStore, digest: str, path: str) -> Iterator[bytes]:
     try:
-        with tarfile.open(files.path(digest)) as tar, files.begin() as incoming:
+        with files.open(digest) as file, tarfile.open(fileobj=file) as tar:
             members = {member_name(member.name): member for member in tar if member.isfile()}
             likely = [name for name in members if name.endswith(".jsonl")] or list(members)
             name = member_name(path) or (likely[0] if len(likely) == 1 else "")
@@ -99,8 +133,7 @@ def extract_items(files: FileStore, digest: str, path: str) -> str:
             source = tar.extractfile(members[name])
             assert source is not None
             while block := source.read(MIB):
-                write_items(incoming, block)
-            return incoming.finish()
+                yield block
     except (tarfile.TarError, EOFError):
         raise InvalidInputError("items: a path was given, but the upload is not a tar archive.") from None
 

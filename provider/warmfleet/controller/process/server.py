@@ -31,6 +31,7 @@ from warmfleet.model.errors import InvalidInputError, UnavailableError
 from warmfleet.policy.admission import Limits, default_limits
 from warmfleet.settings import Settings
 from warmfleet.store.database import Database, Identity, LockHeldError
+from warmfleet.store.id_ledger import IdLedger
 from warmfleet.store.sealing import Sealer
 from warmfleet.system.machine import usable_cpus, usable_memory
 from warmfleet.timeouts import with_timeout
@@ -89,6 +90,7 @@ async def serve(embedded: bool, wait_for_lock: bool) -> None:
     logger.info("Stopping. Replicas and balancers keep running.")
     with contextlib.suppress(asyncio.TimeoutError, UnavailableError):
         await with_timeout(controller.close(), _CLOSING_SECONDS)
+        database.release_ids(identity.last_job)
 
 
 def _limits(settings: Settings) -> Limits:
@@ -116,7 +118,7 @@ async def _open_state(
     """Take the lock and open the database. Return None if told to stop while standing by."""
     if settings.database_url is None:
         home.database.touch(mode=0o600)
-    database = Database(settings.database_url or URL.create("sqlite", database=str(home.database)))
+    database = Database(settings.database_url or URL.create("sqlite", database=str(home.database)), IdLedger(home))
     lock = os.open(home.controller_lock, os.O_RDWR | os.O_CREAT, 0o600)
     said, tried = False, False
     while not stop.is_set():

@@ -1,6 +1,7 @@
 """A batch is a parent job whose children are made as room appears, so its size costs neither memory nor queue."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass, field
 
 from warmfleet.controller.fleets.versions import job_verdict
@@ -18,7 +19,7 @@ from warmfleet.model.requests import Batch
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.usage import combined
 from warmfleet.store import queries
-from warmfleet.store.files import FileStore
+from warmfleet.store.files import FileStore, LostFileError
 
 # Each start makes the next child at once, so a few waiting children keep any number of workers busy.
 _WAITING_CHILDREN = 4
@@ -72,7 +73,10 @@ class BatchKind(Kind):
             record.failed += count
             record.first_failed_jobs = (*record.first_failed_jobs, dependent.id)[:_NAMED_FAILURES]
         self._state.save_job(job)
-        if job.verdict is None and record.failed > options.max_failures:
+        if job.verdict is None and dependent.status is JobStatus.FAILED and (lost := self._find_lost_items(record)):
+            # No other item can run either, whatever `max_failures` allows.
+            self._jobs.stop(job, _unreadable(lost))
+        elif job.verdict is None and record.failed > options.max_failures:
             reason = (
                 f"{record.failed} of {record.total} items failed, more than max_failures ({options.max_failures}). "
                 f"The last was job {dependent.id}: {dependent.reason}"
@@ -86,6 +90,14 @@ class BatchKind(Kind):
         del self._backlogs(job)[job.id]
         self._runs.pop(job.id, None)
 
+    def _find_lost_items(self, record: BatchRecord) -> LostFileError | None:
+        try:
+            with contextlib.suppress(OSError):
+                self._files.keep(record.items)
+        except LostFileError as error:
+            return error
+        return None
+
     def _backlogs(self, job: Job) -> dict[int, Backlog]:
         return self._queues.pool(self._state.fleets[job.pool_id]).backlogs
 
@@ -93,16 +105,18 @@ class BatchKind(Kind):
         """Index the items, look up which of them earlier tries have done, and make the first children."""
         record, _, children = _parts(job)
         kind: JobKind = "function" if job.warm_key else "command"
-        path, done = self._files.path(record.items), set()
+        done = set()
         try:
-            index = await asyncio.to_thread(index_items, path, record.chunk_size, in_variable=kind == "command")
+            index = await asyncio.to_thread(
+                index_items, self._files, record.items, record.chunk_size, in_variable=kind == "command"
+            )
             if job.root_id not in (None, job.id):
                 done = await self._state.read(queries.succeeded_chunks, job.root_id or 0, job.id)
         except UnavailableError:
             job.timer = self._clock.call_at(self._clock.now() + 1, self._jobs.proceed, job)
             return
-        except (OSError, InvalidInputError) as error:
-            self._jobs.stop(job, Verdict(JobStatus.FAILED, f"Its items cannot be read: {describe_error(error)}"))
+        except (OSError, InvalidInputError, LostFileError) as error:
+            self._jobs.stop(job, _unreadable(error))
             return
         if job.status.ended:
             return
@@ -160,10 +174,15 @@ class BatchKind(Kind):
             root_id=job.root_id,
             chunk=chunk,
             span=(run.index.starts[chunk], run.index.starts[chunk + 1]),
+            span_checksum=run.index.checksums[chunk],
             definition=job.definition,
             demand=job.demand,
             run_key=job.run_key,
         )
+
+
+def _unreadable(error: Exception) -> Verdict:
+    return Verdict(JobStatus.FAILED, f"Its items cannot be read: {describe_error(error)}")
 
 
 def _parts(job: Job) -> tuple[BatchRecord, Batch, dict[int, Job]]:
