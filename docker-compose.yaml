@@ -58,6 +58,8 @@ services:
     build: .
     restart: unless-stopped
     command: [warmfleet, controller, run, --wait-for-lock]
+    # A new container counts as the same host, and so may confirm that the last one's replicas are gone.
+    hostname: controller
     stop_grace_period: 40s
     environment:
       WARMFLEET_LISTEN: 0.0.0.0:7400

@@ -114,6 +114,25 @@ def test_after_a_reboot_a_replica_has_ended_and_the_pid_s_new_owner_is_left_alon
         assert stranger.wait() == 0
 
 
+def test_a_replica_of_another_host_is_neither_lost_nor_launched_again_nor_confirmed_stopped(rig):
+    replica = rig.new()
+    replica.handle = {"pid": 1, "host": ["first", "its machine id", str(rig.context.home.replicas)]}
+    assert rig.states(replica) == {replica.name: "unreachable"}
+    for call in (rig.launch, rig.stop):
+        with pytest.raises(BackendError, match="on the host 'first'"):
+            call(replica)
+    replica.handle = {}
+
+
+def test_a_host_with_its_own_database_may_be_renamed(rig, monkeypatch):
+    replica = rig.ready()
+    monkeypatch.setattr("socket.gethostname", lambda: "on another network")
+    rig.restart()
+    assert rig.states(replica) == {replica.name: "running"}
+    rig.stop(replica)
+    assert ProcessId.of(replica.handle["pid"]) is None
+
+
 def test_an_adopted_agent_s_exit_is_announced_with_its_last_output(rig):
     replica = rig.ready()
     rig.restart()

@@ -1,6 +1,5 @@
 """What users and bad luck do to a simulated world, and the checks once both have stopped."""
 
-import hashlib
 import itertools
 import json
 
@@ -37,8 +36,9 @@ class Users:
         self._pending = 0
         self._numbers = itertools.count(1)
         self._reservations = []
-        self._items = hashlib.sha256(ITEMS).hexdigest()
-        world.controller.files.path(self._items).write_bytes(ITEMS)
+        with world.controller.files.begin() as incoming:
+            incoming.write(ITEMS)
+            self._items = incoming.finish()
 
     def play(self, seconds):
         world, actions = self.world, self._actions()

@@ -13,6 +13,7 @@ from typing import ClassVar
 from warmfleet.backends.base import Backend, BackendContext, BackendError, Handle, Launch, Launched, Observation
 from warmfleet.backends.local import checks, gpus
 from warmfleet.backends.local.environment import inherited_variables
+from warmfleet.backends.local.host import Host, other_host
 from warmfleet.backends.local.replica import LocalReplica
 from warmfleet.backends.local.settings import LocalSettings
 from warmfleet.backends.processes import ProcessId
@@ -35,6 +36,8 @@ class LocalBackend(Backend):
         super().__init__(context)
         self._settings = context.settings.section("local", LocalSettings)
         self._folder = context.home.replicas.resolve()
+        self._host = Host.current(self._folder)
+        self._shared_database = (context.settings.database_url or "").startswith("postgres")
         self._replicas: dict[str, LocalReplica] = {}
         self._starts: dict[str, asyncio.Task[None]] = {}
         self._watches: dict[str, asyncio.Task[None]] = {}
@@ -52,6 +55,10 @@ class LocalBackend(Backend):
     async def launch(self, launch: Launch) -> Launched:
         await self._adopt()
         name, resources = launch.name, launch.choices[0]
+        if host := self._other_host(name, launch.handle):
+            raise BackendError(f"Its launch began on {host}, and cannot be finished here.")
+        handle = {"host": list(self._host)}
+        await launch.save(handle)
         installed = await asyncio.to_thread(lambda: self._gpus) if resources.accelerator else {}
         replica = self._replicas.get(name) or LocalReplica(self._folder / name)
         if replica.agent is None and name not in self._starts:
@@ -64,13 +71,15 @@ class LocalBackend(Backend):
             # A thread cannot be cancelled, so the start runs to its end, and `stop` waits for it.
             await asyncio.shield(self._starts[name])
         assert replica.agent is not None
-        handle = {"pid": replica.agent.pid}
-        return Launched(handle=handle, infra="local", accelerator=resources.accelerator, host="127.0.0.1")
+        return Launched({**handle, "pid": replica.agent.pid}, "local", resources.accelerator, host="127.0.0.1")
 
     async def list(self, known: Mapping[str, Handle], silent: Collection[str]) -> Mapping[str, Observation]:
         await self._adopt()
-        launched = {name for name, handle in known.items() if handle}
+        launched = {name for name, handle in known.items() if "pid" in handle}
         observations = {name: self._observe(name, name in launched) for name in self._replicas}
+        for name, handle in known.items():
+            if host := self._other_host(name, handle):
+                observations[name] = Observation("unreachable", reason=f"It was launched on {host}.")
         for name in launched - observations.keys():
             # Its folder may have been deleted while no controller ran.
             left = await asyncio.to_thread(LocalReplica(self._folder / name).processes)
@@ -79,6 +88,8 @@ class LocalBackend(Backend):
         return observations
 
     async def stop(self, name: str, handle: Handle, grace_seconds: float) -> None:
+        if host := self._other_host(name, handle):
+            raise BackendError(f"It was launched on {host}. Only a controller there can tell whether it still runs.")
         await self._adopt()
         if name in self._starts:
             await asyncio.wait([self._starts[name]])
@@ -110,6 +121,9 @@ class LocalBackend(Backend):
         for watch in self._watches.values():
             watch.cancel()
         await asyncio.gather(*self._watches.values(), return_exceptions=True)
+
+    def _other_host(self, name: str, handle: Handle) -> str | None:
+        return other_host(name, handle, self._host, shared_database=self._shared_database)
 
     def _observe(self, name: str, launched: bool) -> Observation:
         if self._replicas[name].agent is not None:
