@@ -73,7 +73,7 @@ def test_a_secret_is_in_no_rendered_field():
         ("PoolUpOperator", {"spec": {}, "if_exists": "skip"}, "'update', 'reuse', 'fail'"),
         ("PoolDownOperator", {}, "either"),
         ("PoolDownOperator", {"name": "p", "pattern": "*"}, "either"),
-        ("ServiceUpdateOperator", {"name": "s", "spec": {}, "promote": False}, "blue_green"),
+        ("ServiceUpdateOperator", {"name": "s", "spec": "s.yaml", "promote": False}, "blue_green"),
         ("JobCancelOperator", {}, "which jobs"),
     ],
 )

@@ -90,7 +90,7 @@ def test_only_the_given_exit_codes_skip(run, pool):
     [
         ({"worker_pool": "nowhere"}, "nowhere"),
         ({"worker_pool": "{{ '' }}"}, "`worker_pool` is empty"),
-        ({"spec": {"rnu": "true"}}, "rnu"),
+        ({"spec": {"timeout": "{{ 'soon' }}"}}, "timeout: must be"),
         ({"spec": "missing.yaml"}, "missing.yaml"),
         ({"conn_id": "absent"}, "no Airflow connection 'absent'"),
         ({"job_resources": {"accelerators": "H100:64"}}, "H100"),

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from warmfleet.airflow.blocks import gated_release as gated_release
     from warmfleet.airflow.blocks import running_service as running_service
     from warmfleet.airflow.blocks import warm_pool as warm_pool
+    from warmfleet.airflow.decorators.typed import task as task
     from warmfleet.airflow.hook import WarmfleetHook as WarmfleetHook
     from warmfleet.airflow.operators.batch import PoolBatchOperator as PoolBatchOperator
     from warmfleet.airflow.operators.down import PoolDownOperator as PoolDownOperator
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "batch_progress": ("BatchTrigger",),
     "blocks": ("gated_release", "running_service", "warm_pool"),
+    "decorators.typed": ("task",),
     "hook": ("WarmfleetHook",),
     "operators.batch": ("PoolBatchOperator",),
     "operators.down": ("PoolDownOperator", "ReplicaDownOperator", "ServiceDownOperator"),

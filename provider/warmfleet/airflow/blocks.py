@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from airflow.sdk import XComArg
 
 from warmfleet.airflow.compat import TaskGroupContext
+from warmfleet.airflow.graph.enclosing import open_pools
 from warmfleet.airflow.graph.references import ScopedArg
 from warmfleet.airflow.graph.scope import BlockScope
 from warmfleet.airflow.operators.down import PoolDownOperator, ServiceDownOperator
@@ -56,6 +57,24 @@ class Block(ScopedArg):
             self.scope.precede(other)
 
 
+class PoolBlock(Block):
+    """The block of `warm_pool`, which is the `worker_pool` of the tasks inside it that name none."""
+
+    def __init__(self, up: PoolUpOperator, down: PoolDownOperator) -> None:
+        super().__init__(up, down)
+        self.depth = 0
+        up.pool_block = self
+
+    def __enter__(self) -> "PoolBlock":
+        self.depth = len(open_pools)
+        open_pools.append(self)
+        return super().__enter__()
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        open_pools.pop()
+        super().__exit__(error_type)
+
+
 class ServiceBlock(Block):
     """The block of `running_service`."""
 
@@ -86,21 +105,21 @@ class ReleaseBlock(Block):
         return self.scope.last
 
 
-def warm_pool(name: str, spec: Any, *, task_id: str | None = None, **kwargs: Any) -> Block:
+def warm_pool(name: str, spec: Any = None, *, task_id: str | None = None, **kwargs: Any) -> Block:
     """Start a pool before the tasks of a `with` block, and remove it after them. The pool belongs to the DAG run.
 
-        with warm_pool("etl", spec="pool.yaml") as workers:
-            PoolJobOperator(task_id="load", worker_pool=workers, run="./load.sh")
+        with warm_pool("etl", workers=2):
+            PoolJobOperator(task_id="load", run="./load.sh")
 
     :param name: the start of the pool's name, which gets a suffix for the run
     :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec
     :param task_id: the start of the two tasks' ids, `..._up` and `..._down`; by default the name
-    :param kwargs: other arguments of `PoolUpOperator`
+    :param kwargs: other arguments of `PoolUpOperator`, such as `workers`
     """
     prefix = _free_prefix(task_id or name, kwargs)
     up = PoolUpOperator(task_id=f"{prefix}_up", name=name, spec=spec, owned=True, **_for_setup(kwargs))
     down = PoolDownOperator(task_id=f"{prefix}_down", name=up.handle, cancel_jobs=True, **_common(kwargs))
-    return Block(up, down)
+    return PoolBlock(up, down)
 
 
 def running_service(name: str, spec: Any, *, task_id: str | None = None, **kwargs: Any) -> ServiceBlock:

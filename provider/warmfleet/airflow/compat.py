@@ -34,11 +34,16 @@ if TYPE_CHECKING:
     from airflow.models import Variable as Variable
     from airflow.models.xcom import XComModel as XComModel
     from airflow.sdk import BaseOperator
+    from airflow.sdk._shared.secrets_masker import should_hide_value_for_key as should_hide_value_for_key
     from airflow.sdk.bases.decorator import DecoratedOperator as DecoratedOperator
-    from airflow.sdk.bases.decorator import task_decorator_factory as task_decorator_factory
+    from airflow.sdk.bases.decorator import Task as Task
+    from airflow.sdk.bases.decorator import _TaskDecorator as _TaskDecorator
+    from airflow.sdk.bases.operator import get_merged_defaults as get_merged_defaults
+    from airflow.sdk.definitions._internal.contextmanager import DagContext as DagContext
     from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext as TaskGroupContext
     from airflow.sdk.definitions._internal.mixins import ResolveMixin as ResolveMixin
     from airflow.sdk.definitions.context import KNOWN_CONTEXT_KEYS as KNOWN_CONTEXT_KEYS
+    from airflow.sdk.definitions.decorators import TaskDecoratorCollection as TaskDecoratorCollection
     from airflow.sdk.definitions.xcom_arg import PlainXComArg as PlainXComArg
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance as RuntimeTaskInstance
     from airflow.sdk.execution_time.xcom import XCom as XCom
@@ -58,9 +63,14 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "airflow.sdk.bases.decorator": {
         "DecoratedOperator": ("template_fields", "template_fields_renderers"),
-        "task_decorator_factory": (),
+        "_TaskDecorator": ("__call__", "expand", "expand_kwargs", "function", "kwargs", "override"),
     },
-    "airflow.sdk.definitions._internal.contextmanager": {"TaskGroupContext": ("get_current",)},
+    "airflow.sdk.bases.operator": {"get_merged_defaults": ()},
+    "airflow.sdk._shared.secrets_masker": {"should_hide_value_for_key": ()},
+    "airflow.sdk.definitions._internal.contextmanager": {
+        "DagContext": ("get_current",),
+        "TaskGroupContext": ("get_current",),
+    },
     "airflow.sdk.definitions._internal.mixins": {"ResolveMixin": ("resolve",)},
     "airflow.sdk.definitions.context": {"KNOWN_CONTEXT_KEYS": ()},
     "airflow.sdk.definitions.xcom_arg": {
@@ -166,6 +176,14 @@ def arguments_of(task: Any) -> dict[str, Any]:
     """Return a task's arguments by name, without those that it is mapped over. The task may be a serialized one."""
     arguments: dict[str, Any] = _attribute(task, "partial_kwargs") if _attribute(task, "is_mapped") else vars(task)
     return arguments
+
+
+def with_default_args(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of a task that is about to be made, with its `dag` and the `default_args` that apply."""
+    dag = arguments.get("dag") or load("DagContext").get_current()
+    group = arguments.get("task_group") or load("TaskGroupContext").get_current(dag)
+    defaults: dict[str, Any] = load("get_merged_defaults")(dag, group, None, arguments.get("default_args"))[0]
+    return defaults | arguments | {"dag": dag}
 
 
 def xcom_template_of(task: "BaseOperator") -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from warmfleet.airflow.compat import KNOWN_CONTEXT_KEYS, read_sequence
+from warmfleet.airflow.compat import read_sequence
+from warmfleet.airflow.functions.context import context_arguments
 from warmfleet.airflow.functions.source import source_of
 from warmfleet.client.http.wire import build
 from warmfleet.client.uploads.json_values import as_json
@@ -56,15 +57,14 @@ class RemoteFunction:
     def call(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any], folder: Path | None
     ) -> FunctionCall:
-        """Return the call to send to the worker. A parameter named after a value of `context` gets that value.
+        """Return the call to send to the worker. The function gets the values of `context` that it asks for.
 
         :param folder: the DAG's folder, as in `source_of`
         """
         parameters = self._signature.parameters
         try:
             given = self._signature.bind_partial(*args, **kwargs).arguments
-            wanted = KNOWN_CONTEXT_KEYS & {name for name, each in parameters.items() if each.kind in _BY_NAME}
-            named = {**kwargs, **{name: context.get(name) for name in sorted(wanted - given.keys())}}
+            named = {**kwargs, **context_arguments(self._signature, {*given, *kwargs, *self._warm}, context)}
             self._signature.bind(*args, **named)
         except TypeError as error:
             raise InvalidInputError(f"The arguments do not fit {self._name}{self._signature}: {error}.") from None

@@ -79,6 +79,10 @@ class BlockScope:
         work = [task for task in self._members if not task.is_teardown and not self._has_work_after(task, inside)]
         return work or [self.up]
 
+    def holds(self, task_id: str) -> bool:
+        """Tell whether a task is inside the block, once that has been left."""
+        return any(task.task_id == task_id for task in self._members)
+
     def precede(self, follower: Any) -> None:
         """Note `block >> follower` if the block is still open, so that `close` can add the edges."""
         if self._earlier is not None:

@@ -1,7 +1,7 @@
 """The operator that spreads many items over a pool from one task."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
 
@@ -9,6 +9,7 @@ from airflow.sdk import Context, XComArg
 
 from warmfleet.airflow.batch_progress import BatchTrigger
 from warmfleet.airflow.compat import ResolveMixin, read_sequence
+from warmfleet.airflow.functions.context import EVERYDAY_NAMES, refuse_live_objects
 from warmfleet.airflow.functions.remote_function import Loaders, RemoteFunction
 from warmfleet.airflow.logs.batch_progress import summary_line
 from warmfleet.airflow.logs.job_log import readable_tail
@@ -37,7 +38,8 @@ class PoolBatchOperator(WorkerPoolOperator):
     only the items that have not succeeded. The task also takes the arguments of `PoolJobOperator`, except
     `skip_on_exit_code`.
 
-    :param worker_pool: a pool's name or handle, or the handle of a reserved worker
+    :param worker_pool: a pool's name or handle, or the handle of a reserved worker; by default the pool of the
+        enclosing `warm_pool` block
     :param items: a list, whose strings are not templated; `job://ID/FILE` for a JSON Lines file among a job's outputs;
         or the `.results` of another batch
     :param run: a command, which finds its item in `$WARMFLEET_ITEM`
@@ -96,6 +98,15 @@ class PoolBatchOperator(WorkerPoolOperator):
         self.max_failures = max_failures
         self.resume_on_clear = resume_on_clear
         self._remote = None if function is None else RemoteFunction(function, warm, takes_item=True)
+        if function is not None:
+            refuse_live_objects(function, vars(self), 1, _names_in(op_kwargs or {}))
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        if (function := kwargs.get("function")) is not None:
+            RemoteFunction(function, kwargs.get("warm"), takes_item=True)
+            refuse_live_objects(function, kwargs, 1, _names_in(kwargs.get("op_kwargs")))
+        return super().partial(**kwargs)
 
     @property
     def results(self) -> XComArg:
@@ -189,6 +200,11 @@ class PoolBatchOperator(WorkerPoolOperator):
         chunk = job.chunk or 0
         items = f"Item {chunk}" if self.chunk_size is None else f"The chunk from item {chunk * int(self.chunk_size)}"
         self.write(f"{items} (job {job.id}) failed: {reason}\n{output}")
+
+
+def _names_in(op_kwargs: object) -> Collection[str]:
+    """Return the names in `op_kwargs`, or the names that it may have if a template or `expand` is yet to supply it."""
+    return op_kwargs if isinstance(op_kwargs, Mapping) else EVERYDAY_NAMES
 
 
 def _resolved(value: Any, context: Context) -> Any:

@@ -14,9 +14,13 @@ from airflow.sdk.exceptions import (
     TaskDeferralTimeout,
 )
 
+from warmfleet.airflow.compat import with_default_args
 from warmfleet.airflow.deployment.identity import owner_of, work_of
+from warmfleet.airflow.graph.enclosing import enclosing_pool, no_pool_error, pool_around_mapped_task
 from warmfleet.airflow.graph.references import OptionalArg
 from warmfleet.airflow.logs.job_log import LogPosition
+from warmfleet.airflow.operators.airflow_secrets import airflow_secrets
+from warmfleet.airflow.operators.inline_specs import check_inline_spec
 from warmfleet.airflow.operators.specs import SpecOperator
 from warmfleet.airflow.ui.links import JobLink
 from warmfleet.airflow.waits import JobWait
@@ -40,7 +44,10 @@ class JobOperator(SpecOperator):
     the progress lines. `PoolJobOperator` describes the arguments.
     """
 
-    template_fields: Sequence[str] = ("run", "job_resources", "priority", "job_name", *SpecOperator.template_fields)
+    template_fields: Sequence[str] = (
+        *("run", "job_resources", "priority", "job_name", "connections", "variables"),
+        *SpecOperator.template_fields,
+    )
     goal: ClassVar[JobGoal] = "ended"
     copies_log: ClassVar[bool] = True
     pushes_job_handle: ClassVar[bool] = True
@@ -53,6 +60,8 @@ class JobOperator(SpecOperator):
         job_resources: Any = None,
         priority: Any = None,
         job_name: Any = None,
+        connections: Any = None,
+        variables: Any = None,
         wait_for_completion: bool = True,
         skip_on_exit_code: int | Container[int] | None = None,
         **kwargs: Any,
@@ -62,10 +71,20 @@ class JobOperator(SpecOperator):
         self.job_resources = job_resources
         self.priority = priority
         self.job_name = job_name
+        self.connections = connections
+        self.variables = variables
         self.wait_for_completion = wait_for_completion
         self.skip_on_exit_code = [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code
         self._own_job: JobWait | None = None
         self._killed = False
+        if self.is_being_parsed:
+            check_inline_spec("job", vars(self), self.get_dag())
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        arguments = with_default_args(kwargs)
+        check_inline_spec("job", arguments, arguments["dag"], whole=False)
+        return super().partial(**kwargs)
 
     @property
     def job_id(self) -> XComArg:
@@ -80,6 +99,11 @@ class JobOperator(SpecOperator):
     def target(self) -> Any:
         """Return the name or handle of the pool or reserved worker. None gives the job a worker of its own."""
         return None
+
+    def supplied_secrets(self) -> Any:
+        """Return `secrets`, together with the secrets that `connections` and `variables` arrive in."""
+        own = {} if self.secrets is None else self.secrets
+        return {**airflow_secrets(self.connections, self.variables), **own} if isinstance(own, Mapping) else own
 
     def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
         """Return the arguments for `Client.submit`, such as `spec` or `batch`. They must be the same on every try."""
@@ -200,18 +224,24 @@ class JobOperator(SpecOperator):
 class WorkerPoolOperator(JobOperator):
     """The base of the operators whose job runs on an existing pool.
 
-    :param worker_pool: a pool's name or handle, or the handle of a reserved worker
+    :param worker_pool: a pool's name or handle, or the handle of a reserved worker; by default the pool of the
+        enclosing `warm_pool` block
     """
 
     template_fields: Sequence[str] = ("worker_pool", *JobOperator.template_fields)
 
-    def __init__(self, *, worker_pool: Any, **kwargs: Any) -> None:
+    def __init__(self, *, worker_pool: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        if worker_pool is None and not self.is_being_parsed:
+            worker_pool = pool_around_mapped_task(self.dag, self.task_id)
+        elif worker_pool is None and (worker_pool := enclosing_pool(self.get_dag())) is None:
+            raise no_pool_error(self.task_id)
         self.worker_pool = worker_pool
 
     def target(self) -> Any:
         if not self.worker_pool:
             raise InvalidInputError(
-                "`worker_pool` is empty. Give a pool's name, or the handle of a task that has succeeded in this run."
+                "`worker_pool` is empty. Give a pool's name or the handle of a task that has succeeded in this run, "
+                "or put the task inside `with warm_pool(...):`."
             )
         return self.worker_pool

@@ -17,11 +17,14 @@ class PoolJobOperator(WorkerPoolOperator):
     The task returns the JSON that the job writes to `$WARMFLEET_RESULT`, and pushes `job_id` and `outputs`. A retry
     attaches to the job of the earlier try if that is still running or has succeeded. Stopping the task cancels the job.
 
-    :param worker_pool: a pool's name or handle, or the handle of a reserved worker
+    :param worker_pool: a pool's name or handle, or the handle of a reserved worker; by default the pool of the
+        enclosing `warm_pool` block
     :param run: the command, in place of the spec's
     :param job_resources: the spec's `resources`, as in `{"cpus": 2}`
     :param priority: from -1000 to 1000, higher first
     :param job_name: by default the spec's name, else the task's id
+    :param connections: the ids of Airflow connections, which the job gets as the secrets `AIRFLOW_CONN_<ID>`
+    :param variables: the keys of Airflow variables, which the job gets as the secrets `AIRFLOW_VAR_<KEY>`
     :param wait_for_completion: if False, return None at once. The job still ends with the DAG run; see `JobSensor`.
     :param skip_on_exit_code: the exit codes that skip the task instead of failing it
     :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec. A file's content is not templated.

@@ -21,7 +21,7 @@ class WorkerAcquireOperator(WorkerPoolOperator):
 
     A `WorkerReleaseOperator` or the end of the DAG run frees the worker.
 
-    :param worker_pool: the pool's name or handle
+    :param worker_pool: the pool's name or handle; by default the pool of the enclosing `warm_pool` block
     :param hold_for: free the worker after this long in any case, in seconds or as a timedelta
     """
 

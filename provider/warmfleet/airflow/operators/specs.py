@@ -7,6 +7,7 @@ from typing import Any
 
 from warmfleet.airflow.compat import AfterRenderingMixin, mask_secret
 from warmfleet.airflow.operators.base import WarmfleetOperator
+from warmfleet.airflow.operators.spec_arguments import overrides_with
 from warmfleet.model.spec import SpecKind
 from warmfleet.spec import Spec, load_spec
 
@@ -43,13 +44,23 @@ class SpecOperator(AfterRenderingMixin, WarmfleetOperator):
         dag = self.get_dag()
         return Path(dag.fileloc).parent if dag and dag.fileloc else None
 
+    @property
+    def is_being_parsed(self) -> bool:
+        """Whether the DAG file is making this operator. A mapped task makes its operator only when it runs."""
+        dag = self.get_dag()
+        return dag is None or dag.task_dict.get(self.task_id, self) is self
+
+    def supplied_secrets(self) -> Any:
+        """Return the secrets that add to or replace the spec's."""
+        return self.secrets
+
     def load_spec(self, kind: SpecKind, **fields: Any) -> Spec:
         """Load the spec, with all overrides. Those `fields` that are not None win over `spec_overrides` too."""
         overrides = _plain(self.spec_overrides)
         spec = _plain({} if self.spec is None else self.spec)
         if overrides is None or isinstance(overrides, dict):
-            overrides = _merged(overrides or {}, _plain({k: v for k, v in fields.items() if v is not None}))
-        envs, secrets = _plain(self.envs), _plain(self.secrets)
+            overrides = overrides_with(overrides or {}, _plain(fields))
+        envs, secrets = _plain(self.envs), _plain(self.supplied_secrets())
         loaded = load_spec(spec, kind=kind, envs=envs, secrets=secrets, overrides=overrides, folder=self.dag_folder)
         for warning in loaded.warnings:
             self.log.warning("%s", warning)
@@ -69,9 +80,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | os.PathLike):
         return [_plain(item) for item in value]
     return value
-
-
-def _merged(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
-    """Merge `top` into `base`. Dicts directly under the same key are merged too."""
-    both = {key for key in top if isinstance(top[key], dict) and isinstance(base.get(key), dict)}
-    return base | top | {key: base[key] | top[key] for key in both}

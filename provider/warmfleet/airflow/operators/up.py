@@ -7,8 +7,11 @@ from typing import Any, ClassVar, Literal
 
 from airflow.sdk import Context, XComArg
 
+from warmfleet.airflow.compat import with_default_args
 from warmfleet.airflow.deployment.identity import owner_of, work_of
 from warmfleet.airflow.operators.base import as_seconds
+from warmfleet.airflow.operators.inline_specs import check_inline_spec
+from warmfleet.airflow.operators.spec_arguments import pool_section
 from warmfleet.airflow.operators.specs import SpecOperator
 from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
@@ -17,6 +20,7 @@ from warmfleet.client import Client, FleetHandle
 from warmfleet.model.base import MAX_NAME_LENGTH, FleetKind
 from warmfleet.model.errors import ConflictError, InvalidInputError, StaleError
 from warmfleet.model.identity import Owner
+from warmfleet.model.spec import SpecKind
 from warmfleet.model.views import Applied
 from warmfleet.spec import Spec
 
@@ -53,6 +57,14 @@ class ApplyOperator(SpecOperator):
         self.wait_for = wait_for
         self.timeout = timeout
         self.on_dag_complete: Callable[[], None] | None = None
+        if self.is_being_parsed:
+            check_inline_spec(self.kind, vars(self), self.get_dag())
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        arguments = with_default_args(kwargs)
+        check_inline_spec(cls.kind, arguments, arguments["dag"], whole=False)
+        return super().partial(**kwargs)
 
     @property
     def handle(self) -> XComArg:
@@ -173,6 +185,7 @@ class PoolUpOperator(UpOperator):
 
     The task returns the pool's handle, and pushes `version`.
 
+    :param workers: how many workers, or `(min, max)` for a pool that grows with its queue; by default the spec's, or 1
     :param name: a pool with a name is shared, and stays until it is taken down. A pool without belongs to the DAG run.
     :param owned: make a named pool belong to the DAG run. Its name then gets a suffix for the run.
     :param if_exists: `"update"` the existing pool, `"reuse"` it as it is, or `"fail"`
@@ -187,6 +200,15 @@ class PoolUpOperator(UpOperator):
     """
 
     kind = "pool"
+    template_fields: Sequence[str] = ("workers", *UpOperator.template_fields)
+    pool_block: XComArg | None = None  # the `warm_pool` block that this task is the setup of
+
+    def __init__(self, *, spec: Any = None, workers: Any = None, **kwargs: Any) -> None:
+        self.workers = workers  # first, since the base checks it with the spec
+        super().__init__(spec=spec, **kwargs)
+
+    def load_spec(self, kind: SpecKind, **fields: Any) -> Spec:
+        return super().load_spec(kind, pool=pool_section(self.workers, self.spec), **fields)
 
 
 class ServiceUpOperator(UpOperator, ServiceEndpoints):

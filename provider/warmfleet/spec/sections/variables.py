@@ -12,6 +12,8 @@ from warmfleet.spec.yaml.tree import Scalar, Tree
 
 FILLED_SECTIONS = ("service", "workdir", "file_mounts", "volumes")
 REFERENCE = re.compile(r"\$(?:\{([A-Za-z_][A-Za-z0-9_]*)\}|([A-Za-z_][A-Za-z0-9_]*))")
+# Where Airflow reads a connection or a variable, whose id need not be a name that a shell could use.
+AIRFLOW_NAME = re.compile(r"AIRFLOW_(?:CONN|VAR)_[\w./-]+")
 _WANTED = "a map of `NAME: value` lines"
 
 
@@ -27,7 +29,7 @@ def read_variables(
     for sections in (declared, supplied):
         for kind in ("envs", "secrets"):
             for entry in sections[kind].entries(_WANTED) if kind in sections else ():
-                if not (entry.key.isascii() and entry.key.isidentifier()):
+                if not ((entry.key.isascii() and entry.key.isidentifier()) or AIRFLOW_NAME.fullmatch(entry.key)):
                     entry.refuse(
                         "is not a variable's name. Write `NAME: value`, with only letters, digits and `_` in the name"
                         " and no digit first."
