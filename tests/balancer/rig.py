@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import uvloop
 
 from tests.support.waiting import wait_until
+from warmfleet.balancer.clients import Clients
 from warmfleet.balancer.listeners import Listeners
 from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.proxy import Proxy
@@ -150,7 +151,10 @@ class Rig:
     def _build(self):
         self.proxy = Proxy(self.balancer_log)
         handlers = [functools.partial(self.proxy.handle, port) for port in (self.proxy.main, self.proxy.preview)]
-        self.listeners = Listeners(dict(zip(self._sockets, handlers, strict=True)), logging.getLogger(__name__))
+        self.clients = Clients(10_000, self.balancer_log)
+        self.listeners = Listeners(
+            dict(zip(self._sockets, handlers, strict=True)), self.clients, logging.getLogger(__name__)
+        )
 
     def on_loop(self, function):
         async def call():

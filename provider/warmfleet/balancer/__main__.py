@@ -15,6 +15,7 @@ import time
 import uvloop
 from pydantic import ValidationError
 
+from warmfleet.balancer.clients import Clients
 from warmfleet.balancer.launch import BalancerLaunch
 from warmfleet.balancer.link import ControllerLink
 from warmfleet.balancer.listeners import Listeners
@@ -24,6 +25,8 @@ from warmfleet.balancer.replicas import IDLE_SECONDS
 
 _FINISH_SECONDS = 5
 _MAX_OPEN_FILES = (1_048_576, 65_536, 10_240)
+# Descriptors for the process itself, its link to the controller, and its idle connections to replicas.
+_RESERVED_FILES = 100
 
 
 class _LibraryLogHandler(logging.Handler):
@@ -64,7 +67,7 @@ async def serve(launch: BalancerLaunch) -> None:
         socket.socket(fileno=launch.main_descriptor): functools.partial(proxy.handle, proxy.main),
         socket.socket(fileno=launch.preview_descriptor): functools.partial(proxy.handle, proxy.preview),
     }
-    listeners = Listeners(handlers, logging.getLogger("warmfleet.balancer"))
+    listeners = Listeners(handlers, Clients(_connection_limit(), log), logging.getLogger("warmfleet.balancer"))
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     work = (stop.wait(), ControllerLink(launch, proxy, listeners, log, stop).run(), _close_idle_connections(proxy))
@@ -76,6 +79,11 @@ async def serve(launch: BalancerLaunch) -> None:
     await _finish_requests(proxy)
     for task in ended:
         task.result()
+
+
+def _connection_limit() -> int:
+    """Return how many clients may be connected. Each may need a second descriptor, for its replica."""
+    return max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_FILES) // 2)
 
 
 def _raise_open_file_limit() -> None:

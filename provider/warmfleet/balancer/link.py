@@ -38,7 +38,6 @@ class ControllerLink:
         self._session = uuid.uuid4().hex
         self._number = 0
         self._last_applied_answer = 0
-        self._applying = asyncio.Lock()
         self._applied_revision: str | None = None
         self._reported_requests = 0
         self._traffic_at = self._logged_at = 0.0
@@ -134,11 +133,10 @@ class ControllerLink:
         if self._lost:
             self._lost = False
             self._log.write("The controller answers again.")
-        async with self._applying:
-            if not orders.superseded and report.number > self._last_applied_answer:
-                self._last_applied_answer = report.number
-                self._log.acknowledge(report.log_start + len(report.log))
-                await self._apply_orders(orders)
+        if not orders.superseded and report.number > self._last_applied_answer:
+            self._last_applied_answer = report.number
+            self._log.acknowledge(report.log_start + len(report.log))
+            self._apply_orders(orders)
 
     async def _pause_after_failure(self, trouble: str) -> None:
         if not self._lost:
@@ -146,7 +144,7 @@ class ControllerLink:
         self._lost = True
         await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _apply_orders(self, orders: BalancerOrders) -> None:
+    def _apply_orders(self, orders: BalancerOrders) -> None:
         if self._expiry is not None:
             self._expiry.cancel()
         if orders.lifetime is not None:
@@ -155,7 +153,7 @@ class ControllerLink:
         if config is not None and config.revision != self._applied_revision:
             # The proxy comes first, so that it demands the token and TLS before any connection is accepted.
             self._proxy.apply(config)
-            await self._listeners.apply(config)
+            self._listeners.apply(config)
             self._applied_revision = config.revision
             self._log.write(_describe(config))
             if self._listeners.problem:

@@ -6,16 +6,16 @@ import logging
 import socket
 import ssl
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from aiohttp import web
 
+from warmfleet.balancer.clients import Clients, Handler
 from warmfleet.model.balancer_protocol import BalancerConfig
 from warmfleet.model.limits import KIB
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-
 BACKLOG = 4096
+_ACCEPT_RETRY_SECONDS = 0.1
 # Above the idle time of common load balancers and clients, so that they close first.
 _KEEP_ALIVE_SECONDS = 650
 _MAX_LINE_BYTES = 64 * KIB
@@ -24,9 +24,11 @@ _MAX_LINE_BYTES = 64 * KIB
 class Listeners:
     """Serves the main port and the preview port. Until the first configuration, connections wait in the backlog."""
 
-    def __init__(self, handlers: Mapping[socket.socket, Handler], logger: logging.Logger) -> None:
+    def __init__(self, handlers: Mapping[socket.socket, Handler], clients: Clients, logger: logging.Logger) -> None:
+        self._clients = clients
+        self._logger = logger
         self._servers = {
-            listening: web.Server(
+            listening: clients.server(
                 handler,
                 handler_cancellation=True,
                 auto_decompress=False,
@@ -39,42 +41,58 @@ class Listeners:
             )
             for listening, handler in handlers.items()
         }
-        self._accepting: list[asyncio.Server] = []
+        self._accepting: list[asyncio.Task[None]] = []
         self._pems: tuple[str | None, str | None] | None = None
         self._context: ssl.SSLContext | None = None
-        self.problem: str | None = None
+        self._tls_problem: str | None = None
 
-    async def apply(self, config: BalancerConfig) -> None:
+    @property
+    def problem(self) -> str | None:
+        """Why new clients cannot be served as the configuration says."""
+        if self._clients.saturated:
+            return (
+                f"Its balancer has {self._clients.limit} connections in use, which is its limit, so new ones wait. "
+                "Raise the hard limit on open files (`ulimit -Hn`) where the controller starts."
+            )
+        return self._tls_problem
+
+    def apply(self, config: BalancerConfig) -> None:
         """Start accepting connections, or switch to a new certificate. `problem` reports a pair that is unusable."""
         pems = (config.tls_cert_pem, config.tls_key_pem)
         if pems == self._pems:
             return
-        self._pems, self.problem = pems, None
+        self._pems, self._tls_problem = pems, None
         try:
             self._context = None if pems == (None, None) else _tls_context(pems[0] or "", pems[1] or "")
         except (OSError, ValueError) as error:
             outcome = "The last good pair stays in use" if self._context else "Every connection is refused"
-            self.problem = (
+            self._tls_problem = (
                 f"The TLS certificate and key cannot be used ({getattr(error, 'reason', None) or 'not readable'}). "
                 f"{outcome}. Give service.tls a PEM certificate and its key, without a passphrase."
             )
             # With no certificate, every handshake fails.
             self._context = self._context or ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._stop_accepting()
-        loop = asyncio.get_running_loop()
-        for listening, server in self._servers.items():
-            # A copy, so that closing it later leaves the port listening.
-            accepting = await loop.create_server(server, sock=listening.dup(), ssl=self._context, backlog=BACKLOG)
-            self._accepting.append(accepting)
+        if not self._accepting:
+            self._accepting = [asyncio.create_task(self._accept(*each)) for each in self._servers.items()]
 
     def close(self) -> None:
-        self._stop_accepting()
+        for task in self._accepting:
+            task.cancel()
         for listening in self._servers:
             listening.close()
 
-    def _stop_accepting(self) -> None:
-        while self._accepting:
-            self._accepting.pop().close()
+    async def _accept(self, listening: socket.socket, server: web.Server) -> None:
+        """Accept one connection at a time. The event loop's own server can neither pause, nor end a TLS handshake."""
+        listening.setblocking(False)
+        listening.listen(BACKLOG)
+        while True:
+            try:
+                connected, _ = await asyncio.get_running_loop().sock_accept(listening)
+            except OSError as error:
+                self._logger.warning("Cannot accept a connection", exc_info=error)
+                await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
+            else:
+                await self._clients.admit(connected, server, self._context)
 
 
 def _tls_context(cert_pem: str, key_pem: str) -> ssl.SSLContext:

@@ -54,7 +54,7 @@ class BalancerReport(Report):
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)] = 0
     # The revision of the configuration in force: the balancer's ports are listening, with that revision's routes.
     applied: Annotated[str, Field(max_length=100)] | None = None
-    problem: Annotated[str, Field(max_length=2000)] | None = None  # why the last configuration was not applied whole
+    problem: Annotated[str, Field(max_length=2000)] | None = None  # why it cannot serve as it is configured
     requests: Count = 0  # counted on arrival at the main port, after the token check
     preview_requests: Count = 0
     errors: Count = 0  # responses with a status of 500 or above

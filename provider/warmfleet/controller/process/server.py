@@ -24,6 +24,7 @@ from warmfleet.controller.api.credentials import Credentials
 from warmfleet.controller.api.gate import Gate
 from warmfleet.controller.app import Controller
 from warmfleet.controller.process import addresses
+from warmfleet.controller.process.connections import HttpConnection
 from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.memory import State
 from warmfleet.home import Home, write_private
@@ -146,7 +147,7 @@ def _http_config(gate: Gate, settings: Settings) -> uvicorn.Config:
     config = uvicorn.Config(
         gate,
         interface="asgi3",
-        http="httptools",
+        http=HttpConnection,
         ws="none",
         lifespan="off",
         log_config=None,
