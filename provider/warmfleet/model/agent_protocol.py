@@ -79,6 +79,7 @@ class Ending(Report):
     signal: Text | None = None
     reason: Text | None = None
     result: str | None = None  # JSON text
+    encoded: bool = False  # the result is in the form of `warmfleet.runtime.values`
     outputs: Digest | None = None
     usage: Usage | None = None
 
@@ -146,6 +147,7 @@ class Assignment(Scripts):
     function: FunctionCall | None = None
     warm_key: str | None = None  # calls with the same key may share a resident process
     item: tuple[JsonValue] | None = None  # a batch's item, to go before the function's `args`
+    item_encoded: bool = False  # the item is in the form of `warmfleet.runtime.values`
     gpus: tuple[str, ...] | None = None  # for CUDA_VISIBLE_DEVICES; None leaves it as it is
     timeout: float | None = None  # seconds from now
     memory_limit_mib: float | None = None  # the attempt fails as soon as it is seen to hold more

@@ -218,6 +218,7 @@ class JobRecord:
     restarts: int = 0
     timed_out: bool = False
     result: str | None = None  # JSON text
+    encoded: bool = False  # the result is in the form of `warmfleet.runtime.values`
     outputs: str | None = None  # a digest
     batch: BatchRecord | None = None
     parent_id: int | None = None

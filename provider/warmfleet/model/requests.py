@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from warmfleet.model.base import Count, Frozen, Label, Name, Tagged, UpdateMode
+from warmfleet.model.base import Count, Digest, Frozen, Label, Name, Tagged, UpdateMode
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.limits import MAX_BATCH_ITEMS, MAX_JOBS_PER_REQUEST, MAX_WAIT_SECONDS
 from warmfleet.model.spec import JobOutputs, Size, Spec, Upload
@@ -71,6 +71,7 @@ class FunctionCall(Frozen):
     args: tuple[JsonValue, ...] = ()
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     warm: dict[str, FunctionSource] = Field(default_factory=dict)
+    encoded: bool = False  # the arguments are in the form of `warmfleet.runtime.values`, and not plain JSON
 
 
 class Workload(Frozen):
@@ -108,6 +109,8 @@ class Batch(Frozen):
     item_timeout: Annotated[float, Field(gt=0, le=1e9)] | None = None
     max_failures: Count = 0  # how many items may fail; one more failure stops the batch and fails it
     resume_on_clear: bool = False
+    encoded: bool = False  # the items are in the form of `warmfleet.runtime.values`, which only a function can take
+    value_uploads: tuple[Digest, ...] = ()  # the uploads that encoded items refer to; the controller fills this in
 
 
 class NewJob(Frozen):

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from warmfleet.model.base import Count, Digest, Report
 from warmfleet.model.errors import InvalidInputError
+from warmfleet.model.requests import FunctionCall
 from warmfleet.runtime.values.nodes import references_in
 
 
@@ -24,6 +25,11 @@ def stored_values(data: Any) -> list[ValueReference]:
         return [ValueReference.model_validate(each) for each in references_in(data)]
     except ValidationError:
         raise InvalidInputError("A reference to a stored value is damaged. Pass it on as you received it.") from None
+
+
+def argument_values(call: FunctionCall) -> list[ValueReference]:
+    """Return the references among the arguments of a call."""
+    return stored_values([*call.args, *call.kwargs.values()]) if call.encoded else []
 
 
 def expired(job_id: int) -> str:

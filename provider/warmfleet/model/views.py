@@ -205,6 +205,7 @@ class Job(Report):
     signal: str | None = None
     timed_out: bool = False
     result: JsonValue = None  # left out of listings
+    encoded: bool = False  # the result is more than plain JSON, and is in the form of `warmfleet.runtime.values`
     outputs: str | None = None  # "job://ID", if it left files
     replica_id: int | None = None
     attempts: int = 0
@@ -243,6 +244,7 @@ class ItemResult(Report):
     result: JsonValue = None
     job_id: int | None = None
     reason: str | None = None
+    encoded: bool = False  # as in `Job`
 
 
 class ResultPage(Report):

@@ -51,7 +51,8 @@ class AgentExchanges:
         if replica is None:
             return False
         return digest in uploads_of(replica.spec) or any(
-            digest in allocation.job.definition.uploads for allocation in replica.allocations.values()
+            digest in allocation.job.definition.uploads or digest in self._assignments.files_of_item(allocation.job)
+            for allocation in replica.allocations.values()
         )
 
     async def exchange(self, name: str, report: AgentReport) -> AgentOrders:
@@ -209,7 +210,7 @@ class AgentExchanges:
         if allocation.rank == 0:
             allocation.job.outputs = ending.outputs
             if not (problem := ending.result and _problem_with(ending.result)):
-                allocation.job.result = ending.result or None
+                allocation.job.result, allocation.job.encoded = ending.result or None, ending.encoded
             elif outcome == "succeeded":
                 outcome = "error"
                 reason = f"Its result cannot be kept: {problem}. Put large data in $WARMFLEET_OUTPUTS."

@@ -7,10 +7,11 @@ from typing import Any
 
 from warmfleet.controller.jobs.items import read_items
 from warmfleet.controller.replicas.backends import Backends
-from warmfleet.controller.state.entities import Allocation, Replica
+from warmfleet.controller.state.entities import Allocation, Job, Replica
 from warmfleet.model.agent_protocol import Assignment, ReplicaPlan, ServicePlan
 from warmfleet.model.records import Share
 from warmfleet.model.spec import Spec, Upload
+from warmfleet.model.values import stored_values
 from warmfleet.policy.demand import need_of
 from warmfleet.settings import Settings
 from warmfleet.store.files import FileStore
@@ -84,10 +85,19 @@ class Assignments:
             function=task.function,
             warm_key=job.warm_key,
             item=item if task.function else None,
+            item_encoded=task.batch is not None and task.batch.encoded,
             gpus=None if share.whole else gpus,
             timeout=job.definition.timeout,
             memory_limit_mib=_memory_limit_mib(task.spec, share),
         )
+
+    def files_of_item(self, job: Job) -> set[str]:
+        """Return the digests of the stored values in the item, or the chunk of items, that a job runs."""
+        batch, record = job.definition.batch, job.holder and job.holder.batch
+        if batch is None or not batch.encoded or record is None or job.span is None:
+            return set()
+        items = read_items(self._files, record.items, job.span, job.span_checksum)
+        return {each.digest for each in stored_values(items)}
 
 
 def _preparation(spec: Spec) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from warmfleet.controller.jobs.items import extract_items, index_items
 from warmfleet.controller.jobs.results import results_as_items
+from warmfleet.controller.jobs.values import check_item_values, check_values
 from warmfleet.controller.replicas.backends import Backends
 from warmfleet.controller.state.definitions import Definition, Definitions, Task
 from warmfleet.controller.state.entities import Fleet
@@ -13,6 +14,7 @@ from warmfleet.controller.state.sources import Sources
 from warmfleet.model.errors import InvalidInputError, SpecError
 from warmfleet.model.requests import Batch, BatchResults, NewJob, SubmitJobs
 from warmfleet.model.spec import Bucket, Infra, JobOutputs, Spec, Upload
+from warmfleet.model.values import argument_values
 from warmfleet.store.files import FileStore
 
 _ANYWHERE = Infra()
@@ -46,6 +48,8 @@ class Preparer:
             _check_job(new, request, one_off)
             batch, total = (None, 0) if new.batch is None else await self._resolve_batch(new.batch, new)
             spec = await self._sources.resolve_all(new.spec)
+            if new.function is not None and new.function.encoded:
+                await check_values(self._state, self._files, argument_values(new.function))
             task = Task(spec=spec, function=new.function, batch=batch, reserve=new.reserve)
             definition = self._definitions.define(task)
             if definition.digest not in distinct:
@@ -56,17 +60,25 @@ class Preparer:
 
     async def _resolve_batch(self, batch: Batch, new: NewJob) -> tuple[Batch, int]:
         """Return the batch with its items as one JSON Lines file in the store, and their number."""
+        encoded = batch.encoded
         if isinstance(batch.items, BatchResults):
-            digest = await results_as_items(self._state, self._files, batch.items.job_id)
+            digest, encoded = await results_as_items(self._state, self._files, batch.items.job_id)
         else:
             upload = await self._sources.resolve("items", batch.items)
             digest = upload.digest
             if upload.path or isinstance(batch.items, JobOutputs):
                 digest = await asyncio.to_thread(extract_items, self._files, digest, upload.path)
+        if encoded and new.function is None:
+            raise InvalidInputError(
+                "items: a command can take only plain JSON, and these items hold more, such as dates or arrays. "
+                "Give the batch a `function`, or make the items plain."
+            )
         index = await asyncio.to_thread(
             index_items, self._files, digest, batch.chunk_size, in_variable=new.function is None
         )
-        return batch.model_copy(update={"items": Upload(digest=digest)}), index.total
+        uploads = await check_item_values(self._state, self._files, digest) if encoded else ()
+        resolved = {"items": Upload(digest=digest), "encoded": encoded, "value_uploads": uploads}
+        return batch.model_copy(update=resolved), index.total
 
 
 def check_against_pool(prepared: Prepared, fleet: Fleet) -> tuple[str, ...]:
