@@ -80,7 +80,8 @@ needs = st.builds(
     st.sampled_from([0, 1, 5]),
     st.just("L4"),
     st.sampled_from([0, 0.3, 0.5, 1, 2]),
-).filter(lambda need: need.cpus or need.devices)
+    st.sampled_from([0, 1]),
+).filter(lambda need: need.cpus or need.devices or need.slots)
 
 
 @given(

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from warmfleet.airflow.blocks import running_service as running_service
     from warmfleet.airflow.blocks import warm_pool as warm_pool
     from warmfleet.airflow.decorators.typed import task as task
+    from warmfleet.airflow.executor.executor import WarmfleetExecutor as WarmfleetExecutor
     from warmfleet.airflow.hook import WarmfleetHook as WarmfleetHook
     from warmfleet.airflow.operators.batch import PoolBatchOperator as PoolBatchOperator
     from warmfleet.airflow.operators.down import PoolDownOperator as PoolDownOperator
@@ -36,6 +37,7 @@ _NAMES = {
     "batch_progress": ("BatchTrigger",),
     "blocks": ("gated_release", "running_service", "warm_pool"),
     "decorators.typed": ("task",),
+    "executor.executor": ("WarmfleetExecutor",),
     "hook": ("WarmfleetHook",),
     "operators.batch": ("PoolBatchOperator",),
     "operators.down": ("PoolDownOperator", "ReplicaDownOperator", "ServiceDownOperator"),

@@ -8,11 +8,13 @@ Importing this module loads none of the names, because every Airflow process imp
 Airflow's server side. Ask for a name outside any `try` that ignores errors.
 """
 
+import copy
 import functools
 import inspect
+import io
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +27,14 @@ if TYPE_CHECKING:
     from airflow.api_fastapi.core_api.security import get_user as get_user
     from airflow.cli.cli_config import ActionCommand as ActionCommand
     from airflow.cli.cli_config import Arg as Arg
+    from airflow.configuration import AIRFLOW_HOME as AIRFLOW_HOME
+    from airflow.configuration import conf as conf
+    from airflow.dag_processing.bundles.local import LocalDagBundle as LocalDagBundle
+    from airflow.dag_processing.bundles.manager import DagBundlesManager as DagBundlesManager
+    from airflow.executors.base_executor import BaseExecutor as BaseExecutor
+    from airflow.executors.base_executor import get_execution_api_server_url as get_execution_api_server_url
+    from airflow.executors.workloads import ExecuteCallback as ExecuteCallback
+    from airflow.executors.workloads import ExecuteTask as ExecuteTask
     from airflow.models import Connection as Connection
     from airflow.models import DagModel as DagModel
     from airflow.models import DagRun as DagRun
@@ -91,7 +101,7 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
         "Connection": ("conn_id", "conn_type", "get_team_name"),
         "DagModel": ("dag_id", "get_team_name", "is_paused"),
         "DagRun": ("dag", "dag_id", "run_id", "start_date", "state"),
-        "Log": (),
+        "Log": ("dttm", "extra"),
         "TaskInstance": ("dag_id", "map_index", "run_id", "state", "task", "task_id", "trigger_id", "try_number"),
         "Trigger": ("classpath", "id"),
         "Variable": ("key", "val"),
@@ -100,7 +110,17 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     "airflow.sdk.execution_time.supervisor": {"ensure_secrets_backend_loaded": ()},
     "airflow.secrets.metastore": {"MetastoreBackend": ()},
     "airflow.utils.session": {"create_session": ()},
+    # In the executor.
+    "airflow.configuration": {"AIRFLOW_HOME": (), "conf": ()},
+    "airflow.dag_processing.bundles.local": {"LocalDagBundle": ("path",)},
+    "airflow.dag_processing.bundles.manager": {"DagBundlesManager": ("get_bundle",)},
+    "airflow.executors.base_executor": {
+        "BaseExecutor": ("_process_workloads", "get_task_log", "pre_assigns_external_executor_id", "revoke_task"),
+        "get_execution_api_server_url": (),
+    },
+    "airflow.executors.workloads": {"ExecuteCallback": (), "ExecuteTask": ("make", "ti", "token")},
     # In the API server.
+    "airflow.utils.log.file_task_handler": {"FileTaskHandler": ("_read", "_read_from_local")},
     "airflow.api_fastapi.app": {"get_auth_manager": ()},
     "airflow.api_fastapi.auth.managers.models.resource_details": {
         "ConnectionDetails": ("conn_id", "team_name"),
@@ -165,6 +185,39 @@ class AfterRenderingMixin:
         super()._do_render_template_fields(parent, *args, **kwargs)  # type: ignore[misc]
         if parent is self:  # Airflow also calls this for each nested object that has template fields
             self.after_rendering()
+
+
+class WorkloadsMixin:
+    """Gives an executor `take_workloads`, which Airflow calls, by a private name, with what it should run now."""
+
+    def take_workloads(self, workloads: Sequence[Any]) -> None:
+        raise NotImplementedError
+
+    def _process_workloads(self, workload_items: Sequence[Any]) -> None:
+        self.take_workloads(workload_items)
+
+
+def add_local_task_logs(read: Callable[[Any, int], tuple[list[str], list[str]]]) -> None:
+    """Have Airflow's log view also show what `read(ti, try_number)` returns: the names of sources, and their texts.
+
+    They count as files in the log folder, so a finished task's remote log takes their place.
+    """
+    handler_class = load("FileTaskHandler")
+    original = inspect.unwrap(handler_class._read)
+
+    @functools.wraps(original)
+    def read_with_more(self: Any, ti: Any, try_number: int, *args: Any, **kwargs: Any) -> Any:
+        def read_local(path: Any) -> tuple[list[str], list[Iterable[str]]]:
+            (sources, streams), (more_sources, texts) = self._read_from_local(path), read(ti, try_number)
+            lines = [(line.rstrip("\n") for line in io.StringIO(text)) for text in texts]
+            return [*sources, *more_sources], [*streams, *lines]
+
+        # A copy, since the requests of all users share the handler.
+        handler = copy.copy(self)
+        handler._read_from_local = read_local
+        return original(handler, ti, try_number, *args, **kwargs)
+
+    handler_class._read = read_with_more
 
 
 def operator_class_of(task: Any) -> Any:

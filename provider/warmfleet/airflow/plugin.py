@@ -1,7 +1,10 @@
 """The Airflow plugin. Every Airflow process loads it, tasks included, so it imports next to nothing."""
 
+from typing import Any
+
 from warmfleet.airflow import listener
 from warmfleet.airflow.compat import AirflowPlugin
+from warmfleet.airflow.executor import log_view
 from warmfleet.airflow.ui import registration
 
 
@@ -12,3 +15,7 @@ class WarmfleetPlugin(AirflowPlugin):
     listeners = [listener]  # noqa: RUF012
     fastapi_apps = registration.fastapi_apps()
     external_views = registration.external_views()
+
+    @classmethod
+    def on_load(cls, *args: Any, **kwargs: Any) -> None:
+        log_view.install()

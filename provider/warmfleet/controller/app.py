@@ -160,7 +160,7 @@ class Controller:
         )
 
         # exchanges/
-        assignments = Assignments(identity.id, settings, files, backends)
+        assignments = Assignments(identity.id, settings, files, backends, definitions)
         self.agent_exchanges = AgentExchanges(
             state, events, clock, logs, replicas, lifetimes, attempts, dispatcher, assignments
         )

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from warmfleet.model.base import FleetKind, JobKind, UpdateMode
 from warmfleet.model.identity import Owner, Work
-from warmfleet.model.spec import Accelerator, BackendName
+from warmfleet.model.spec import DEFAULT_TASKS_PER_WORKER, Accelerator, BackendName
 from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, VersionStatus
 from warmfleet.model.usage import Usage, combined
 
@@ -20,6 +20,7 @@ class Shape:
     memory_gib: float
     accelerator: str | None = None  # None with devices: their type is not known
     devices: float = 0
+    slots: int = DEFAULT_TASKS_PER_WORKER  # for workloads
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,7 @@ class Share:
     memory_gib: float = 0
     devices: tuple[int, ...] = ()  # positions in the worker's list
     fraction: float = 1  # of each of those
+    slots: int = 0
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -207,6 +209,8 @@ class JobRecord:
     request_id: str | None = None  # only without a key, which finds the job by itself
     owner: Owner | None = None
     work: Work | None = None
+    workload: bool = False
+    sealed_workload: str | None = None  # encrypted, and kept only until the job ends
     epoch: int = 0
     rank: int = 0
     num_jobs: int = 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from warmfleet.model.records import Shape
-from warmfleet.model.spec import Resources, Spec
+from warmfleet.model.spec import DEFAULT_TASKS_PER_WORKER, Resources, Spec
 
 # Ten jobs of 0.1 CPU must fit on one CPU, whatever floating point makes of the sum.
 EPSILON = 1e-6
@@ -19,6 +19,7 @@ class Need(NamedTuple):
     memory_gib: float = 0
     accelerator: str | None = None
     devices: float = 0
+    slots: int = 0  # a workload takes one
 
     def __str__(self) -> str:
         parts = (
@@ -26,7 +27,7 @@ class Need(NamedTuple):
             f"{self.cpus:g} CPU{'' if self.cpus == 1 else 's'}" if self.cpus else "",
             f"{self.memory_gib:.4g} GiB" if self.memory_gib else "",
         )
-        return ", ".join(filter(None, parts))
+        return ", ".join(filter(None, parts)) or "a task slot"
 
 
 class Demand(NamedTuple):
@@ -61,7 +62,14 @@ def demand_of(spec: Spec) -> Demand:
     return Demand(() if Need() in needs else tuple(needs), spec.num_nodes)
 
 
-def shape_of(stated: Resources, cpus: float, memory_gib: float, devices: float) -> Shape:
+def demand_of_workload(spec: Spec) -> Demand:
+    """Return a slot and what the spec states. Unlike other jobs, a workload that states nothing shares its worker."""
+    return Demand(tuple(dict.fromkeys(need_of(resources)._replace(slots=1) for resources in spec.resources)))
+
+
+def shape_of(
+    stated: Resources, cpus: float, memory_gib: float, devices: float, slots: int = DEFAULT_TASKS_PER_WORKER
+) -> Shape:
     """Return what a worker offers: what its spec states exactly, or else what the machine really has."""
     need = need_of(stated)
     cpus = need.cpus if stated.cpus and not stated.cpus.at_least else max(need.cpus, cpus)
@@ -69,13 +77,13 @@ def shape_of(stated: Resources, cpus: float, memory_gib: float, devices: float) 
         least = memory.gib * cpus if memory.per_cpu else memory.gib
         memory_gib = max(least, memory_gib) if memory.at_least else least
     if stated.accelerator is None:
-        return Shape(cpus, memory_gib, None, devices)
-    return Shape(cpus, memory_gib, stated.accelerator.name, stated.accelerator.count)
+        return Shape(cpus, memory_gib, None, devices, slots)
+    return Shape(cpus, memory_gib, stated.accelerator.name, stated.accelerator.count, slots)
 
 
-def ceiling_of(stated: Resources) -> Shape:
+def ceiling_of(stated: Resources, slots: int = DEFAULT_TASKS_PER_WORKER) -> Shape:
     """Return the most that a worker may turn out to have, for a pool that has not seen one yet."""
-    return shape_of(stated, math.inf, math.inf, math.inf if "instance_type" in stated.hardware else 0)
+    return shape_of(stated, math.inf, math.inf, math.inf if "instance_type" in stated.hardware else 0, slots)
 
 
 def has_accelerator(shape: Shape, name: str | None) -> bool:
@@ -88,6 +96,7 @@ def copies(need: Need, shape: Shape) -> float:
         return 0
     limits = [shape.cpus / need.cpus if need.cpus else math.inf]
     limits.append(shape.memory_gib / need.memory_gib if need.memory_gib else math.inf)
+    limits.append(shape.slots if need.slots else math.inf)
     if 0 < need.devices < 1 <= shape.devices < math.inf:
         limits.append(math.floor(shape.devices) * math.floor(1 / need.devices + EPSILON))
     elif need.devices:

@@ -10,7 +10,19 @@ WHOLE = Share(whole=True)
 
 
 class Worker:
-    __slots__ = ("accepting", "cpus", "devices", "id", "jobs", "memory_gib", "outdated", "shape", "taken_whole", "warm")
+    __slots__ = (
+        "accepting",
+        "cpus",
+        "devices",
+        "id",
+        "jobs",
+        "memory_gib",
+        "outdated",
+        "shape",
+        "slots",
+        "taken_whole",
+        "warm",
+    )
 
     def __init__(self, worker_id: int, shape: Shape, *, outdated: bool = False) -> None:
         self.id = worker_id
@@ -25,6 +37,7 @@ class Worker:
         self.taken_whole = False
         self.cpus = self.shape.cpus
         self.memory_gib = self.shape.memory_gib
+        self.slots = self.shape.slots
         self.devices = [min(1.0, self.shape.devices - index) for index in range(math.ceil(self.shape.devices))]
 
     @property
@@ -47,10 +60,12 @@ class Worker:
         if not demand.needs:
             return None if self.jobs else WHOLE
         for need in demand.needs:
+            if need.slots > self.slots:
+                continue
             if need.cpus <= self.cpus + EPSILON and need.memory_gib <= self.memory_gib + EPSILON:
                 devices = self._pick_devices(need)
                 if devices is not None:
-                    return Share(False, need.cpus, need.memory_gib, devices, min(need.devices, 1) or 1)
+                    return Share(False, need.cpus, need.memory_gib, devices, min(need.devices, 1) or 1, need.slots)
         return None
 
     def _pick_devices(self, need: Need) -> tuple[int, ...] | None:
@@ -77,6 +92,7 @@ class Worker:
     def _adjust(self, share: Share, sign: int) -> None:
         self.cpus += sign * share.cpus
         self.memory_gib += sign * share.memory_gib
+        self.slots += sign * share.slots
         for index in share.devices:
             self.devices[index] += sign * share.fraction
 

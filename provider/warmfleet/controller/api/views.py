@@ -95,6 +95,7 @@ class Views:
             controller_id=self._state.identity.id,
             name=job.name,
             kind=job.kind,
+            workload=job.workload,
             status=job.status,
             reason=reason,
             queue_position=position,

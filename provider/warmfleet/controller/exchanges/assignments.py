@@ -7,6 +7,7 @@ from typing import Any
 
 from warmfleet.controller.jobs.items import read_items
 from warmfleet.controller.replicas.backends import Backends
+from warmfleet.controller.state.definitions import Definitions
 from warmfleet.controller.state.entities import Allocation, Job, Replica
 from warmfleet.model.agent_protocol import Assignment, ReplicaPlan, ServicePlan
 from warmfleet.model.records import Share
@@ -23,6 +24,7 @@ class Assignments:
     _settings: Settings
     _files: FileStore
     _backends: Backends
+    _definitions: Definitions
 
     async def plan_for(self, replica: Replica) -> ReplicaPlan:
         """Return what the replica does once: its setup and, for a service, its server."""
@@ -66,6 +68,8 @@ class Assignments:
         envs["SKYPILOT_NUM_GPUS_PER_NODE"] = str(
             math.ceil(allocation.worker.shape.devices) if share.whole else len(gpus)
         )
+        # Like a job that states no resources, a workload that states none may use all of its worker's GPUs.
+        sees_all_gpus = share.whole or not (share.cpus or share.memory_gib or share.devices)
         item = None
         if job.span is not None and job.holder is not None and (batch := job.holder.batch) is not None:
             items = read_items(self._files, batch.items, job.span, job.span_checksum)
@@ -78,7 +82,8 @@ class Assignments:
             # A one-off job's setup and files are those of its worker, which has them already.
             **({} if job.variant == "one_off" else _preparation(task.spec)),
             key=allocation.key,
-            kind="command" if task.function is None else "function",
+            kind="workload" if task.workload else "command" if task.function is None else "function",
+            workload=self._definitions.unseal_workload(job.sealed_workload) if job.sealed_workload else None,
             run=task.spec.run,
             envs=task.spec.envs | envs,
             secrets=task.spec.secrets,
@@ -86,7 +91,7 @@ class Assignments:
             warm_key=job.warm_key,
             item=item if task.function else None,
             item_encoded=task.batch is not None and task.batch.encoded,
-            gpus=None if share.whole else gpus,
+            gpus=None if sees_all_gpus else gpus,
             timeout=job.definition.timeout,
             memory_limit_mib=_memory_limit_mib(task.spec, share),
         )

@@ -50,7 +50,9 @@ class Preparer:
             spec = await self._sources.resolve_all(new.spec)
             if new.function is not None and new.function.encoded:
                 await check_values(self._state, self._files, argument_values(new.function))
-            task = Task(spec=spec, function=new.function, batch=batch, reserve=new.reserve)
+            task = Task(
+                spec=spec, function=new.function, batch=batch, reserve=new.reserve, workload=new.workload is not None
+            )
             definition = self._definitions.define(task)
             if definition.digest not in distinct:
                 warnings, unusable = await self._backends.check(spec) if one_off else (spec.warnings, ())
@@ -133,7 +135,9 @@ def _check_job(new: NewJob, request: SubmitJobs, one_off: bool) -> None:
         raise InvalidInputError("A reservation runs nothing itself. Submit jobs that name it once it is held.")
     if new.function is not None and spec.run:
         raise SpecError("run: a job is a command or a function, not both. Remove one.")
-    if not (new.reserve or new.function or spec.run or spec.setup):
+    if new.workload and (one_off or new.reserve or new.function or new.batch or spec.run or spec.setup):
+        raise InvalidInputError("A workload needs a pool, and runs nothing but itself.")
+    if not (new.reserve or new.function or new.workload or spec.run or spec.setup):
         raise SpecError("run: the job has nothing to run. Add a command.")
     if one_off and (new.reserve or new.batch):
         raise InvalidInputError(f"A {'reservation' if new.reserve else 'batch'} needs a pool. Name one.")

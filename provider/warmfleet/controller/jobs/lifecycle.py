@@ -27,6 +27,11 @@ def unschedulable(job: Job, error: Exception) -> Verdict:
     return Verdict(JobStatus.FAILED_PRECHECKS, f"It cannot be scheduled: {describe_error(error)}")
 
 
+def _ends_with_run(job: Job) -> bool:
+    """An item ends with its batch. A workload is Airflow's to stop, and may run callbacks after its run's end."""
+    return bool(job.run_key) and job.parent_id is None and not job.workload
+
+
 @dataclass(eq=False)
 class Jobs:
     _state: State
@@ -36,7 +41,7 @@ class Jobs:
     kinds: dict[JobVariant, Kind] = field(default_factory=dict, init=False)
     # The unfinished jobs of each key, oldest first. Only the first may run.
     by_key: dict[str, list[Job]] = field(default_factory=dict, init=False)
-    # The unfinished jobs of each DAG run, without the items of batches.
+    # The unfinished jobs of each DAG run that must end with it.
     by_run: dict[str, dict[int, Job]] = field(default_factory=dict, init=False)
 
     def kind_of(self, job: Job) -> Kind:
@@ -53,7 +58,7 @@ class Jobs:
         self._state.jobs[job.id] = job
         if job.key is not None:
             self.by_key.setdefault(job.key, []).append(job)
-        if job.run_key and job.parent_id is None:
+        if _ends_with_run(job):
             self.by_run.setdefault(job.run_key, {})[job.id] = job
         if (holder_id := job.parent_id or job.reservation) is not None:
             job.holder = self._state.jobs[holder_id]
@@ -105,13 +110,13 @@ class Jobs:
 
     def finish(self, job: Job, status: JobStatus, reason: str | None = None) -> None:
         """Give a job of which nothing runs its final status, and let whatever waited for it go on."""
-        job.ended_at = self._clock.now()
+        job.ended_at, job.sealed_workload = self._clock.now(), None
         self._state.set_job_status(job, status, reason)
         for timer in (job.timer, job.deadline_timer):
             if timer is not None:
                 timer.cancel()
         self._state.retire_job(job)
-        if job.run_key and job.parent_id is None:
+        if _ends_with_run(job):
             del self.by_run[job.run_key][job.id]
             if not self.by_run[job.run_key]:
                 del self.by_run[job.run_key]

@@ -86,7 +86,8 @@ class Submission:
     ) -> list[int]:
         """Create or attach to each job, and return their ids. Nothing changes until every check has passed."""
         self._state.journal.check()
-        self._state.refuse_if_ended(request.owner)
+        if not all(new.workload for new in request.jobs):
+            self._state.refuse_if_ended(request.owner)
         repeated = iter(earlier or self._requests.get(request.request_id, ()))
         ids: list[int | None] = []
         for new, each, key in zip(request.jobs, prepared, keys, strict=True):
@@ -121,6 +122,8 @@ class Submission:
         """Return the id of the existing job that makes this new one needless, if there is one."""
         if last is None:
             return None
+        if new.workload is not None and last.workload:
+            return last.id  # whatever has changed in the DAG's files since, one queuing of a task runs once
         if last.id == request.reservation:
             raise ConflictError(f"A job cannot replace reservation {last.id}, which it names. Give it its own key.")
         same = last.digest == prepared.definition.digest and _same_place(request, last)
@@ -196,6 +199,8 @@ class Submission:
             request_id=None if key else request.request_id,
             owner=request.owner,
             work=new.work,
+            workload=task.workload,
+            sealed_workload=new.workload and self._definitions.seal_workload(new.workload),
             rank=new.rank,
             num_jobs=new.num_jobs,
             deadline_at=new.deadline_seconds and now + new.deadline_seconds,

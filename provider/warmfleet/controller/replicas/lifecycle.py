@@ -221,5 +221,5 @@ class Replicas:
             stated = stated.model_copy(update={"accelerator": replica.granted_accelerator})
             replica.resources = describe_resources(stated, replica.spot)
         cpus, memory_gib = replica.granted_cpus or cpus, replica.granted_memory_gib or memory_gib
-        replica.shape = shape_of(stated, cpus, memory_gib, len(replica.gpus))
+        replica.shape = shape_of(stated, cpus, memory_gib, len(replica.gpus), replica.spec.tasks_per_worker)
         self._state.save_replica(replica)

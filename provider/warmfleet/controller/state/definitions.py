@@ -6,13 +6,16 @@ from weakref import WeakValueDictionary
 
 from warmfleet.model.base import Frozen, JobKind
 from warmfleet.model.records import DefinitionRecord
-from warmfleet.model.requests import Batch, FunctionCall
+from warmfleet.model.requests import Batch, FunctionCall, Workload
 from warmfleet.model.spec import JobRecovery, Spec, Upload
-from warmfleet.policy.demand import Demand, demand_of
+from warmfleet.policy.demand import Demand, demand_of, demand_of_workload
 from warmfleet.policy.retries import RetryRules
 from warmfleet.spec.redaction import redacted
 from warmfleet.store.journal import Journal
 from warmfleet.store.sealing import Sealer
+
+# Airflow owns the retries of its tasks.
+_NO_RECOVERY = JobRecovery(strategy="none")
 
 
 def uploads_of(spec: Spec) -> tuple[str, ...]:
@@ -27,9 +30,13 @@ class Task(Frozen):
     function: FunctionCall | None = None
     batch: Batch | None = None
     reserve: bool = False
+    workload: bool = False  # the workload itself differs from job to job
 
     @property
     def kind(self) -> JobKind:
+        # A client of release 0.1.0 could not read a list of jobs that had a new kind in it.
+        if self.workload:
+            return "function"
         return "reservation" if self.reserve else "batch" if self.batch else "function" if self.function else "command"
 
     @property
@@ -40,6 +47,7 @@ class Task(Frozen):
         """
         conditions: list[object] = [
             self.spec.enforce_memory,
+            self.workload,
         ]
         return any(conditions)
 
@@ -54,10 +62,12 @@ class Definition:
         self.digest = digest
         self.text = text
         self.batch = batch
-        demand = demand_of(spec)._replace(needs_current_agent=task.needs_current_agent)
+        demand = demand_of_workload(spec) if task.workload else demand_of(spec)
+        demand = demand._replace(needs_current_agent=task.needs_current_agent)
         self.demand = _shared(Demand() if task.reserve else demand)
         self.timeout = (batch and batch.item_timeout) or spec.timeout
-        self.rules = _rules(spec.job_recovery, max_recoveries, batch.item_retries if batch else None)
+        recovery = _NO_RECOVERY if task.workload else spec.job_recovery
+        self.rules = _rules(recovery, max_recoveries, batch.item_retries if batch else None)
         self.uploads = uploads_of(spec)
         self.warm_key: str | None = None
         if task.function is not None:
@@ -65,6 +75,9 @@ class Definition:
             loaders = {name: (each.name, each.source) for name, each in task.function.warm.items()}
             inputs = json.dumps([loaders, spec.envs, spec.secrets, spec.setup, self.uploads], sort_keys=True)
             self.warm_key = sealer.digest("warm", inputs)
+        elif task.workload:
+            # Not the workdir: each workload reads its DAG afresh, so a new DAG file needs no new process.
+            self.warm_key = sealer.digest("workload", spec.model_dump_json(include={"envs", "secrets", "file_mounts"}))
 
     def task(self) -> Task:
         return Task.model_validate_json(self.text)
@@ -93,6 +106,13 @@ class Definitions:
     def restore(self, record: DefinitionRecord) -> Definition:
         text = record.body if record.sealed is None else self._sealer.unseal(record.sealed)
         return self._intern(record.digest, text, Task.model_validate_json(text))
+
+    def seal_workload(self, workload: Workload) -> str:
+        """Return the workload in the form that its job keeps it in. It is no part of the definition."""
+        return self._sealer.seal(workload.model_dump_json())
+
+    def unseal_workload(self, sealed: str) -> Workload:
+        return Workload.model_validate_json(self._sealer.unseal(sealed))
 
     def _intern(self, digest: str, text: str, task: Task) -> Definition:
         definition = self._in_use.get(digest)

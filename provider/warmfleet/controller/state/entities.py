@@ -227,7 +227,8 @@ class Fleet(FleetRecord):
         """Return what a worker of each usable alternative has, or the most that it may have if none has been seen."""
         version = version or self.wanted_version
         return {
-            index: self.measured_shapes.get((version.template, index)) or ceiling_of(resources)
+            index: self.measured_shapes.get((version.template, index))
+            or ceiling_of(resources, version.spec.tasks_per_worker)
             for index, resources in enumerate(version.spec.resources)
             if index not in version.unusable
         }

@@ -1,0 +1,12 @@
+"""The Warmfleet executor, which runs any Airflow task as a job on a pool.
+
+executor.py       what the scheduler calls; it never waits for the controller
+tickets.py        a workload on its way through the executor
+sender.py         the thread that submits and cancels jobs
+watcher.py        the thread that follows them to their end
+jobs.py           a workload as a job: its priority, its resources and its secret
+bundles.py        the DAG code that goes with it
+environment.py    the options, plugins and local settings that go with it
+pools.py          the pool of each queue
+task_logs.py      the jobs' logs in Airflow's log view
+"""

@@ -1,0 +1,85 @@
+"""Makes the pool of each queue: from its spec in `[warmfleet] executor_pools`, or else the default pool."""
+
+import logging
+from pathlib import Path
+
+from airflow.sdk import conf
+
+from warmfleet.airflow import compat, config
+from warmfleet.client import Client
+from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError
+from warmfleet.model.spec import MAX_TASKS_PER_WORKER
+
+# [core] parallelism limits its tasks, as it does the local executor's.
+_DEFAULT_POOL = {
+    "resources": {"infra": "local"},
+    "pool": {"workers": 1, "tasks_per_worker": MAX_TASKS_PER_WORKER, "idle_timeout": "30m"},
+}
+
+logger = logging.getLogger(__name__)
+
+
+def default_queue() -> str:
+    return str(conf.get("operators", "default_queue"))
+
+
+def spec_files() -> dict[str, Path]:
+    """Return the spec of each queue that has one. A relative folder is taken from Airflow's home."""
+    if not (folder := config.text("executor_pools")):
+        return {}
+    paths = sorted(Path(compat.AIRFLOW_HOME, Path(folder).expanduser()).glob("[!.]*"))
+    return {path.stem: path for path in paths if path.suffix in (".yaml", ".yml") and path.is_file()}
+
+
+class QueuePools:
+    """Applies the queues' specs to one controller."""
+
+    def __init__(self, client: Client, runs_locally: bool) -> None:
+        self._client = client
+        self._runs_locally = runs_locally
+        self._applied: dict[str, bytes] = {}  # the text of each queue's spec when it was last applied, or refused
+        self._refusals: dict[str, str] = {}
+
+    def apply_changed(self) -> None:
+        """Apply the specs that are new or have changed. A bad spec leaves its pool as it was."""
+        for queue, path in spec_files().items():
+            if self._applied.get(queue) != (text := _read(path)):
+                self._apply(queue, path)
+                self._applied[queue] = text
+
+    def reapply(self, queue: str) -> None:
+        """Have the queue's spec applied again, which gives a pool that has failed a fresh start."""
+        self._applied.pop(queue, None)
+
+    def create(self, queue: str) -> None:
+        """Make the missing pool of a queue, or raise an error that says how to."""
+        if path := spec_files().get(queue):
+            self._apply(queue, path)
+            if queue in self._refusals:
+                raise InvalidInputError(self._refusals[queue])
+        elif queue == default_queue() and self._runs_locally:
+            self._client.apply_pool(queue, _DEFAULT_POOL, if_exists="reuse")
+        else:
+            folder = config.text("executor_pools") or "a folder that [warmfleet] executor_pools names"
+            raise NotFoundError(
+                f"The queue {queue!r} has no pool. Put a pool's spec named {queue}.yaml in {folder}, "
+                f"or run `warmfleet pool apply SPEC --pool {queue}`."
+            )
+
+    def _apply(self, queue: str, path: Path) -> None:
+        self._refusals.pop(queue, None)
+        try:
+            if (applied := self._client.apply_pool(queue, path)).changed:
+                logger.info("Applied %s as version %d of the pool %r", path, applied.version, queue)
+        except LimitError:
+            raise
+        except (InvalidInputError, ConflictError) as error:
+            self._refusals[queue] = f"The spec of the queue {queue!r} cannot be applied. {error}"
+            logger.error("%s", self._refusals[queue])
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""  # applying it will name the problem
