@@ -10,6 +10,7 @@ import errno
 import hashlib
 import logging
 import os
+import sys
 import tarfile
 import tempfile
 import time
@@ -230,6 +231,9 @@ class IncomingFile:
     def write(self, data: bytes) -> None:
         self._hash.update(data)
         self._file.write(data)
+        if sys.platform == "linux" and len(data) >= MIB:
+            # This starts the write to the disk, so that `finish` has little left to wait for.
+            os.posix_fadvise(self._file.fileno(), self.size, len(data), os.POSIX_FADV_DONTNEED)
         self.size += len(data)
 
     def finish(self, expected: str | None = None) -> str:

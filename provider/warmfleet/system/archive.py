@@ -9,7 +9,9 @@ import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
+
+_BLOCK_BYTES = 1024**2
 
 
 class ArchiveError(Exception):
@@ -40,7 +42,8 @@ def pack(
     `copy_linked_files` is set.
     """
     base = Path(os.path.realpath(root))
-    with tarfile.open(fileobj=fileobj, mode="w|", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
+    options: dict[str, Any] = {"format": tarfile.PAX_FORMAT, "encoding": "utf-8", "copybufsize": _BLOCK_BYTES}
+    with tarfile.TarFile(fileobj=fileobj, mode="w", **options) as archive:
         for parts in sorted({_parts(os.fspath(path)) for path in relative_paths} - {()}):
             source, entry = base.joinpath(*parts), tarfile.TarInfo("/".join(parts))
             status = source.lstat()
@@ -150,7 +153,7 @@ def _write_file(archive: tarfile.TarFile, entry: tarfile.TarInfo, target: Path) 
     # Replaced, not overwritten: what is there may be a link.
     target.unlink(missing_ok=True)
     with content, target.open("xb") as file:
-        shutil.copyfileobj(content, file, 1024**2)
+        shutil.copyfileobj(content, file, _BLOCK_BYTES)
     target.chmod(entry.mode & (0o755 if entry.issym() else 0o777))
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
@@ -13,6 +14,7 @@ from warmfleet.controller.api.downloads import ArchivePath, download
 from warmfleet.controller.exchanges.agents import AgentExchanges
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, ForbiddenError, InvalidInputError
+from warmfleet.model.limits import MIB
 from warmfleet.store.files import FileStore
 from warmfleet.store.patience import Patience
 
@@ -52,7 +54,7 @@ def file_routes(state: State, files: FileStore, agents: AgentExchanges) -> APIRo
             raise ForbiddenError("This replica is gone, and its token with it.")
         try:
             with files.begin() as incoming:
-                async for block in request.stream():
+                async for block in _in_large_blocks(request.stream()):
                     await asyncio.to_thread(incoming.write, block)
                 await asyncio.to_thread(incoming.finish, digest)
         except ClientDisconnect:
@@ -66,3 +68,15 @@ def file_routes(state: State, files: FileStore, agents: AgentExchanges) -> APIRo
             ) from None
 
     return router
+
+
+async def _in_large_blocks(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Join the pieces of a body, since handing a small piece to a thread costs more than storing it."""
+    held, size = [], 0
+    async for piece in pieces:
+        held.append(piece)
+        size += len(piece)
+        if size >= 2 * MIB:
+            yield b"".join(held)
+            held, size = [], 0
+    yield b"".join(held)
