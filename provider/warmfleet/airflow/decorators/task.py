@@ -125,7 +125,7 @@ def warmfleet_task(
         options = dict(kwargs)
         if options.get("worker_pool") is None:
             options["worker_pool"] = _DefaultPool(enclosing_pool(options.get("dag") or DagContext.get_current()))
-        outputs = {} if multiple_outputs is None else {"multiple_outputs": multiple_outputs}
+        outputs: dict[str, Any] = {} if multiple_outputs is None else {"multiple_outputs": multiple_outputs}
         return PoolFunction(function=function, operator_class=PoolFunctionOperator, kwargs=options, **outputs)
 
     return decorate if python_callable is None else decorate(python_callable)

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from warmfleet.airflow.decorators.task import warmfleet_task
 
     class _TaskDecorators(TaskDecoratorCollection):
-        warmfleet = staticmethod(warmfleet_task)
+        def __init__(self) -> None:
+            self.warmfleet = warmfleet_task
 
     task: _TaskDecorators
 else:

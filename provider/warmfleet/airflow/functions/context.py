@@ -74,6 +74,8 @@ def refuse_live_objects(
                     f"{subject} calls get_current_context(), which works only in a process that Airflow has started. "
                     f"Take the plain values in a `**context` parameter, or {_EXECUTOR}."
                 )
+            case _:
+                pass
     for name in wanted:
         if name in _LIVE_OBJECTS and name not in given:
             raise _refusal(subject, name)

@@ -57,7 +57,8 @@ def _sensitive_fields(value: Any, sensitive: bool = False) -> Iterator[str]:
     """Yield the strings in JSON data that Airflow would mask because of their keys."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _sensitive_fields(item, sensitive or should_hide_value_for_key(key))
+            hides = should_hide_value_for_key(key)  # type: ignore[no-untyped-call]
+            yield from _sensitive_fields(item, sensitive or hides)
     elif isinstance(value, list):
         for item in value:
             yield from _sensitive_fields(item, sensitive)

@@ -30,14 +30,15 @@ def check_inline_spec(kind: SpecKind, arguments: Mapping[str, Any], dag: DAG | N
     :param whole: False for those of `partial`, to which `expand` may add variables and overrides
     """
     is_pending = _pending_test(dag)
-    spec, overrides = ({} if (each := arguments.get(name)) is None else each for name in ("spec", "spec_overrides"))
+    given = {name: value for name, value in arguments.items() if value is not None}
+    spec, overrides = given.get("spec", {}), given.get("spec_overrides", {})
     if not (isinstance(spec, Mapping) and isinstance(overrides, Mapping)):
         return
     fields = {key: arguments.get(name) for name, key in _SECTION_ARGUMENTS.items()}
     if kind == "pool":
         workers = arguments.get("workers")
         fields["pool"] = workers if is_pending(workers) else pool_section(workers, arguments.get("spec"))
-    supplied = {name: arguments[name] for name in _VARIABLES if arguments.get(name) is not None}
+    supplied = {name: given[name] for name in _VARIABLES if name in given}
     if not (spec or overrides or supplied or kind != "job" or fields["resources"] is not None):
         return  # a bare command, of which a DAG may have thousands
 
