@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 from airflow.sdk.bases.operator import ExecutorSafeguard
 from airflow.sdk.exceptions import TaskDeferred
+from airflow.sdk.serde import deserialize, serialize
 
 WORD_SERVICE = {
     "run": 'echo "$WORD" > word; exec python3 -m http.server --bind 127.0.0.1 "$WARMFLEET_PORT"',
@@ -37,7 +38,7 @@ class Runner:
             map_index=-1,
             try_number=try_number,
             max_tries=max_tries,
-            xcom_push=lambda key, value: pushed.update({key: json.loads(json.dumps(value))}),
+            xcom_push=lambda key, value: pushed.update({key: through_xcom(value)}),
             xcom_pull=lambda task_ids, key, default=None, **_: self.xcoms.get(task_ids, {}).get(key, default),
             get_first_reschedule_date=lambda context: None,
         )
@@ -53,7 +54,12 @@ class Runner:
             event = asyncio.run(first_event(getattr(import_module(module), name)(**arguments)))
             value = _fresh(operator, context).resume_execution(deferral.method_name, {"event": event}, context)
         instance.xcom_push("return_value", value)
-        return value
+        return pushed["return_value"]
+
+
+def through_xcom(value):
+    """Return a value as the next task would pull it."""
+    return deserialize(json.loads(json.dumps(serialize(value), allow_nan=False)))
 
 
 async def first_event(trigger):

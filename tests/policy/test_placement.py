@@ -19,6 +19,7 @@ class Waiting:
     demand: Demand
     priority: int = 0
     warm_key: str | None = None
+    values: tuple[str, ...] = ()
     overtaken: int = 0
 
 
@@ -145,3 +146,16 @@ def test_nothing_is_ruled_out_that_an_unseen_worker_may_have():
         shortfall(demand, [ceiling_of(resources(accelerators="A100:4"))], 1)
         == "it needs A100:8, and a worker has A100:4"
     )
+
+
+def test_a_call_prefers_its_warm_state_and_then_the_most_of_its_values():
+    board, workers = pool(*[0] * 40)
+    workers[30].note_values(["a"])
+    workers[35].note_values(["a", "b"])
+    workers[20].warm = ["model"]
+
+    assert chosen([Waiting(Demand(), warm_key="plain", values=("a", "b"))], board) == (0, [35])
+    assert chosen([Waiting(Demand(), warm_key="model", values=("a", "b"))], board) == (0, [20])
+
+    workers[35].note_values(map(str, range(1000)))
+    assert chosen([Waiting(Demand(), warm_key="plain", values=("a", "b"))], board) == (0, [30])

@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from airflow.sdk.execution_time.xcom import XCom as XCom
     from airflow.sdk.log import mask_secret as mask_secret
     from airflow.sdk.plugins_manager import AirflowPlugin as AirflowPlugin
+    from airflow.sdk.serde import allow_class as allow_class
     from airflow.sdk.types import Operator as Operator
     from airflow.utils.session import create_session as create_session
 
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
 REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     # In every process.
     "airflow.sdk.plugins_manager": {"AirflowPlugin": ("external_views", "fastapi_apps", "listeners")},
+    "airflow.sdk.serde": {"allow_class": ()},
     "airflow.cli.cli_config": {"ActionCommand": (), "Arg": ("add_to_parser",)},
     # In DAG files, tasks and triggers.
     "airflow.sdk": {
@@ -223,6 +225,11 @@ def add_local_task_logs(read: Callable[[Any, int], tuple[list[str], list[str]]])
 def operator_class_of(task: Any) -> Any:
     """Return the operator class of a task in a DAG file. A mapped task is not an instance of that class."""
     return _attribute(task, "operator_class") if _attribute(task, "is_mapped") else type(task)
+
+
+def is_mapped_over(task: Any) -> bool:
+    """Tell whether another task is expanded over this task's return value."""
+    return next(_attribute(task, "iter_mapped_dependants")(), None) is not None
 
 
 def arguments_of(task: Any) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The hook, which turns an Airflow connection into a client of the controller."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TypedDict
 
 from airflow.sdk import BaseHook, Connection
@@ -9,6 +11,8 @@ from warmfleet.airflow import config
 from warmfleet.airflow.deployment.lookups import afind_connection, find_connection
 from warmfleet.airflow.provider_info import CONN_TYPE, DEFAULT_CONN_ID
 from warmfleet.airflow.xcoms.batch_results import ResultsReference
+from warmfleet.airflow.xcoms.stored_values import ValueFetcher
+from warmfleet.airflow.xcoms.values import StoredValue, from_result, note_origin
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.views import ItemResult, ResultPage
@@ -30,7 +34,7 @@ class ClientOptions(TypedDict, total=False):
 
 
 class WarmfleetHook(BaseHook):
-    """Gives a `warmfleet.Client` for an Airflow connection, and reads the results of batches.
+    """Gives a `warmfleet.Client` for an Airflow connection, and reads stored values and the results of batches.
 
     :param conn_id: a connection that must exist. None takes `warmfleet_default` if there is one, else `WARMFLEET_URL`,
         else the embedded controller.
@@ -48,6 +52,7 @@ class WarmfleetHook(BaseHook):
         self._client_options = client_options
         self._found: ClientOptions | None = None
         self._client: Client | None = None
+        self._others: dict[str | None, WarmfleetHook] = {}
 
     def get_conn(self) -> Client:
         """Return the client, which is made on the first call."""
@@ -60,18 +65,43 @@ class WarmfleetHook(BaseHook):
         """The client that `get_conn` returns."""
         return self.get_conn()
 
+    def load(self, value: Any) -> Any:
+        """Return what a pool function returned, with each reference to a stored value replaced by the real object.
+
+        A stored `Path` becomes a temporary copy, which lasts until the task ends.
+        """
+        with ValueFetcher(self._client_of) as fetcher:
+            return fetcher.load(value)
+
+    def download(self, value: object, path: str | os.PathLike[str]) -> Path:
+        """Write one stored value to a file or folder without loading it, and return where it is.
+
+        :param path: a file goes into it if it is a folder. Ending in `.parquet`, it has a frame converted to Parquet.
+        """
+        if not isinstance(value, StoredValue):
+            raise InvalidInputError(
+                f"This {type(value).__name__} is no reference to a stored value, so there is nothing to download. "
+                "A small value arrives as it is. Of a dict or a list, download each part by itself."
+            )
+        target = Path(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with ValueFetcher(self._client_of, beside=target if target.is_dir() else target.parent) as fetcher:
+            return fetcher.download(value, target)
+
     def results(self, reference: object) -> Iterator[ItemResult]:
         """Yield the result of every item of a batch, in order. They are fetched a page at a time.
 
         :param reference: the `.results` of a `PoolBatchOperator`, or its whole return value
         """
         batch = ResultsReference.of(reference)
-        return self._client_of(batch).results(batch.batch_id)
+        client = self._client_of(batch.controller_id, batch.conn_id)
+        return (self._decoded(item, batch) for item in client.results(batch.batch_id))
 
     def result_page(self, reference: object, offset: int = 0, limit: int | None = None) -> ResultPage:
         """Return one page of a batch's results. Its `next` is the offset of the following page, or None at the end."""
         batch = ResultsReference.of(reference)
-        return self._client_of(batch).result_page(batch.batch_id, offset, limit)
+        page = self._client_of(batch.controller_id, batch.conn_id).result_page(batch.batch_id, offset, limit)
+        return page.model_copy(update={"items": tuple(self._decoded(item, batch) for item in page.items)})
 
     def impatient_client(self, seconds: float) -> Client:
         """Return a new client that gives up after `seconds`, and never starts an embedded controller."""
@@ -100,10 +130,18 @@ class WarmfleetHook(BaseHook):
             return False, str(error)
         return True, f"Reached controller {info.id}, version {info.version}."
 
-    def _client_of(self, batch: ResultsReference) -> Client:
-        """Return a client for the batch's controller, through the batch's connection unless this hook names one."""
-        hook = WarmfleetHook(batch.conn_id, **self._client_options) if batch.conn_id and not self.conn_id else self
-        return hook.client.pinned(batch.controller_id)
+    def _client_of(self, controller_id: str, conn_id: str | None) -> Client:
+        """Return a client for a reference's controller, through the reference's connection unless this hook has one."""
+        if conn_id and not self.conn_id and conn_id not in self._others:
+            self._others[conn_id] = WarmfleetHook(conn_id, **self._client_options)
+        return self._others.get(conn_id, self).client.pinned(controller_id)
+
+    def _decoded(self, item: ItemResult, batch: ResultsReference) -> ItemResult:
+        """Return an item's outcome with the value that its function returned, as an ordinary task would get it."""
+        if not item.encoded:
+            return item
+        value = from_result(note_origin(item.result, batch.controller_id, self.conn_id or batch.conn_id))
+        return item.model_copy(update={"result": value, "encoded": False})
 
     def _options(self, connection: Connection | None) -> ClientOptions:
         if connection is None and self.conn_id:

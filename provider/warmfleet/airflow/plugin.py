@@ -6,6 +6,7 @@ from warmfleet.airflow import listener
 from warmfleet.airflow.compat import AirflowPlugin
 from warmfleet.airflow.executor import log_view
 from warmfleet.airflow.ui import registration
+from warmfleet.airflow.xcoms import values
 
 
 class WarmfleetPlugin(AirflowPlugin):
@@ -19,3 +20,4 @@ class WarmfleetPlugin(AirflowPlugin):
     @classmethod
     def on_load(cls, *args: Any, **kwargs: Any) -> None:
         log_view.install()
+        values.register()

@@ -32,6 +32,8 @@ class Waiting(Protocol):
     @property
     def warm_key(self) -> str | None: ...
     @property
+    def values(self) -> tuple[str, ...]: ...
+    @property
     def overtaken(self) -> int: ...
 
 
@@ -48,7 +50,7 @@ class Placement(Generic[J]):
 
 
 class _Offer(NamedTuple):
-    cold: bool
+    lacks: tuple[bool, int]
     room: tuple[float, float, float]
     worker_id: int
     worker: Worker
@@ -79,18 +81,21 @@ def next_placement(waiting: Iterable[J], workers: OpenWorkers) -> Placement[J] |
 
 
 def _best_fit(job: Waiting, workers: OpenWorkers, barred: Container[int]) -> Shares | None:
-    """Return a share for each node. Workers that have the job's warm state come first, and then the fullest."""
-    demand, warm_key = job.demand, job.warm_key
+    """Return a share for each node. Prefer the job's warm state, then its stored values, and then the fullest."""
+    demand, warm_key, values = job.demand, job.warm_key, frozenset(job.values)
+
+    def lacks(worker: Worker) -> tuple[bool, int]:
+        return warm_key not in worker.warm, len(values.difference(worker.values)) if values else 0
 
     def offers(candidates: Iterable[Worker]) -> Iterable[_Offer]:
         for worker in candidates:
             if worker.id not in barred and (share := worker.offer(demand)):
-                yield _Offer(warm_key not in worker.warm, worker.room, worker.id, worker, share)
+                yield _Offer(lacks(worker), worker.room, worker.id, worker, share)
 
     found = list(offers(workers.partial.values())) if demand.needs else []
     idle: Iterable[Worker] = workers.idle.values()
     if warm_key is not None:
-        idle = sorted(idle, key=lambda worker: warm_key not in worker.warm)
+        idle = sorted(idle, key=lacks)
     found += islice(offers(idle), max(demand.nodes, IDLE_CHOICES))
     if len(found) < demand.nodes:
         return None

@@ -1,12 +1,13 @@
 """What is free on each worker."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from warmfleet.model.records import Shape, Share
 from warmfleet.policy.demand import EPSILON, Demand, Need, has_accelerator
 
 WHOLE = Share(whole=True)
+_REMEMBERED_VALUES = 256
 
 
 class Worker:
@@ -21,6 +22,7 @@ class Worker:
         "shape",
         "slots",
         "taken_whole",
+        "values",
         "warm",
     )
 
@@ -30,6 +32,7 @@ class Worker:
         self.outdated = outdated  # its agent is of an earlier release
         self.accepting = False
         self.warm: Collection[str] = ()
+        self.values: tuple[str, ...] = ()  # digests of the stored values that it probably has, the latest first
         self._empty()
 
     def _empty(self) -> None:
@@ -48,6 +51,10 @@ class Worker:
     def room(self) -> tuple[float, float, float]:
         """A key that sorts workers from the fullest to the emptiest. Devices weigh most, as they cost most."""
         return sum(self.devices), self.cpus, self.memory_gib
+
+    def note_values(self, digests: Iterable[str]) -> None:
+        """Record that a call here has made or read these. The agent may drop a copy, which costs only a fetch."""
+        self.values = tuple(dict.fromkeys((*digests, *self.values)))[:_REMEMBERED_VALUES]
 
     def understands(self, demand: Demand) -> bool:
         """Return whether its agent is new enough for the job."""

@@ -8,6 +8,7 @@ from typing import Any
 from warmfleet.airflow.compat import AfterRenderingMixin, mask_secret
 from warmfleet.airflow.operators.base import WarmfleetOperator
 from warmfleet.airflow.operators.spec_arguments import overrides_with
+from warmfleet.airflow.xcoms.values import StoredValue
 from warmfleet.model.spec import SpecKind
 from warmfleet.spec import Spec, load_spec
 
@@ -79,4 +80,4 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | os.PathLike):
         return [_plain(item) for item in value]
-    return value
+    return str(value) if isinstance(value, StoredValue) else value

@@ -108,6 +108,7 @@ class Views:
             signal=last.signal if last and settled else None,
             timed_out=job.timed_out,
             result=from_json(job.result) if job.result and with_result and settled else None,
+            encoded=job.encoded and job.result is not None and settled,
             outputs=f"job://{job.id}" if job.outputs and settled else None,
             replica_id=last.nodes[0].replica_id if last else None,
             attempts=len(job.history),

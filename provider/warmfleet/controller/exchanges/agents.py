@@ -207,6 +207,9 @@ class AgentExchanges:
         allocation.node.usage = ending.usage
         if allocation.replica.lost and outcome != "succeeded":
             outcome = "lost"
+        made = (ending.outputs,) if ending.encoded and ending.outputs else ()
+        if outcome == "succeeded" and (made or allocation.job.values):
+            allocation.worker.note_values((*made, *allocation.job.values))
         if allocation.rank == 0:
             allocation.job.outputs = ending.outputs
             if not (problem := ending.result and _problem_with(ending.result)):

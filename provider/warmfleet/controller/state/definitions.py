@@ -8,6 +8,7 @@ from warmfleet.model.base import Frozen, JobKind
 from warmfleet.model.records import DefinitionRecord
 from warmfleet.model.requests import Batch, FunctionCall, Workload
 from warmfleet.model.spec import JobRecovery, Spec, Upload
+from warmfleet.model.values import argument_values
 from warmfleet.policy.demand import Demand, demand_of, demand_of_workload
 from warmfleet.policy.retries import RetryRules
 from warmfleet.spec.redaction import redacted
@@ -48,6 +49,8 @@ class Task(Frozen):
         conditions: list[object] = [
             self.spec.enforce_memory,
             self.workload,
+            self.function and self.function.encoded,
+            self.batch and self.batch.encoded,
         ]
         return any(conditions)
 
@@ -55,7 +58,18 @@ class Task(Frozen):
 class Definition:
     """A task as JSON text, beside the few facts about it that scheduling needs."""
 
-    __slots__ = ("__weakref__", "batch", "demand", "digest", "rules", "text", "timeout", "uploads", "warm_key")
+    __slots__ = (
+        "__weakref__",
+        "batch",
+        "demand",
+        "digest",
+        "rules",
+        "text",
+        "timeout",
+        "uploads",
+        "values",
+        "warm_key",
+    )
 
     def __init__(self, digest: str, text: str, task: Task, sealer: Sealer, max_recoveries: int) -> None:
         spec, batch = task.spec, task.batch
@@ -78,6 +92,9 @@ class Definition:
         elif task.workload:
             # Not the workdir: each workload reads its DAG afresh, so a new DAG file needs no new process.
             self.warm_key = sealer.digest("workload", spec.model_dump_json(include={"envs", "secrets", "file_mounts"}))
+        # The archives that hold its stored arguments. They are no part of the warm key, since no loader reads them.
+        self.values = tuple({each.digest: None for each in argument_values(task.function)}) if task.function else ()
+        self.uploads += self.values + (batch.value_uploads if batch else ())
 
     def task(self) -> Task:
         return Task.model_validate_json(self.text)

@@ -265,6 +265,10 @@ class Job(JobRecord):
         return self.definition.warm_key
 
     @property
+    def values(self) -> tuple[str, ...]:
+        return self.definition.values
+
+    @property
     def attempt(self) -> AttemptRecord | None:
         """The attempt under way."""
         return self.history[-1] if self.history and self.history[-1].ended_at is None else None
