@@ -1,29 +1,27 @@
 """The program of a resident process. It runs one function call after another, and keeps what the loaders returned.
 
 Requests and replies are lines of JSON on descriptor 3. It only encodes a result: the agent decides in `files.results`
-whether that is acceptable.
+whether that is acceptable. Before the first reply comes the line `{}`, as soon as the loaders have all returned.
 """
 
 from __future__ import annotations
 
 import ast
 import contextlib
-import functools
 import json
 import math
 import os
-import resource
 import sys
 import traceback
-import types
+from collections.abc import Callable
 from typing import Any
 
 from .definitions import define
+from .isolation import environment, process_pools, streams
+from .isolation.boundary import CallBoundary
 from .usage import CallMeter
 
 _CHANNEL = 3
-_RLIMIT_LOCKS = 10
-_TAG_VARIABLE = "WARMFLEET_MARK"
 
 
 class _NotJsonError(Exception):
@@ -33,68 +31,70 @@ class _NotJsonError(Exception):
 class FunctionHost:
     """Runs calls, and holds the warm values between them."""
 
-    def __init__(self) -> None:
-        self._tag = os.environ[_TAG_VARIABLE]
-        self._loaded: dict[str, Any] = {}
+    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
+        self._send = send
+        self._boundary = CallBoundary()
+        self._warm: dict[str, Any] | None = None  # None until every loader has returned
+        self._subject = "The function"  # what is running, for the reason of a failure
         self._envs: dict[str, str] = {}
         self._pid = os.getpid()
 
-    def serve(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Run the loaders that have not run yet, then the function, and return the reply for the agent."""
+    def serve(self, request: dict[str, Any]) -> None:
+        """Run the loaders if this is the first call, then the function, and send the reply to the agent."""
         meter = CallMeter()
         self._set_envs(request["envs"], request["base_envs"])
         os.chdir(request["cwd"])
-        call = request["call"]
-        loaders = call.get("warm", {})
-        stage = "The function"
         try:
-            for name, loader in loaders.items():
-                if name not in self._loaded:
-                    stage = f"The warm loader of {name!r}"
-                    self._loaded[name] = _await_if_needed(define(loader)())
-            stage = "The function"
-            # What the loaders started stays with this process. What the call starts ends with the call.
-            _tag_process(request["tag"])
-            arguments = [*request["item"], *call.get("args", ())]
-            value = _await_if_needed(define(call["function"])(*arguments, **{**call.get("kwargs", {}), **self._loaded}))
-            reply = _returned(value, request["max_result_bytes"])
+            if self._warm is None:
+                self._load(request)
+            reply = _returned(
+                self._boundary.call(lambda: self._call(request), request["tag"]), request["max_result_bytes"]
+            )
         except _NotJsonError as error:
-            print(error, file=sys.stderr)
+            self._boundary.streams.write_error(f"{error}\n")
             reply = {"exit_code": 1, "reason": str(error)}
         except SystemExit as error:
-            reply = _exited(error, stage)
+            reply = _exited(error, self._subject, loading=self._warm is None)
         except BaseException as error:
-            reply = {"exit_code": 1, "reason": _raised(error, stage)}
-        _flush()
+            text, summary = _describe(error)
+            self._boundary.streams.write_error(text)
+            reply = {"exit_code": 1, "reason": f"{self._subject} raised {summary}\n\n{text.rstrip()}"}
         if os.getpid() != self._pid:
+            streams.flush()
             os._exit(reply["exit_code"])  # a fork that the function made has returned too
-        _tag_process(self._tag)
-        reply["usage"] = meter.usage()
-        return {**reply, "loaded": len(self._loaded) == len(loaders), "children": _has_children()}
+        if spoiled := self._boundary.clean_up():
+            reply["spoiled"] = spoiled
+        if _has_children():
+            reply["spared"] = process_pools.resource_trackers()
+        else:
+            reply["children"] = False
+        self._send({**reply, "usage": meter.usage()})
+
+    def _load(self, request: dict[str, Any]) -> None:
+        """Run the loaders. If one fails, the agent ends this process."""
+        warm = {}
+        for name, loader in request["call"].get("warm", {}).items():
+            self._subject = f"The warm loader of {name!r}"
+            warm[name] = self._boundary.load(define(loader))
+        os.chdir(request["cwd"])
+        self._boundary.finish_loading()
+        self._warm, self._subject = warm, "The function"
+        self._send({})
+
+    def _call(self, request: dict[str, Any]) -> Any:
+        assert self._warm is not None
+        call = request["call"]
+        arguments = [*request["item"], *call.get("args", ())]
+        return define(call["function"])(*arguments, **{**call.get("kwargs", {}), **self._warm})
 
     def _set_envs(self, envs: dict[str, str], base: dict[str, str]) -> None:
         """Change only the variables that differ from the last call's, so that a variable set by a loader stays."""
         for name in self._envs.keys() - envs.keys():
-            if name in base:
-                os.environ[name] = base[name]
-            else:
-                os.environ.pop(name, None)
+            environment.set_variable(name, base.get(name))
         for name, value in envs.items():
             if self._envs.get(name) != value:
-                os.environ[name] = value
+                environment.set_variable(name, value)
         self._envs = envs
-
-
-def _await_if_needed(value: Any) -> Any:
-    return _event_loop().run_until_complete(value) if isinstance(value, types.CoroutineType) else value
-
-
-@functools.lru_cache(maxsize=1)
-def _event_loop() -> Any:
-    """Return the loop that all calls share, since a client that a loader made is bound to its loop."""
-    import asyncio
-
-    return asyncio.new_event_loop()
 
 
 def _returned(value: Any, max_bytes: int) -> dict[str, Any]:
@@ -137,15 +137,15 @@ def _show(value: Any) -> str:
     return f"{text if len(text) <= 200 else 'a value'} of type {type(value).__name__}"
 
 
-def _exited(error: SystemExit, stage: str) -> dict[str, Any]:
-    if not error.code:
+def _exited(error: SystemExit, subject: str, *, loading: bool) -> dict[str, Any]:
+    if not error.code and not loading:
         return {"exit_code": 0}
     code = error.code % 256 or 1 if isinstance(error.code, int) else 1
-    return {"exit_code": code, "reason": f"{stage} called sys.exit({error.code!r}), giving exit code {code}."}
+    return {"exit_code": code, "reason": f"{subject} called sys.exit({error.code!r}), giving exit code {code}."}
 
 
-def _raised(error: BaseException, stage: str) -> str:
-    """Print the traceback, without the runtime's frames, and return the reason for the failure."""
+def _describe(error: BaseException) -> tuple[str, str]:
+    """Return the traceback, without the runtime's frames, and its last line."""
     frames = error.__traceback__
     while frames is not None and _is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
@@ -155,22 +155,11 @@ def _raised(error: BaseException, stage: str) -> str:
             "Only the function's own source is sent to the worker. "
             "Import or define that name inside it, or pass it as an argument.\n"
         )
-    _flush()
-    os.write(2, text.encode(errors="backslashreplace"))
-    summary = traceback.format_exception_only(type(error), error)[-1].strip()
-    return f"{stage} raised {summary}\n\n{text.rstrip()}"
+    return text, traceback.format_exception_only(type(error), error)[-1].strip()
 
 
 def _is_ours(filename: str) -> bool:
     return filename == ast.__file__ or filename.startswith(os.path.dirname(__file__) + os.sep)
-
-
-def _tag_process(tag: str) -> None:
-    """Tag the processes that start from now on, as `warmfleet.system.tags` describes."""
-    os.environ[_TAG_VARIABLE] = tag
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, ValueError, OverflowError):
-            resource.setrlimit(_RLIMIT_LOCKS, (int(tag), resource.RLIM_INFINITY))
 
 
 def _has_children() -> bool:
@@ -182,21 +171,18 @@ def _has_children() -> bool:
     return True
 
 
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):
-            if stream is not None:
-                stream.flush()
-
-
 def main() -> None:
     channel = os.dup(_CHANNEL)  # the copy is not inherited
     os.close(_CHANNEL)
     sys.path.insert(0, os.getcwd())
-    host = FunctionHost()
     with open(channel, "rb") as requests, open(channel, "wb", closefd=False) as replies:
-        for line in requests:
-            replies.write(json.dumps(host.serve(json.loads(line))).encode() + b"\n")
+
+        def send(message: dict[str, Any]) -> None:
+            replies.write(json.dumps(message).encode() + b"\n")
             replies.flush()
+
+        host = FunctionHost(send)
+        for line in requests:
+            host.serve(json.loads(line))
     # The agent is gone. A thread that a loader started must not keep this process alive.
     os._exit(0)

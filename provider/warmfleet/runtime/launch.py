@@ -10,6 +10,7 @@ if __name__ == "__main__":
     if sys.path and sys.path[0] == folder:
         del sys.path[0]
     sys.path.insert(0, os.path.dirname(folder))
+    importlib.import_module(f"{os.path.basename(folder)}.process_name").set_process_name("warmfleet.resident")
     module = importlib.import_module(f"{os.path.basename(folder)}.{sys.argv.pop(1)}")
     del sys.path[0]
     module.main()

@@ -58,7 +58,8 @@ class ResidentCache:
     def is_reusable(self, resident: ResidentProcess) -> bool:
         """Return whether the process can serve another call."""
         alive = resident.exited is not None and not resident.exited.done()
-        return alive and resident.answered and resident.warm_key is not None
+        sound = resident.loaded and resident.answered and not resident.spoiled
+        return alive and sound and resident.warm_key is not None
 
     def release(self, resident: ResidentProcess) -> None:
         """Take a process back after a call, and keep it for the next call if it is reusable."""

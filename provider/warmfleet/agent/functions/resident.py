@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import cast
 
 from warmfleet.agent.context import ReplicaContext
@@ -22,6 +22,11 @@ from warmfleet.system.exit_codes import describe_exit, exit_fields
 from warmfleet.system.removal import remove
 
 PYTHON_VARIABLE = "WARMFLEET_PYTHON"
+_LOADED = b"{}\n"
+_REPLACED = (
+    "Its process was therefore ended, and the next call imports and loads everything again. "
+    "Undo that before the function returns, or do it in a warm loader."
+)
 
 
 class ResidentProcess(asyncio.Protocol):
@@ -35,6 +40,8 @@ class ResidentProcess(asyncio.Protocol):
         self.secrets: set[str] = set()  # of the latest call, and those that a loader may have kept
         self.loaded = False  # all its warm loaders have returned
         self.answered = False  # it has replied to the latest call
+        self.spoiled = False  # a call has done something to it that could not be undone
+        self.on_loaded: Callable[[], None] | None = None
         self.lost_children = False  # processes that a call started were ended with that call
         self.pid: int | None = None
         self.exited: asyncio.Future[int] | None = None
@@ -84,9 +91,16 @@ class ResidentProcess(asyncio.Protocol):
         if self.exited is not None and self.exited.done():
             self._died(self.exited)
         reply = await self._reply
-        self.loaded = reply.pop("loaded", False)
         if not reply.pop("children", True):
             tree.host = None
+        tree.spared = reply.pop("spared", ())
+        if not self.loaded and assignment["function"].get("warm"):
+            reply["failed_loading"] = True
+            if not self.answered:
+                reply["reason"] = reply["reason"].replace("The function", "A warm loader", 1)
+        if (cause := reply.pop("spoiled", None)) and self.loaded:
+            self.spoiled = True
+            reply["warnings"] = [f"The function {cause}. {_REPLACED}"]
         if size := reply.pop("oversized_bytes", None):
             reply["reason"] = results.too_large(size)
             self._pipe.drain()
@@ -116,7 +130,12 @@ class ResidentProcess(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._received += data
-        if data.endswith(b"\n") and self._reply is not None and not self._reply.done():
+        if not self.loaded and self._received.startswith(_LOADED):
+            del self._received[: len(_LOADED)]
+            self.loaded = True
+            if self.on_loaded is not None:
+                self.on_loaded()
+        if self._received.endswith(b"\n") and self._reply is not None and not self._reply.done():
             self.answered = True
             self._reply.set_result(json.loads(self._received))
             self._received.clear()

@@ -26,6 +26,7 @@ class ProcessTree:
         self.tag = tag
         self.groups: list[int] = []
         self.host: int | None = None  # a process of another tree, some of whose children belong to this one
+        self.spared: Collection[int] = ()  # children of the host that stay with it, although they have this tag
         # Of the processes that the agent has reaped, each with the children that it had waited for.
         self.exited_cpu_seconds = 0.0
         self.exited_maxrss = 0
@@ -96,12 +97,12 @@ class ProcessTrees:
         """Return the pids in these trees, or in the whole replica if `trees` is None."""
         if not self._adopts:
             found = process_table.search(lambda row: self._belongs(row.pid, row.tag, trees, row.group))
-            return found - {os.getpid()}
+            return found.difference([os.getpid()], *(tree.spared for tree in trees or ()))
         roots = []
         for tree in trees or ():
             if tree.host is not None:
                 rows = filter(None, map(process_table.live_row, process_table.children(tree.host)))
-                roots += [row.pid for row in rows if row.tag == tree.tag]
+                roots += [row.pid for row in rows if row.tag == tree.tag and row.pid not in tree.spared]
         # Whatever else is left descends from a child of ours. A zombie counts until it is reaped, since it may have
         # forked a moment ago.
         for pid in process_table.own_children():
