@@ -63,7 +63,7 @@ MEDDLING = [
     "sys.setrecursionlimit(99); sys.settrace(lambda *_: None); sys.excepthook = print; gc.disable(); builtins.x = 1",
     "socket.setdefaulttimeout(1); csv.field_size_limit(5); decimal.getcontext().prec = 2",
     "logging.disable(); logging.getLogger('mine').propagate = False; logging.captureWarnings(True)",
-    "logging.basicConfig(level='DEBUG', format='other', force=True)",
+    "logging.basicConfig(level='DEBUG', format='other %(msg)s', force=True)",
     "logging.getLogger('mine'); logging.config.dictConfig({'version': 1, 'root': {'handlers': []}})",
     "handler = logging.root.handlers[0]; handler.setLevel(50); handler.setStream(io.StringIO())",
     "warnings.simplefilter('error'); warnings.showwarning = print",

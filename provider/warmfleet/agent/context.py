@@ -12,6 +12,7 @@ from warmfleet.agent.files.transfers import Transfers
 from warmfleet.agent.link.exchange import Exchange, Message
 from warmfleet.agent.link.logs import REPLICA_LOG, Log
 from warmfleet.agent.processes.shell import Shell
+from warmfleet.agent.processes.startup import ShellStartup
 from warmfleet.agent.processes.trees import ProcessTrees
 
 _GRACE_SECONDS = 10
@@ -31,7 +32,7 @@ class ReplicaContext:
         inherited = {"PYTHONUNBUFFERED": "1", **os.environ, "HOME": self.home}
         self.env: dict[str, str] = {**inherited, **plan.get("envs", {}), **plan.get("secrets", {})}
         self.log = Log(exchange.spool, REPLICA_LOG, self.secrets)
-        self.shell = Shell(trees, self.folder)
+        self.shell = Shell(trees, self.folder, ShellStartup(os.path.join(config.folder, "shell"), self.home))
         self.output_folders = OutputFolders()
         self.transfers = Transfers(config)
         redirects = MountRedirects(os.path.join(config.folder, "mounts"), may_use_sudo=not plan.get("shared_machine"))

@@ -131,7 +131,12 @@ class Agent:
             code = 0
             if plan.get("setup"):
                 tree = self._trees.create()
-                code = await context.shell.run(plan["setup"], tree, context.env, context.mounts.workdir, pipe)
+                code, warnings = await context.shell.run_setup(
+                    plan["setup"], tree, context.env, context.mounts.workdir, pipe
+                )
+                if warnings:
+                    pipe.drain()
+                    self._exchange.set_state(warnings=[context.log.write_warning(each) for each in warnings])
             if code:
                 reason = f"The setup {describe_exit(code)}."
             elif service is None:

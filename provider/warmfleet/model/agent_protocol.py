@@ -54,6 +54,7 @@ class ReplicaState(Report):
     port: Port | None = None  # where the service answers
     fixed_port: bool = False  # it answers on its declared port, though it shares the machine with other replicas
     warm: tuple[Text, ...] = ()  # the `warm_key` of each resident process that has finished loading
+    warnings: tuple[Text, ...] = ()  # about its setup
 
 
 class LogChunk(Report):
@@ -81,6 +82,8 @@ class Ending(Report):
     result: str | None = None  # JSON text
     encoded: bool = False  # the result is in the form of `warmfleet.runtime.values`
     outputs: Digest | None = None
+    failed_loading: bool = False  # a warm loader failed or ran out of time, so the function was not called
+    warnings: tuple[Text, ...] = ()  # these are in its log too
     usage: Usage | None = None
 
 
@@ -149,7 +152,8 @@ class Assignment(Scripts):
     item: tuple[JsonValue] | None = None  # a batch's item, to go before the function's `args`
     item_encoded: bool = False  # the item is in the form of `warmfleet.runtime.values`
     gpus: tuple[str, ...] | None = None  # for CUDA_VISIBLE_DEVICES; None leaves it as it is
-    timeout: float | None = None  # seconds from now
+    timeout: float | None = None  # seconds from now, not counting the time that warm loaders take
+    load_timeout: float | None = None  # the seconds that warm loaders may take
     memory_limit_mib: float | None = None  # the attempt fails as soon as it is seen to hold more
 
 

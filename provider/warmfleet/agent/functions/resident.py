@@ -56,14 +56,17 @@ class ResidentProcess(asyncio.Protocol):
 
     async def start(self, script: str, env: Mapping[str, str], cwd: str, log: Log) -> None:
         wanted = self._context.expand_home(env.get(PYTHON_VARIABLE) or "python3")
+        shell, env = self._context.shell.after_bashrc(env)
         python = shutil.which(os.path.join(cwd, wanted) if "/" in wanted else wanted, path=env.get("PATH"))
+        if shell and "/" not in wanted:
+            python = wanted
         if python is None:
             raise AgentError(f"There is no {wanted} to run the function. Set {PYTHON_VARIABLE} in envs to its path.")
         self._pipe = OutputPipe(log)
         ours, theirs = socket.socketpair()
         with theirs:
             await asyncio.get_running_loop().create_connection(lambda: self, sock=ours)
-            command = [python, "-u", script, "host"]
+            command = [*shell, python, "-u", script, "host"]
             self.pid, self.exited = self._context.shell.spawn(command, self.tree, env, cwd, self._pipe, theirs.fileno())
         self.exited.add_done_callback(self._died)
 
@@ -100,7 +103,8 @@ class ResidentProcess(asyncio.Protocol):
                 reply["reason"] = reply["reason"].replace("The function", "A warm loader", 1)
         if (cause := reply.pop("spoiled", None)) and self.loaded:
             self.spoiled = True
-            reply["warnings"] = [f"The function {cause}. {_REPLACED}"]
+            self._pipe.drain()
+            reply["warnings"] = [log.write_warning(f"The function {cause}. {_REPLACED}")]
         if size := reply.pop("oversized_bytes", None):
             reply["reason"] = results.too_large(size)
             self._pipe.drain()

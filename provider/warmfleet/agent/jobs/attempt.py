@@ -13,6 +13,7 @@ from warmfleet.agent.console import note
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.errors import AgentError
 from warmfleet.agent.files import results
+from warmfleet.agent.jobs.time_limit import TimeLimit
 from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter
 from warmfleet.agent.link.exchange import JobEnding, Message
 from warmfleet.agent.link.logs import Log
@@ -69,6 +70,8 @@ class JobAttempt:
         self._interruptible = False
         self._work_done = False
         self._abandoned = False
+        self._warnings: list[str] = []
+        self._time_limit = TimeLimit(assignment.get("timeout"), self.time_out)
         trees = [self._tree] if self._resident is None else [self._tree, self._resident.tree]
         self._meter = UsageMeter(context, gpu_monitor, assignment, trees, self._fail)
         self.task = asyncio.ensure_future(self._run())
@@ -86,10 +89,15 @@ class JobAttempt:
         """Report no ending. The replica is stopping, and how the job exits then says nothing about the job."""
         self._abandoned = True
 
-    def _fail(self, reason: str) -> None:
+    def _fail(self, reason: str, **fields: object) -> None:
         if self._interruption is None:
             self._log.write_line(f"[warmfleet] {reason}")
-            self._interrupt({"outcome": "failed", "reason": reason})
+            self._interrupt({"outcome": "failed", "reason": reason, **fields})
+
+    def _fail_loading(self) -> None:
+        limit = self._assignment["load_timeout"]
+        reason = f"Loading the warm values took longer than its limit of {limit:g} s. Mend the loader, or raise"
+        self._fail(f"{reason} `load_timeout`.", failed_loading=True)
 
     def _interrupt(self, ending: Message) -> None:
         if self._interruption is None:
@@ -98,15 +106,12 @@ class JobAttempt:
                 self.task.cancel()
 
     async def _run(self) -> None:
-        timer, limit = None, self._assignment.get("timeout")
-        if limit is not None:
-            timer = asyncio.get_running_loop().call_later(limit, self.time_out)
+        self._time_limit.run()
         ending = await self._interruptible_step(self._work)
         self._work_done = True
         self._meter.add_call(ending.pop("usage", None))
         self._meter.stop()
-        if timer is not None:
-            timer.cancel()
+        self._time_limit.cancel()
         if ending["outcome"] == "error" and (defect := self._context.find_defect()):
             # Stop this worker. It would otherwise always be free, and so take and fail the whole queue.
             raise AgentError(defect)
@@ -150,22 +155,16 @@ class JobAttempt:
         envs = self._prepare_variables()
         cwd = await self._mount() if assignment.get("workdir") or assignment.get("file_mounts") else None
         cwd = cwd or context.mounts.workdir
-        if assignment.get("setup"):
-            self._log.write_line(SETUP_BEGINS)
-            try:
-                code = await self._script(assignment["setup"], envs, cwd)
-            finally:
-                if self._pipe is not None:
-                    self._pipe.drain()
-                self._log.write_line(SETUP_ENDS)
-            if code:
-                reason = f"The job's setup {describe_exit(code)}."
-                return {"outcome": "failed_setup", "reason": reason, **exit_fields(code)}
+        if assignment.get("setup") and (code := await self._set_up(assignment["setup"], envs, cwd)):
+            return {"outcome": "failed_setup", "reason": f"The job's setup {describe_exit(code)}.", **exit_fields(code)}
         if resident is None:
             code = await self._script(assignment.get("run") or "", envs, cwd)
             reply = {**exit_fields(code), "reason": f"The job {describe_exit(code)}."} if code else exit_fields(0)
         else:
             if resident.pid is None:
+                if assignment["function"].get("warm"):
+                    self._time_limit.pause(assignment.get("load_timeout"), self._fail_loading)
+                    resident.on_loaded = self._time_limit.run
                 await self._residents.start(resident, {**context.env, **envs}, cwd, self._log)
             reply = await resident.call(assignment, envs, cwd, self._tree, self._log)
             if "reason" in reply and resident.lost_children:
@@ -203,6 +202,18 @@ class JobAttempt:
         if resident is None or resident.pid is None:
             await mounts.fill_private(self._assignment, folder)
         return folder
+
+    async def _set_up(self, script: str, envs: dict[str, str], cwd: str) -> int:
+        self._pipe = self._pipe or OutputPipe(self._log)
+        self._log.write_line(SETUP_BEGINS)
+        try:
+            env = {**self._context.env, **envs}
+            code, warnings = await self._context.shell.run_setup(script, self._tree, env, cwd, self._pipe)
+        finally:
+            self._pipe.drain()
+            self._log.write_line(SETUP_ENDS)
+        self._warnings += map(self._log.write_warning, warnings)
+        return code
 
     async def _script(self, script: str, envs: dict[str, str], cwd: str) -> int:
         if self._pipe is None:
@@ -252,6 +263,8 @@ class JobAttempt:
                 ending["reason"] = f"The job's outputs could not be kept. {uploaded['reason']}"
 
     def _report(self, ending: Message) -> None:
+        if self._warnings:
+            ending["warnings"] = [*self._warnings, *ending.get("warnings", ())]
         if ending.get("reason"):
             ending["reason"] = self._log.fit_reason(ending["reason"])
         if ending["outcome"] == "error":

@@ -96,6 +96,11 @@ class Log:
         start = "\n" if self.recent and not self.recent.endswith(b"\n") else ""
         self._append(f"{start}{self.masker.text(line)}\n".encode())
 
+    def write_warning(self, warning: str) -> str:
+        """Add a warning on a line by itself, and return it as it may be reported to the controller."""
+        self.write_line(f"[warmfleet] Warning: {warning}")
+        return self.fit_reason(warning)
+
     def flush(self) -> None:
         self._append(self.masker.flush())
         self._end_overflow()

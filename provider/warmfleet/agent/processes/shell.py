@@ -10,7 +10,9 @@ from collections.abc import Mapping, Sequence
 
 from warmfleet.agent.errors import AgentError
 from warmfleet.agent.link.logs import Log
+from warmfleet.agent.processes import setup_failures
 from warmfleet.agent.processes.output import OutputPipe
+from warmfleet.agent.processes.startup import ShellStartup
 from warmfleet.agent.processes.trees import ProcessTree, ProcessTrees
 
 SETUP_BEGINS = "[warmfleet] setup begins"
@@ -22,16 +24,20 @@ _LONGEST_VARIABLE = 128 * 1024
 class Shell:
     """Starts scripts and commands, and turns a failure to start into an error that names the fix."""
 
-    def __init__(self, trees: ProcessTrees, folder: str) -> None:
+    def __init__(self, trees: ProcessTrees, folder: str, startup: ShellStartup) -> None:
         self._trees = trees
+        self._startup = startup
         self._folder = folder
         self._bash = _find_bash()
         os.makedirs(folder, exist_ok=True)
 
-    async def run(self, script: str, tree: ProcessTree, env: Mapping[str, str], cwd: str, pipe: OutputPipe) -> int:
+    async def run(
+        self, script: str, tree: ProcessTree, env: Mapping[str, str], cwd: str, pipe: OutputPipe, prelude: str = ""
+    ) -> int:
         """Run the script and return its exit code, negative for a signal. What it started may still be running."""
         if self._bash is None:
             raise AgentError("There is no bash on the PATH. Use an image that has it.")
+        env = self._startup.variables(script, env, prelude)
         if _is_command(script, pipe.log):
             return await self.spawn([self._bash, "-c", "--", script], tree, env, cwd, pipe)[1]
         path = os.path.join(self._folder, f"{tree.tag:x}.sh")
@@ -41,6 +47,29 @@ class Shell:
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(path)
+
+    async def run_setup(
+        self, script: str, tree: ProcessTree, env: Mapping[str, str], cwd: str, pipe: OutputPipe
+    ) -> tuple[int, list[str]]:
+        """Run a setup. Return its exit code, and a warning for each command that failed without stopping it."""
+        path = os.path.join(self._folder, f"{tree.tag:x}.failures")
+        prelude = setup_failures.trap(path) if setup_failures.may_hide_failures(script) else ""
+        code = -1
+        try:
+            code = await self.run(script, tree, env, cwd, pipe, prelude)
+        finally:
+            self._startup.note_setup()
+            warnings = setup_failures.take_warnings(path, script, code, pipe.log.masker.text) if prelude else []
+        return code, warnings
+
+    def after_bashrc(self, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
+        """Return the words to put before a command, and its variables, if it must see a changed ~/.bashrc.
+
+        If it need not, there are no words. Otherwise bash looks the command up, on the PATH that ~/.bashrc has left.
+        """
+        if self._bash is None or not self._startup.bashrc_changed(env):
+            return [], env
+        return [self._bash, "-c", 'exec "$@"', "bash"], self._startup.variables("", env)
 
     def spawn(
         self,
