@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from warmfleet.controller.api.answers import to_json
 from warmfleet.controller.api.gate import send_json
 from warmfleet.controller.api.job_routes import JobHandlers
 from warmfleet.controller.api.parsing import read_model
@@ -30,7 +31,7 @@ class FastPath:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        answer: Awaitable[BaseModel] | None = None
+        answer: Awaitable[BaseModel | bytes] | None = None
         if scope["method"] == "POST":
             if path == "/v1/agent/exchange":
                 report = await read_model(receive, AgentReport)
@@ -50,8 +51,8 @@ class FastPath:
             await self._rest(scope, receive, send)
         else:
             # Only the bytes are held while the answer waits for its commit. The models are several times their size.
-            await send_json(send, 200, _to_json(await answer))
+            await send_json(send, 200, _as_body(await answer))
 
 
-def _to_json(model: BaseModel) -> bytes:
-    return model.__pydantic_serializer__.to_json(model)
+def _as_body(answer: BaseModel | bytes) -> bytes:
+    return answer if isinstance(answer, bytes) else to_json(answer)

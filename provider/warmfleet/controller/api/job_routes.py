@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from warmfleet.controller.api.answers import job_body, job_list_body, json_response, result_page_body
 from warmfleet.controller.api.downloads import ArchivePath, download
 from warmfleet.controller.api.logs import JobLogQuery, LogPages
 from warmfleet.controller.api.parameters import After, Number, Wait
@@ -24,27 +25,27 @@ from warmfleet.store.files import FileStore
 
 @dataclass(eq=False)
 class JobHandlers:
-    """The requests on every job's path, which the fast path answers too."""
+    """The requests on every job's path, which the fast path answers too. Each returns a body of JSON."""
 
     _state: State
     _submission: Submission
     _control: JobControl
     _views: Views
 
-    async def submit(self, request: SubmitJobs) -> JobList:
+    async def submit(self, request: SubmitJobs) -> bytes:
         jobs = await self._submission.submit(request)
         # Ten thousand parsed specs take tens of megabytes, which the views can now use instead of more.
         del request
-        return JobList(jobs=tuple(map(self._views.job, jobs)))
+        return job_list_body(self._views, jobs)
 
-    async def wait(self, request: WaitJobs) -> JobList:
+    async def wait(self, request: WaitJobs) -> bytes:
         await self._control.wait_for_end(request.ids, request.wait)
         jobs = await self._control.collect(request.ids, only_ended=request.only_ended)
-        return JobList(jobs=tuple(map(self._views.job, jobs)))
+        return job_list_body(self._views, jobs)
 
-    async def show(self, job_id: int, wait: float) -> Job:
+    async def show(self, job_id: int, wait: float) -> bytes:
         await self._control.wait_for_end([job_id], wait)
-        return self._views.job(await self._state.job(job_id))
+        return job_body(self._views, await self._state.job(job_id))
 
 
 def job_routes(
@@ -52,9 +53,9 @@ def job_routes(
 ) -> APIRouter:
     router = APIRouter(prefix="/v1/jobs", route_class=StrictRoute)
 
-    @router.post("")
-    async def submit(request: SubmitJobs) -> JobList:
-        return await handlers.submit(request)
+    @router.post("", response_model=JobList)
+    async def submit(request: SubmitJobs) -> Response:
+        return json_response(await handlers.submit(request))
 
     @router.get("")
     async def listing(query: Annotated[JobQuery, Query()]) -> JobList:
@@ -68,30 +69,30 @@ def job_routes(
             return JobList(jobs=tuple(views.job(job) for job in control.head_of_queue(query)))
         found = await state.read(queries.search_jobs, query)
         jobs = [state.in_memory(job.id) or job for job in found[: query.limit]]
-        page = tuple(views.job(job, with_result=False) for job in jobs)
+        page = tuple(views.job(job) for job in jobs)
         return JobList(jobs=page, next=jobs[-1].id if len(found) > query.limit else None)
 
-    @router.post("/wait")
-    async def wait_for_many(request: WaitJobs) -> JobList:
-        return await handlers.wait(request)
+    @router.post("/wait", response_model=JobList)
+    async def wait_for_many(request: WaitJobs) -> Response:
+        return json_response(await handlers.wait(request))
 
     @router.post("/cancel")
     async def cancel_many(request: CancelJobs) -> Cancelled:
         return Cancelled(ids=tuple(await control.cancel_matching(request)))
 
-    @router.get("/{job_id}")
-    async def show(job_id: Number, wait: Wait = 0, after: After = None) -> Job:
+    @router.get("/{job_id}", response_model=Job)
+    async def show(job_id: Number, wait: Wait = 0, after: After = None) -> Response:
         if after is None:
-            return await handlers.show(job_id, wait)
-        return views.job(await control.wait_for_change(job_id, after, wait))
+            return json_response(await handlers.show(job_id, wait))
+        return json_response(job_body(views, await control.wait_for_change(job_id, after, wait)))
 
-    @router.post("/{job_id}/watch")
-    async def watch(job_id: Number, request: WatchJob | None = None) -> Job:
-        return views.job(await control.watch(job_id, request.work if request else None))
+    @router.post("/{job_id}/watch", response_model=Job)
+    async def watch(job_id: Number, request: WatchJob | None = None) -> Response:
+        return json_response(job_body(views, await control.watch(job_id, request.work if request else None)))
 
-    @router.post("/{job_id}/cancel")
-    async def cancel(job_id: Number, request: CancelJob | None = None) -> Job:
-        return views.job(await control.cancel(job_id, request or CancelJob()))
+    @router.post("/{job_id}/cancel", response_model=Job)
+    async def cancel(job_id: Number, request: CancelJob | None = None) -> Response:
+        return json_response(job_body(views, await control.cancel(job_id, request or CancelJob())))
 
     @router.get("/{job_id}/logs")
     async def logs(job_id: Number, query: Annotated[JobLogQuery, Query()]) -> LogPage:
@@ -104,12 +105,12 @@ def job_routes(
             raise NotFoundError(f"Job {job_id} ({job.status}) has left no files in $WARMFLEET_OUTPUTS.")
         return await download(files, job.outputs, path, "application/x-tar")
 
-    @router.get("/{job_id}/results")
+    @router.get("/{job_id}/results", response_model=ResultPage)
     async def results(
         job_id: Number,
         offset: Annotated[int, Query(ge=0, le=2**53)] = 0,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
-    ) -> ResultPage:
-        return await result_page(state, await state.job(job_id), offset, limit)
+    ) -> Response:
+        return json_response(result_page_body(await result_page(state, await state.job(job_id), offset, limit)))
 
     return router

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from pydantic_core import from_json
-
 from warmfleet.controller.jobs.dispatcher import Dispatcher
 from warmfleet.controller.jobs.queues import Queues
 from warmfleet.controller.replicas.factory import describe_resources
@@ -71,7 +69,8 @@ class Views:
             revision=fleet.revision,
         )
 
-    def job(self, job: JobRecord, *, with_result: bool = True) -> Job:
+    def job(self, job: JobRecord) -> Job:
+        """Return the job without its result, which `answers.py` adds."""
         last = job.history[-1] if job.history else None
         settled = last is not None and job.status.ended
         reason, position, revision, running = job.reason, None, self._state.feed.first, 0
@@ -107,7 +106,6 @@ class Views:
             exit_code=last.exit_code if last and settled else None,
             signal=last.signal if last and settled else None,
             timed_out=job.timed_out,
-            result=from_json(job.result) if job.result and with_result and settled else None,
             encoded=job.encoded and job.result is not None and settled,
             outputs=f"job://{job.id}" if job.outputs and settled else None,
             replica_id=last.nodes[0].replica_id if last else None,

@@ -1,24 +1,34 @@
 """A batch's results, item by item and in order, gathered from the jobs of all its tries."""
 
 import asyncio
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from warmfleet.controller.jobs.items import write_items
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, InvalidInputError
-from warmfleet.model.limits import MIB
+from warmfleet.model.limits import KIB, MIB
 from warmfleet.model.records import JobRecord
 from warmfleet.model.statuses import JobStatus
-from warmfleet.model.views import ItemResult, ResultPage
+from warmfleet.model.views import ItemResult
 from warmfleet.runtime.values.nodes import escape
 from warmfleet.store import queries
 from warmfleet.store.files import FileStore
 
 _PAGE_BYTES = 8 * MIB
+# Other work gets a turn before a result of this size is parsed.
+_SLOW_TO_PARSE_BYTES = 16 * KIB
 
 
-async def result_page(state: State, job: JobRecord, offset: int, limit: int) -> ResultPage:
+class StoredPage(NamedTuple):
+    """A `ResultPage` that has each result as JSON text, beside its item."""
+
+    items: list[tuple[ItemResult, str]]
+    next: int | None
+
+
+async def result_page(state: State, job: JobRecord, offset: int, limit: int) -> StoredPage:
     """Return the results of up to `limit` items. A page of large results is shorter, to bound its size."""
     record = job.batch
     if record is None:
@@ -26,29 +36,39 @@ async def result_page(state: State, job: JobRecord, offset: int, limit: int) -> 
     size, end = record.chunk_size or 1, min(offset + limit, record.total)
     wanted = range(offset // size, -(-end // size) if offset < end else 0)
     children, stop = await state.read(queries.chunk_jobs, job, wanted, _PAGE_BYTES)
-    items: list[ItemResult] = []
+    items: list[tuple[ItemResult, str]] = []
     room = _PAGE_BYTES
     for chunk in range(wanted.start, stop):
         child, indexes = children.get(chunk), record.items_of(chunk)
         text = child.result if child and child.result else "null"
-        result = from_json(text)
-        shared_out = record.chunk_size is not None and isinstance(result, list) and len(result) == len(indexes)
+        parts = None if record.chunk_size is None else await _share_out(text, len(indexes))
         for index in range(max(offset, indexes.start), min(end, indexes.stop)):
             if room < 0:
-                return ResultPage(items=tuple(items), next=index)
-            room -= len(text) // len(indexes) if shared_out else len(text)
-            items.append(
-                ItemResult(
-                    index=index,
-                    status=child.status if child else None,
-                    result=result[index - indexes.start] if shared_out else result,
-                    job_id=child.id if child else None,
-                    reason=child.reason if child else None,
-                    encoded=child is not None and child.encoded,
-                )
+                return StoredPage(items, index)
+            item = ItemResult(
+                index=index,
+                status=child.status if child else None,
+                job_id=child.id if child else None,
+                reason=child.reason if child else None,
+                encoded=child is not None and child.encoded,
             )
+            result = parts[index - indexes.start] if parts else text
+            room -= len(result)
+            items.append((item, result))
     following = offset + len(items)
-    return ResultPage(items=tuple(items), next=following if following < record.total else None)
+    return StoredPage(items, following if following < record.total else None)
+
+
+async def _share_out(text: str, count: int) -> list[str] | None:
+    """Return the JSON of each element, if a chunk's result is a list with one for each of its items."""
+    result = await _parse(text)
+    return [to_json(each).decode() for each in result] if isinstance(result, list) and len(result) == count else None
+
+
+async def _parse(text: str) -> Any:
+    if len(text) > _SLOW_TO_PARSE_BYTES:
+        await asyncio.sleep(0)
+    return from_json(text)
 
 
 async def results_as_items(state: State, files: FileStore, job_id: int) -> tuple[str, bool]:
@@ -69,10 +89,14 @@ async def _write_results(state: State, files: FileStore, job: JobRecord, *, enco
     with files.begin() as incoming:
         while offset is not None:
             page = await result_page(state, job, offset, 2000)
-            succeeded = [item for item in page.items if item.status is JobStatus.SUCCEEDED]
-            if not encoded and any(item.encoded for item in succeeded):
-                return None
-            values = (item.result if item.encoded == encoded else escape(item.result) for item in succeeded)
-            write_items(incoming, b"".join(to_json(value) + b"\n" for value in values))
+            lines = []
+            for item, text in page.items:
+                if item.status is JobStatus.SUCCEEDED:
+                    if item.encoded and not encoded:
+                        return None
+                    # Written anew, since a result may span several lines.
+                    value = await _parse(text)
+                    lines.append(to_json(value if item.encoded == encoded else escape(value)) + b"\n")
+            write_items(incoming, b"".join(lines))
             offset = page.next
         return await asyncio.to_thread(incoming.finish)
