@@ -32,6 +32,12 @@ POOLS = {
         IDLE,
         (0, True, False, None),
     ),
+    "a run that is due wakes one worker": (
+        fleet([POOL], target=0, asleep=True),
+        PoolLoad(expects_jobs=True),
+        IDLE,
+        (1, False, True, 1100),
+    ),
     "new bounds apply at once": (fleet([POOL], target=9), PoolLoad(), RECENT, (5, False, False, 1090)),
 }
 

@@ -27,6 +27,7 @@ from warmfleet.controller.jobs.attempts import Attempts
 from warmfleet.controller.jobs.checks import Preparer
 from warmfleet.controller.jobs.control import JobControl
 from warmfleet.controller.jobs.dispatcher import Dispatcher
+from warmfleet.controller.jobs.keys import Keys
 from warmfleet.controller.jobs.kind import Kind
 from warmfleet.controller.jobs.kinds.batch import BatchKind
 from warmfleet.controller.jobs.kinds.one_off import OneOffKind
@@ -52,6 +53,7 @@ from warmfleet.controller.state.tasks import Tasks
 from warmfleet.controller.workflows.monitoring import Monitoring
 from warmfleet.controller.workflows.one_off import OneOffPools
 from warmfleet.controller.workflows.owners import Owners
+from warmfleet.controller.workflows.prewarming import Prewarming
 from warmfleet.controller.workflows.recovery import Recovery
 from warmfleet.controller.workflows.retention import Retention
 from warmfleet.controller.workflows.teardown import Teardown
@@ -146,7 +148,8 @@ class Controller:
         pool_changes = PoolChanges(state, queues, allocator, jobs, attempts)
         self.dispatcher = dispatcher = Dispatcher(state, limits, queues, attempts)
         preparer = Preparer(state, files, sources, definitions, backends)
-        self.submission = Submission(state, clock, settings, definitions, lifetimes, preparer, jobs, dispatcher)
+        keys = Keys(state, jobs)
+        self.submission = Submission(state, clock, settings, definitions, lifetimes, preparer, keys, jobs, dispatcher)
         self.control = JobControl(state, clock, queues, jobs)
 
         # workflows/
@@ -154,6 +157,7 @@ class Controller:
         self.teardown = Teardown(state, clock, replicas, provisioner, removal, reconciler, queues)
         self.owners = Owners(state, clock, lifetimes, removal, executor, jobs)
         self.monitoring = Monitoring(state, clock, metrics, queues)
+        self.prewarming = Prewarming(state, clock, limits, event_log, definitions, queues, jobs, attempts)
         self._retention = Retention(state, clock, tasks, settings, logs, files)
         self._recovery = Recovery(
             state, events, clock, settings, definitions, observer, versions, balancers, jobs, attempts, self.submission
@@ -178,7 +182,7 @@ class Controller:
         events.subscribe(event.ReplicaForgotten, self._retention.on_replica_forgotten)
         events.subscribe(event.BalancerExited, balancers.on_exit)
         events.subscribe(event.ReconcileWanted, reconciler.on_wanted)
-        events.subscribe(event.PoolArranged, pool_changes.on_pool_arranged)
+        events.subscribe(event.PoolArranged, pool_changes.on_pool_arranged, self.prewarming.on_pool_arranged)
         events.subscribe(event.PoolRefusesJobs, pool_changes.on_pool_refuses_jobs)
         events.subscribe(
             event.FleetRemoved,

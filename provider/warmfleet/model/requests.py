@@ -42,6 +42,16 @@ class Resize(Frozen):
     max_replicas: Size | None = None  # None: the same as the minimum
 
 
+class Prewarm(Frozen):
+    """Keep a shared pool awake for `seconds`, and run on its workers the loaders of this DAG's last run there."""
+
+    seconds: Annotated[float, Field(gt=0, le=86_400)]
+    deployment: Label
+    dag_id: Label
+    run_at: float  # when the run is due, which tells one run from the next; the controller does not act on this time
+    begun: bool = False  # that time has passed, so nothing more is loaded
+
+
 class Promote(Frozen):
     """Send a service's traffic to the version that is waiting behind the preview endpoint."""
 

@@ -51,6 +51,7 @@ class PoolLoad:
     jobs: int = 0  # unfinished, whether they run or wait
     queued: tuple[Demand, ...] = ()  # the distinct demands in its queue
     waiting: Mapping[Demand, int] = field(default_factory=dict)  # queued jobs, and batch items that could run now
+    expects_jobs: bool = False  # it is being prewarmed
 
 
 def workers_wanted(pool: PoolSection, target: int, busy: int, queued: Mapping[Demand, int], shape: Shape) -> int:

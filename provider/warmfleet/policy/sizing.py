@@ -32,12 +32,14 @@ class Activity(NamedTuple):
 
 def plan_pool_size(fleet: FleetSnapshot, load: PoolLoad, shape: Shape, activity: Activity, now: float) -> list[Action]:
     """Size a pool by its jobs. `shape` is what a new worker is expected to have."""
-    actions, awake = _plan_sleep(fleet, load.jobs > 0, activity, now)
+    actions, awake = _plan_sleep(fleet, load.jobs > 0 or load.expects_jobs, activity, now)
     if awake:
         version, trend = fleet.wanted, _bounded_trend(fleet, activity.trend, 0, now)
         assert version.spec.pool is not None
         busy = sum(bool(worker.jobs) and worker.template == version.template for worker in fleet.active)
         desired = workers_wanted(version.spec.pool, trend.target, busy, load.waiting, shape)
+        if load.expects_jobs:
+            desired = max(desired, min(1, version.section.max_replicas))
         actions += _follow_load(fleet, trend, desired, now, POOL_UPSCALE_SECONDS, 0)
     return actions
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, TextClause, exists, false, func, or_, select, true
+from sqlalchemy import ColumnElement, Connection, Row, TextClause, exists, false, func, or_, select, true
 
 from warmfleet.model.records import (
     DefinitionRecord,
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _PARAMETERS = 500
 _LAST_JOBS = 10_000
+_LOADING_TASKS = 200
 _WHOLE_JOB = select(jobs.c.details, jobs.c.result)
 
 
@@ -53,10 +54,7 @@ def load_snapshot(connection: Connection) -> Snapshot:
             for text in connection.scalars(select(replicas.c.details).order_by(replicas.c.id))
         ],
         jobs=[rows.job_from(*row) for row in connection.execute(_WHOLE_JOB.where(unfinished).order_by(jobs.c.id))],
-        definitions=[
-            DefinitionRecord(row.digest, row.body, row.sealed, tuple((row.uploads or "").split()))
-            for row in connection.execute(used)
-        ],
+        definitions=[_definition_from(row) for row in connection.execute(used)],
         ended_runs=[EndedRunRecord(*row) for row in connection.execute(select(ended_runs))],
         last_requests=_last_requests(connection),
     )
@@ -111,6 +109,19 @@ def search_jobs(connection: Connection, query: SearchJobs) -> list[JobRecord]:
     where.append(true() if everything else or_(owned, jobs.c.dag_id.is_(None) if query.unowned else false()))
     statement = select(jobs.c.details).where(*where).order_by(jobs.c.id.desc()).limit(query.limit + 1)
     return [rows.job_from(details) for details in connection.scalars(statement)]
+
+
+def definitions_of_last_run(connection: Connection, pool: str, deployment: str, dag_id: str) -> list[DefinitionRecord]:
+    """Return what each task of a DAG ran in its last run on this pool. A mapped task gives its last job."""
+    of_dag = (jobs.c.dag_id == dag_id, jobs.c.deployment == deployment, jobs.c.pool == pool, jobs.c.parent_id.is_(None))
+    run_id = connection.scalar(select(jobs.c.run_id).where(*of_dag).order_by(jobs.c.id.desc()).limit(1))
+    last_jobs = select(func.max(jobs.c.id)).where(*of_dag, jobs.c.run_id == run_id).group_by(jobs.c.task_id)
+    statement = select(definitions).join(jobs, jobs.c.digest == definitions.c.digest).where(jobs.c.id.in_(last_jobs))
+    return [_definition_from(row) for row in connection.execute(statement.order_by(jobs.c.id).limit(_LOADING_TASKS))]
+
+
+def _definition_from(row: Row[Any]) -> DefinitionRecord:
+    return DefinitionRecord(row.digest, row.body, row.sealed, tuple((row.uploads or "").split()))
 
 
 def succeeded_chunks(connection: Connection, root_id: int, before_parent: int) -> set[int]:

@@ -15,7 +15,7 @@ from warmfleet.client.waiting.waiters import FleetWaiter, version_to_await
 from warmfleet.model.base import FleetKind, UpdateMode
 from warmfleet.model.errors import ConflictError, FleetFailedError, InvalidInputError, NotFoundError, WarmfleetError
 from warmfleet.model.identity import Owner
-from warmfleet.model.requests import ApplyFleet, Promote, RemoveFleet, Resize, Rollback
+from warmfleet.model.requests import ApplyFleet, Prewarm, Promote, RemoveFleet, Resize, Rollback
 from warmfleet.model.views import Applied, Event, Fleet, LogPage, Removal, Sample, VersionDetail
 from warmfleet.spec import SpecInput, load_spec
 
@@ -206,6 +206,13 @@ class FleetMethods(BaseClient):
         """Change a fleet's size without restarting any replica."""
         request = build(Resize, min_replicas=min_replicas, max_replicas=max_replicas)
         return self._remember(self._send(calls.change_fleet(self._handle(fleet), "resize", request, Applied)))
+
+    def prewarm(
+        self, pool: FleetRef, seconds: float, deployment: str, dag_id: str, run_at: float, *, begun: bool = False
+    ) -> Fleet:
+        """Keep a shared pool awake for a DAG's run, and return at once. `Prewarm` describes the arguments."""
+        request = build(Prewarm, seconds=seconds, deployment=deployment, dag_id=dag_id, run_at=run_at, begun=begun)
+        return self._send(calls.change_fleet(self._handle(pool, "pool"), "prewarm", request, Fleet))
 
     def promote(self, service: FleetRef, version: int | None = None) -> Applied:
         """Move traffic to a gated version: `version`, else the handle's, else whichever is pending."""

@@ -32,7 +32,15 @@ def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> G
     routers = (
         job_routes(state, files, parts.control, job_handlers, views, log_pages),
         fleet_routes(
-            state, parts.event_log, parts.applier, parts.releases, parts.teardown, parts.monitoring, views, log_pages
+            state,
+            parts.event_log,
+            parts.applier,
+            parts.releases,
+            parts.teardown,
+            parts.monitoring,
+            parts.prewarming,
+            views,
+            log_pages,
         ),
         file_routes(state, files, parts.agent_exchanges),
         controller_routes(

@@ -14,9 +14,10 @@ from warmfleet.controller.fleets.releases import Releases
 from warmfleet.controller.state.event_log import EventLog
 from warmfleet.controller.state.memory import State
 from warmfleet.controller.workflows.monitoring import Monitoring
+from warmfleet.controller.workflows.prewarming import Prewarming
 from warmfleet.controller.workflows.teardown import Teardown
 from warmfleet.model.base import FleetKind
-from warmfleet.model.requests import ApplyFleet, Promote, RemoveFleet, Resize, Rollback
+from warmfleet.model.requests import ApplyFleet, Prewarm, Promote, RemoveFleet, Resize, Rollback
 from warmfleet.model.views import Applied, Event, Fleet, LogPage, Removal, Sample, VersionDetail
 
 
@@ -27,6 +28,7 @@ def fleet_routes(
     releases: Releases,
     teardown: Teardown,
     monitoring: Monitoring,
+    prewarming: Prewarming,
     views: Views,
     log_pages: LogPages,
 ) -> APIRouter:
@@ -66,6 +68,12 @@ def fleet_routes(
     @router.post("/{fleet_id}/resize")
     async def resize(fleet_id: str, request: Resize) -> Applied:
         return applied(releases.resize(state.fleet(fleet_id), request))
+
+    @router.post("/{fleet_id}/prewarm")
+    async def prewarm(fleet_id: str, request: Prewarm) -> Fleet:
+        fleet = state.fleet(fleet_id)
+        await prewarming.renew(fleet, request)
+        return views.fleet(fleet)
 
     @router.post("/{fleet_id}/promote")
     async def promote(fleet_id: str, request: Promote | None = None) -> Applied:

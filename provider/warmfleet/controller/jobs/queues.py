@@ -51,6 +51,7 @@ class PoolJobs:
     jobs: dict[int, Job] = field(default_factory=dict)  # by rising id
     backlogs: dict[int, Backlog] = field(default_factory=dict)  # by the id of the batch
     running: int = 0
+    expects_jobs: bool = False  # it is being prewarmed
     announced: tuple[int, int] = (0, 0)  # `queued` and `running`, as the feed last told of them
     checked_against: object = None  # the version and shapes that its waiting jobs are known to fit
 
@@ -88,7 +89,7 @@ class Queues:
         for backlog in pool.backlogs.values():
             if backlog.job.reservation is None:
                 waiting[backlog.job.demand] += backlog.size
-        return PoolLoad(len(pool.jobs), tuple(pool.schedule.demands), +waiting)
+        return PoolLoad(len(pool.jobs), tuple(pool.schedule.demands), +waiting, pool.expects_jobs)
 
     def add(self, job: Job) -> None:
         """Count a job among those of its pool, if that exists."""

@@ -1,6 +1,5 @@
 """Accept jobs: all of a request or none, and never the same work twice."""
 
-import asyncio
 import hashlib
 import json
 from collections import OrderedDict
@@ -10,12 +9,13 @@ from dataclasses import dataclass, field
 from warmfleet.controller.fleets.lifetimes import Lifetimes
 from warmfleet.controller.jobs.checks import Prepared, Preparer, check_against_pool
 from warmfleet.controller.jobs.dispatcher import Dispatcher
+from warmfleet.controller.jobs.keys import Keys
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.definitions import Definitions
 from warmfleet.controller.state.entities import Fleet, Job
 from warmfleet.controller.state.memory import State
-from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError, StaleError
+from warmfleet.model.errors import ConflictError, LimitError, NotFoundError, StaleError
 from warmfleet.model.records import BatchRecord, JobRecord, Verdict
 from warmfleet.model.requests import NewJob, SubmitJobs
 from warmfleet.model.spec import Upload
@@ -37,24 +37,23 @@ class Submission:
     _definitions: Definitions
     _lifetimes: Lifetimes
     _preparer: Preparer
+    _keys: Keys
     _jobs: Jobs
     _dispatcher: Dispatcher
     _requests: OrderedDict[str, Sequence[int]] = field(default_factory=OrderedDict, init=False)
-    # Held from looking a key up until its job exists.
-    _keys: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def submit(self, request: SubmitJobs) -> list[JobRecord]:
         """Return one job for each in the request: a new one, or the job that a repeat or a key stands for."""
         prepared = await self._preparer.prepare(request)
         keys = [_key(request, new) for new in request.jobs]
-        if not request.repeat and not any(keys):
-            ids = self._accept(request, prepared, keys, {}, [])
-        else:
-            async with self._keys:
-                state = self._state
-                earlier = await state.read(queries.unkeyed_ids_by_request, request.request_id) if request.repeat else []
-                last = await self._last_jobs([key for key in keys if key])
+        earlier = []
+        if request.repeat and not all(keys):
+            earlier = await self._state.read(queries.unkeyed_ids_by_request, request.request_id)
+        if any(keys):
+            async with self._keys.hold([key for key in keys if key]) as last:
                 ids = self._accept(request, prepared, keys, last, earlier)
+        else:
+            ids = self._accept(request, prepared, keys, {}, earlier)
         self._dispatcher.run()
         return await self._state.find_jobs(ids)
 
@@ -65,16 +64,6 @@ class Submission:
             self._requests[request_id] = range(ids[0], ids[-1] + 1) if consecutive else ids
             if len(self._requests) > _REMEMBERED_REQUESTS:
                 self._requests.popitem(last=False)
-
-    async def _last_jobs(self, keys: list[str]) -> dict[str, JobRecord]:
-        """Return the latest job of each key that has one."""
-        if len(set(keys)) < len(keys):
-            raise InvalidInputError("Two jobs of one request have the same key. Give each its own.")
-        # These are taken first, as a job that ends during the read may be in neither place afterwards.
-        live = {key: line[-1] for key in keys if (line := self._jobs.by_key.get(key))}
-        stored = await self._state.read(queries.last_jobs_by_key, keys) if keys else []
-        last: dict[str, JobRecord] = {job.key: job for job in stored if job.key}
-        return last | {key: job for key, job in live.items() if job.id == last[key].id}
 
     def _accept(
         self,
