@@ -4,6 +4,8 @@ KIB, MIB, GIB = 1024, 1024**2, 1024**3
 
 MAX_REQUEST_BYTES = 32 * MIB
 MAX_RESULT_BYTES = MIB
+MAX_CODE_BYTES = 4 * MIB  # of the source and constants that one function or loader takes from its DAG file
+MAX_MODULES_BYTES = 64 * MIB  # of the modules and data files that travel with one call
 MAX_JOBS_PER_REQUEST = 10_000
 MAX_BATCH_ITEMS = 1_000_000
 MAX_BATCH_BYTES = 256 * MIB

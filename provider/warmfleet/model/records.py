@@ -207,6 +207,7 @@ class JobRecord:
     reservation: int | None = None
     key: str | None = None
     request_id: str | None = None  # only without a key, which finds the job by itself
+    identity: str | None = None  # with a key and a function: like `digest`, but blind to the layout of the code
     owner: Owner | None = None
     work: Work | None = None
     workload: bool = False
