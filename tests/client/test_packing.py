@@ -5,11 +5,13 @@ import tarfile
 
 import pytest
 
-from warmfleet.client.uploads.packing import chosen_paths, pack_path, pack_repository
+from warmfleet.client.uploads.packing import pack_path, pack_repository
+from warmfleet.client.uploads.selection import chosen_paths
 from warmfleet.client.uploads.uploader import locate
 from warmfleet.home import Home
 from warmfleet.model.errors import SpecError
 from warmfleet.model.spec import GitRepository, LocalPath
+from warmfleet.system.archive import unpack
 
 
 def make(root, files):
@@ -34,18 +36,6 @@ def packed(pack, source):
 def git(folder, *arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
-
-
-def test_gitignore_files_leave_what_git_leaves(tmp_path):
-    names = (
-        "a.py a.log keep.log top sub/top sub/b.log sub/c.tmp c.tmp build/x build/keep.log sub/build docs/a/b.pdf é.py"
-    )
-    ignores = {".gitignore": "*.log\n!keep.log\n/top\nbuild/\ndocs/**/*.pdf\n", "sub/.gitignore": "!b.log\r\n*.tmp\r\n"}
-    make(tmp_path, dict.fromkeys(names.split(), "") | ignores)
-    git(tmp_path, "init", "--quiet")
-    by_git = git(tmp_path, "ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
-    assert files_chosen(tmp_path) == set(by_git.split("\0")) - {""}
-    assert "sub/b.log" in by_git
 
 
 def test_skyignore_takes_the_place_of_gitignore(tmp_path):
@@ -91,19 +81,81 @@ def test_a_path_is_tried_beside_the_spec_and_then_in_the_current_folder(tmp_path
         find("gone")
 
 
+def commit(folder, files):
+    make(folder, files)
+    git(folder, "add", "--force", ".")
+    git(folder, "commit", "--quiet", "-m", "a change")
+
+
+def repository(folder, files):
+    folder.mkdir()
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    commit(folder, files)
+    return folder
+
+
+def archive_of(url, ref=None):
+    archive = io.BytesIO()
+    pack_repository(GitRepository(url=url, ref=ref), archive, "workdir")
+    return archive.getvalue()
+
+
+def checkout_of(archive, folder):
+    unpack(io.BytesIO(archive), folder)
+    return folder
+
+
 def test_a_git_repository_is_fetched_at_a_branch_tag_or_commit(tmp_path):
-    git(tmp_path, "init", "--quiet", "--initial-branch=main")
-    for text in ("one", "two"):
-        make(tmp_path, {"file": text})
-        git(tmp_path, "add", "file")
-        git(tmp_path, "commit", "--quiet", "-m", text)
-        git(tmp_path, "tag", text)
-    first = git(tmp_path, "rev-parse", "one")
-    for ref, text in [(None, "two"), ("main", "two"), ("one", "one"), (first, "one"), (first[:8], "one")]:
-        assert packed(pack_repository, GitRepository(url=tmp_path.as_uri(), ref=ref)) == ("", {"file": text})
+    origin = repository(tmp_path / "origin", {"file": "one"})
+    git(origin, "tag", "--annotate", "-m", "one", "one")
+    commit(origin, {"file": "two"})
+    git(origin, "tag", "two")
+    first = git(origin, "rev-parse", "one^{commit}")
+    cases = [(None, "two", "main"), ("main", "two", "main"), *[(ref, "one", "") for ref in ("one", first, first[:8])]]
+    for number, (ref, text, branch) in enumerate(cases):
+        checkout = checkout_of(archive_of(origin.as_uri(), ref), tmp_path / str(number))
+        assert (checkout / "file").read_text() == git(checkout, "describe", "--tags", "--dirty") == text
+        assert git(checkout, "branch", "--show-current") == branch
     for ref in ("missing", "--help"):
         with pytest.raises(SpecError, match=f"cannot fetch {ref} of"):
-            packed(pack_repository, GitRepository(url=tmp_path.as_uri(), ref=ref))
+            archive_of(origin.as_uri(), ref)
+
+
+def test_a_checkout_reaches_back_to_its_tag(tmp_path):
+    origin = repository(tmp_path / "origin", {"file": ""})
+    git(origin, "tag", "v1")
+    change = "commit refs/heads/main\ncommitter a <a@example.invalid> 1 +0000\ndata 0\n"
+    history = f"{change}from refs/tags/v1\n" + change * 69
+    subprocess.run(["git", "fast-import", "--quiet"], cwd=origin, input=history, text=True, check=True)
+    assert git(checkout_of(archive_of(origin.as_uri()), tmp_path / "copy"), "describe", "--tags").startswith("v1-70-")
+
+
+def test_a_checkout_is_clean_has_no_login_and_is_the_same_each_time(tmp_path, monkeypatch):
+    url = "https://me:marker@git.invalid/origin"
+    settings = {"protocol.file.allow": "always", f"url.{tmp_path.as_uri()}/.insteadOf": url.removesuffix("origin")}
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "2")
+    for number, (key, value) in enumerate(settings.items()):
+        monkeypatch.setenv(f"GIT_CONFIG_KEY_{number}", key)
+        monkeypatch.setenv(f"GIT_CONFIG_VALUE_{number}", value)
+    commit(repository(tmp_path / "library", {"code": "old"}), {"code": "library"})
+    origin = repository(tmp_path / "origin", {".skyignore": "big", "big": "", "text": "line\n" * 1000})
+    git(origin, "submodule", "--quiet", "add", "../library")
+    commit(origin, {"text": "line\n" * 1001})
+    archive = archive_of(url)
+    checkout = checkout_of(archive, tmp_path / "copy")
+    assert ((checkout / "library/code").read_text(), (checkout / "big").exists()) == ("library", False)
+    assert git(checkout, "status", "--porcelain") == git(checkout, "fsck") == ""
+    assert git(checkout / "library", "rev-parse", "HEAD") == git(tmp_path / "library", "rev-parse", "HEAD")
+    assert git(checkout, "config", "remote.origin.url") == "https://git.invalid/origin"
+    assert b"marker" not in archive
+
+    git(origin, "checkout", "--quiet", "-b", "other")
+    commit(origin, {"text": "line\n" * 1002})
+    git(origin, "tag", "elsewhere")
+    git(origin, "checkout", "--quiet", "main")
+    git(origin, "gc", "--quiet")
+    commit(tmp_path / "library", {"code": "newer"})
+    assert archive_of(url) == archive
 
 
 def test_a_failed_fetch_does_not_show_the_login(serve, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from warmfleet.client import Client
-from warmfleet.client.uploads.packing import chosen_paths
+from warmfleet.client.uploads.selection import chosen_paths
 from warmfleet.model.spec import Upload
 
 # A large folder is looked at less often, so that looking takes at most a twentieth of the time.
