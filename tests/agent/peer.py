@@ -133,6 +133,7 @@ class Peer:
         self.files = {}
         self.lines = {}
         self.downloads = []
+        self.held_back = {}  # for some digests, the event that their download waits for
         self.connections = []
         self.host, self.tls = host, tls
         # Bound through an outage too, so that no one else is given the port.
@@ -213,6 +214,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(200, agent_bundle.build())
         elif digest in peer.files:
             peer.downloads.append(digest)
+            if digest in peer.held_back:
+                peer.held_back[digest].wait(60)
             self._answer(200, peer.files[digest])
         else:
             self._answer(404, b'{"code": "not_found", "message": "No such file."}')

@@ -1,3 +1,5 @@
+import threading
+
 from tests.support.waiting import wait_until
 
 
@@ -73,3 +75,38 @@ def test_a_job_s_mount_never_replaces_what_the_worker_has(start_worker, peer, ma
     assert "would replace" in line.run("true", file_mounts=other).reason
     assert "leads out of the workdir" in line.run("true", file_mounts={"../x": other["~/model"]}).reason
     assert output(line, "ls ~/model", file_mounts=pools) == output(line, "ls ~/model") == ["pools"]
+
+
+def test_one_job_s_download_holds_up_no_other_job(worker, make_folder):
+    line, peer = worker.line, worker.peer
+    quick, slow = (peer.share(make_folder({name: ""})) for name in ("quick", "slow"))
+    arrival = peer.held_back[slow["digest"]] = threading.Event()
+    holder = line.start("echo up; sleep 600", file_mounts={"~/quick": quick})
+    line.printed("up", holder)
+    fetcher = line.start("true", file_mounts={"~/slow": slow})
+    wait_until(lambda: slow["digest"] in peer.downloads)
+    sharer = line.start("ls ~/slow", file_mounts={"~/slow": slow})
+    assert output(line, "ls ~/other", file_mounts={"~/other": quick}) == ["quick"]
+    for key in (holder, fetcher):
+        line.stop(key)
+        assert line.ending(key).outcome == "stopped"
+    assert sharer not in line.endings
+    arrival.set()
+    line.ending(sharer)
+    assert line.log(sharer) == "slow\n"
+    assert not (worker.home / "slow").exists()
+
+
+def test_a_mount_outlives_the_job_that_had_another_around_it(worker, make_folder, tmp_path):
+    line, files = worker.line, worker.peer.share(make_folder({"file": ""}))
+    both = line.start("echo up; sleep 600", file_mounts={"~/outer": files, "~/outer/inner": files})
+    line.printed("up", both)
+    script = f"echo up; until [ -e {tmp_path}/go ]; do sleep 0.02; done; ls ~/outer/inner"
+    inner = line.start(script, file_mounts={"~/outer/inner": files})
+    line.printed("up", inner)
+    line.stop(both)
+    line.ending(both)
+    (tmp_path / "go").touch()
+    line.ending(inner)
+    assert line.log(inner) == "up\nfile\n"
+    assert not (worker.home / "outer").exists()
