@@ -1,5 +1,6 @@
 """What the controller stores. Each is written as JSON without its defaults, so a default must never change."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, Vers
 from warmfleet.model.usage import Usage, combined
 
 Outcome = Literal["succeeded", "failed", "failed_setup", "stopped", "timed_out", "error", "lost"]
+_MOST_WARNINGS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +154,7 @@ class AttemptRecord:
     nodes: list[NodeRecord]
     stopping: bool = False
     overdue: bool = False  # it is being stopped for passing its time limit
+    failed_loading: bool = False  # a warm loader failed, so the function was never called
     outcome: Outcome | None = None  # of the first node that did not succeed
     exit_code: int | None = None
     signal: str | None = None
@@ -178,6 +181,7 @@ class BatchRecord:
     failed: int = 0
     resumed: int = 0
     first_failed_jobs: tuple[int, ...] = ()
+    load_failure: str | None = None  # about the latest item that failed for good because of a warm loader
     usage: Usage | None = None  # of its items that have ended
 
     def items_of(self, chunk: int) -> range:
@@ -233,6 +237,12 @@ class JobRecord:
     span_checksum: int | None = None  # the CRC-32 of those bytes
     started_at: float | None = None
     ended_at: float | None = None
+
+    def add_warnings(self, warnings: Iterable[str]) -> None:
+        """Add the warnings that are new, as far as there is room. Each attempt and item tends to repeat the same."""
+        for warning in warnings:
+            if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
+                self.warnings += (warning,)
 
     @property
     def usage(self) -> Usage | None:

@@ -81,6 +81,8 @@ class FunctionCall(Frozen):
     args: tuple[JsonValue, ...] = ()
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     warm: dict[str, FunctionSource] = Field(default_factory=dict)
+    # The seconds that the loaders may take together, which do not count against the job's own limit. None is an hour.
+    load_timeout: Annotated[float, Field(gt=0, le=1e9)] | None = None
     encoded: bool = False  # the arguments are in the form of `warmfleet.runtime.values`, and not plain JSON
 
 

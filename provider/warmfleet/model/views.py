@@ -54,6 +54,7 @@ class Replica(Report):
     spot: bool = False
     used_by: tuple[int, ...] = ()  # the ids of the jobs that run on it
     load: Load | None = None  # what those jobs are using now
+    warnings: tuple[str, ...] = ()  # about commands that failed in the middle of its setup
     pid: int | None = None  # its agent's process id, on the `local` backend
     address: str | None = None  # host:port, for a service
     created_at: float
@@ -200,7 +201,7 @@ class Job(Report):
     pool_id: str | None = None
     priority: int = 0
     resources: str = ""
-    warnings: tuple[str, ...] = ()  # what in its spec has no effect
+    warnings: tuple[str, ...] = ()  # what in its spec has no effect, and what went wrong without failing it
     exit_code: int | None = None  # if a signal ended the job, 128 plus the signal's number
     signal: str | None = None
     timed_out: bool = False

@@ -58,7 +58,7 @@ class Views:
                 dict.fromkeys(describe_resources(r, r.use_spot) for r in wanted.spec.resources)
             ),
             text=_shown(wanted).text,
-            warnings=wanted.warnings,
+            warnings=(*wanted.warnings, *_setup_warnings(fleet)),
             queued_jobs=pool.queued if pool else 0,
             running_jobs=pool.running if pool else 0,
             owner=fleet.owner,
@@ -181,6 +181,12 @@ def _version_view(version: entities.Version) -> Version:
     )
 
 
+def _setup_warnings(fleet: entities.Fleet) -> list[str]:
+    """Return the distinct warnings of the replicas that have run the setup of the fleet's wanted version."""
+    current = (each for each in fleet.replicas.values() if each.template == fleet.wanted_version.template)
+    return list(dict.fromkeys(warning for each in current if each.reported for warning in each.reported.warnings))
+
+
 def _replica_view(replica: entities.Replica) -> Replica:
     port = replica.granted_port or replica.port
     return Replica(
@@ -196,6 +202,7 @@ def _replica_view(replica: entities.Replica) -> Replica:
         spot=replica.spot,
         used_by=tuple(allocation.job.id for allocation in replica.allocations.values()),
         load=replica.load,
+        warnings=replica.reported.warnings if replica.reported else (),
         pid=replica.handle.get("pid"),
         address=f"{replica.address}:{port}" if port else None,
         created_at=replica.created_at,

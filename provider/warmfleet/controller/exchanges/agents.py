@@ -205,6 +205,8 @@ class AgentExchanges:
         outcome: Outcome = ending.outcome
         reason = ending.reason
         allocation.node.usage = ending.usage
+        allocation.attempt.failed_loading |= ending.failed_loading
+        allocation.job.add_warnings(ending.warnings)
         if allocation.replica.lost and outcome != "succeeded":
             outcome = "lost"
         made = (ending.outputs,) if ending.encoded and ending.outputs else ()

@@ -93,6 +93,7 @@ class Assignments:
             item_encoded=task.batch is not None and task.batch.encoded,
             gpus=None if sees_all_gpus else gpus,
             timeout=job.definition.timeout,
+            load_timeout=job.definition.load_timeout,
             memory_limit_mib=_memory_limit_mib(task.spec, share),
         )
 

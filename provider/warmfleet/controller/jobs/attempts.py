@@ -116,6 +116,8 @@ class Attempts:
         after = f" after a back-off of {pause:g} s" if pause else ""
         self._state.set_job_status(job, JobStatus.RECOVERING, f"{attempt.reason} It starts again{after}.")
         self._jobs.proceed(job)
+        if job.holder is not None:
+            self._jobs.kind_of(job.holder).dependent_recovering(job.holder, job)
 
 
 def _describe(outcome: Outcome, exit_code: int | None, signal: str | None) -> str:

@@ -87,6 +87,7 @@ class Kind:
         """An attempt, new or restored, has been booked on its workers."""
         self._allocator.notify_agents(job)
         if (limit := job.definition.timeout) is not None:
+            limit += job.definition.load_timeout or 0  # only the agent knows how long the loaders really took
             overdue_at = job.history[-1].started_at + limit + _AGENT_HEAD_START_SECONDS
             job.timer = self._clock.call_at(overdue_at, self._overdue, job)
 
@@ -104,6 +105,9 @@ class Kind:
 
     def dependent_started(self, job: Job, dependent: Job) -> None:
         """An attempt has begun of a job that this one holds."""
+
+    def dependent_recovering(self, job: Job, dependent: Job) -> None:
+        """An attempt has failed of a job that this one holds, and another will follow."""
 
     def dependent_ended(self, job: Job, dependent: Job) -> None:
         """A job that this one held has ended."""

@@ -9,7 +9,7 @@ from warmfleet.controller.jobs.items import write_items
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, InvalidInputError
 from warmfleet.model.limits import KIB, MIB
-from warmfleet.model.records import JobRecord
+from warmfleet.model.records import BatchRecord, JobRecord
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import ItemResult
 from warmfleet.runtime.values.nodes import escape
@@ -69,6 +69,20 @@ async def _parse(text: str) -> Any:
     if len(text) > _SLOW_TO_PARSE_BYTES:
         await asyncio.sleep(0)
     return from_json(text)
+
+
+def length_warning(record: BatchRecord, child: JobRecord) -> str | None:
+    """Return a warning if a chunk has returned a list that does not have one element for each of its items."""
+    if record.chunk_size is None or not (child.result or "").lstrip().startswith("["):
+        return None
+    items, length = record.items_of(child.chunk or 0), len(from_json(child.result or ""))
+    if length == len(items):
+        return None
+    return (
+        f"The chunk from item {items.start} (job {child.id}) has {len(items)} items, but returned a list of {length}, "
+        "so each of its items has that whole list as its result. Other chunks may have done the same. "
+        "Return one element for each item, with None for an item that has no result."
+    )
 
 
 async def results_as_items(state: State, files: FileStore, job_id: int) -> tuple[str, bool]:

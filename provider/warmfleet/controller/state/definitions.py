@@ -15,6 +15,7 @@ from warmfleet.spec.redaction import redacted
 from warmfleet.store.journal import Journal
 from warmfleet.store.sealing import Sealer
 
+_DEFAULT_LOAD_SECONDS = 3600
 # Airflow owns the retries of its tasks.
 _NO_RECOVERY = JobRecovery(strategy="none")
 
@@ -48,6 +49,7 @@ class Task(Frozen):
         """
         conditions: list[object] = [
             self.spec.enforce_memory,
+            self.function and self.function.load_timeout,
             self.workload,
             self.function and self.function.encoded,
             self.batch and self.batch.encoded,
@@ -63,6 +65,7 @@ class Definition:
         "batch",
         "demand",
         "digest",
+        "load_timeout",
         "rules",
         "text",
         "timeout",
@@ -83,6 +86,9 @@ class Definition:
         recovery = _NO_RECOVERY if task.workload else spec.job_recovery
         self.rules = _rules(recovery, max_recoveries, batch.item_retries if batch else None)
         self.uploads = uploads_of(spec)
+        self.load_timeout: float | None = None
+        if task.function is not None and task.function.warm:
+            self.load_timeout = task.function.load_timeout or _DEFAULT_LOAD_SECONDS
         self.warm_key: str | None = None
         if task.function is not None:
             # A loader may read its environment, so that is part of what it has loaded.

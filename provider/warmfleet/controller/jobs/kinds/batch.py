@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from warmfleet.controller.fleets.versions import job_verdict
 from warmfleet.controller.jobs.items import ItemIndex, index_items
 from warmfleet.controller.jobs.kind import Kind, too_large_for_pool
+from warmfleet.controller.jobs.kinds.loader_watch import LoaderWatch, never_loaded
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.queues import Backlog
+from warmfleet.controller.jobs.results import length_warning
 from warmfleet.controller.state.entities import Job
 from warmfleet.controller.state.event_log import describe_error
 from warmfleet.controller.state.tasks import Tasks
@@ -35,6 +37,8 @@ class _Run:
     backlog: Backlog
     waiting: int  # children that have not started yet
     filling: bool = False
+    loaders: LoaderWatch = field(default_factory=LoaderWatch)
+    warned_of_length: bool = False
 
 
 @dataclass(eq=False)
@@ -63,16 +67,24 @@ class BatchKind(Kind):
             run.waiting -= 1
             self._fill(job, run)
 
+    def dependent_recovering(self, job: Job, dependent: Job) -> None:
+        self._watch_loaders(job, dependent)
+
     def dependent_ended(self, job: Job, dependent: Job) -> None:
         record, options, _ = _parts(job)
         count = len(record.items_of(dependent.chunk or 0))
         record.usage = combined((record.usage, dependent.usage))
         if dependent.status is JobStatus.SUCCEEDED:
             record.succeeded += count
+            self._check_length(job, dependent)
         elif job.verdict is None:
             record.failed += count
             record.first_failed_jobs = (*record.first_failed_jobs, dependent.id)[:_NAMED_FAILURES]
+            if dependent.history and dependent.history[-1].failed_loading:
+                record.load_failure = f"The last time was in job {dependent.id}: {dependent.reason}"
+        job.add_warnings(dependent.warnings)
         self._state.save_job(job)
+        self._watch_loaders(job, dependent)
         if job.verdict is None and dependent.status is JobStatus.FAILED and (lost := self._find_lost_items(record)):
             # No other item can run either, whatever `max_failures` allows.
             self._jobs.stop(job, _unreadable(lost))
@@ -97,6 +109,18 @@ class BatchKind(Kind):
         except LostFileError as error:
             return error
         return None
+
+    def _watch_loaders(self, job: Job, dependent: Job) -> None:
+        run = self._runs.get(job.id)
+        if run and dependent.history and job.verdict is None and (verdict := run.loaders.note_attempt(dependent)):
+            self._jobs.stop(job, verdict)
+
+    def _check_length(self, job: Job, dependent: Job) -> None:
+        """Warn of the first chunk whose result cannot be shared out among its items."""
+        run, record = self._runs.get(job.id), _parts(job)[0]
+        if run and not run.warned_of_length and (warning := length_warning(record, dependent)):
+            run.warned_of_length = True
+            job.add_warnings([warning])
 
     def _backlogs(self, job: Job) -> dict[int, Backlog]:
         return self._queues.pool(self._state.fleets[job.pool_id]).backlogs
@@ -152,7 +176,10 @@ class BatchKind(Kind):
             # A batch with nothing to do has never started, and no job goes from PENDING straight to SUCCEEDED.
             self._state.set_job_status(job, JobStatus.RUNNING)
             tolerated = f"{record.failed} of {record.total} items failed, within max_failures."
-            self._jobs.finish(job, JobStatus.SUCCEEDED, tolerated if record.failed else None)
+            if reason := never_loaded(record):
+                self._jobs.finish(job, JobStatus.FAILED, reason)
+            else:
+                self._jobs.finish(job, JobStatus.SUCCEEDED, tolerated if record.failed else None)
 
     def _child(self, job: Job, run: _Run, chunk: int) -> Job:
         return Job(

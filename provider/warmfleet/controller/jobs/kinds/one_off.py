@@ -27,6 +27,11 @@ class OneOffKind(Kind):
         self._events.publish(JobNeedsPool(job))
         return None
 
+    def booked(self, job: Job) -> None:
+        super().booked(job)
+        workers = self._state.fleets[job.pool_id].active_replicas()
+        job.add_warnings(warning for worker in workers if worker.reported for warning in worker.reported.warnings)
+
     def output_offset(self, job: Job) -> int:
         log = job_log(job.id, len(job.history))
         if size := self._logs.size(log):
