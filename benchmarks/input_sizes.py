@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 from benchmarks._hollow import real_controller
+from benchmarks._jobs import keyed
 from benchmarks.measure import Measure
 from benchmarks.scale import resident
 from benchmarks.scheduler import timed
@@ -16,7 +17,7 @@ SLACK = 1.5
 
 
 def jobs(client, size):
-    client.submit_many([{"run": f"echo {number}"} for number in range(1000 * size)], pool="paused")
+    client.submit_many(keyed([{"run": f"echo {number}"} for number in range(1000 * size)]), pool="paused")
 
 
 def batch(client, size):

@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks._jobs import keyed
 from benchmarks.measure import Measure
 from tests.backends.kubernetes.cluster import Cluster
 from tests.support.controller import Controller
@@ -41,7 +42,7 @@ def _on_a_pool(cluster: Cluster, folder: Path) -> tuple[float, float]:
             client.apply_pool("bench", {"pool": {"workers": WORKERS}})
             client.wait_ready("bench", LIMIT_SECONDS)
             ready = time.perf_counter()
-            jobs = client.wait_all(client.submit_many([{"run": "true"}] * JOBS, pool="bench"), LIMIT_SECONDS)
+            jobs = client.wait_all(client.submit_many(keyed([{"run": "true"}] * JOBS), pool="bench"), LIMIT_SECONDS)
             done = time.perf_counter()
         if failed := [job for job in jobs if job.status != "SUCCEEDED"]:
             raise RuntimeError(f"A job on the pool failed: {failed[0].reason}")

@@ -6,6 +6,7 @@ import time
 import psutil
 
 from benchmarks._hollow import hollow_controller, real_controller
+from benchmarks._jobs import keyed
 from benchmarks.measure import Measure
 from tests.support.waiting import wait_until
 
@@ -27,7 +28,7 @@ def dispatch_rate(client, queued, count=2000) -> float:
     """Of the first `count` of `queued` jobs, from the controller's own timestamps."""
     client.resize("pool", 0)
     wait_until(lambda: not client.status("pool").replicas)
-    jobs = client.submit_many([{"run": f"true {number}"} for number in range(queued)], pool="pool")
+    jobs = client.submit_many(keyed([{"run": f"true {number}"} for number in range(queued)]), pool="pool")
     client.resize("pool", 4)
     ended = client.wait_all(jobs[:count])
     return count / (max(job.ended_at for job in ended) - min(job.started_at for job in ended))
@@ -37,7 +38,7 @@ def deep_queue() -> list[Measure]:
     with hollow_controller() as (controller, _), controller.client() as client:
         client.apply_pool("pool", {"pool": {"workers": 0}})
         shallow = statistics.median(dispatch_rate(client, 2000) for _ in range(3))
-        client.wait_all(client.submit_many([JOB] * 100_000, pool="pool")[-10:])
+        client.wait_all(client.submit_many(keyed([JOB] * 100_000), pool="pool")[-10:])
         deep = dispatch_rate(client, 102_000)
         memory = resident(controller.process.pid)
     detail = (
@@ -60,7 +61,7 @@ def many_agents(seconds=65) -> list[Measure]:
         client.apply_pool("pool", {"pool": {"workers": 1000}})
         client.wait_ready("pool", timeout=600)
         began = time.perf_counter()
-        jobs = client.submit_many([{**JOB, "resources": {"cpus": 1}}] * 10_000, pool="pool")
+        jobs = client.submit_many(keyed([{**JOB, "resources": {"cpus": 1}}] * 10_000), pool="pool")
         wait_until(lambda: client.job(jobs[-1]).status == "RUNNING", timeout=600)
         filled, pid = time.perf_counter() - began, controller.process.pid
         share, memory = cpu_share(pid, seconds), resident(pid)
@@ -78,7 +79,7 @@ def idle(seconds=40) -> list[Measure]:
         names = [client.apply_pool(f"pool {number}", {"pool": {}}).fleet.name for number in range(50)]
         fleets = [client.wait_ready(name, timeout=600) for name in names]
         agent = fleets[0].replicas[0].pid
-        client.wait_all(client.submit_many([JOB] * 100, pool=names[0]))
+        client.wait_all(client.submit_many(keyed([JOB] * 100), pool=names[0]))
         share = cpu_share(controller.process.pid, seconds)
         return [
             Measure("idle controller with 50 pools of one worker", share, "% of a core", at_most=2),

@@ -5,6 +5,7 @@ import subprocess
 import time
 
 from benchmarks._hollow import real_controller
+from benchmarks._jobs import keyed, new_key
 from benchmarks.measure import Measure
 
 JOB = {"run": "true"}
@@ -19,7 +20,7 @@ def timed(action) -> float:
 
 def latency(client) -> Measure:
     def job():
-        assert client.wait(client.submit(JOB, pool="pool").id).status == "SUCCEEDED"
+        assert client.wait(client.submit(JOB, pool="pool", key=new_key()).id).status == "SUCCEEDED"
 
     bare, ours = [], []
     for _ in range(500):
@@ -39,7 +40,7 @@ def throughput(client, count=2000) -> Measure:
         subprocess.run(["xargs", "-P2", "-n1", "bash", "-c", "true"], input=b"x\n" * count, check=True)
 
     def jobs():
-        ended = client.wait_all(client.submit_many([JOB] * count, pool="pool"))
+        ended = client.wait_all(client.submit_many(keyed([JOB] * count), pool="pool"))
         assert all(job.status == "SUCCEEDED" for job in ended)
 
     base, ours = map(statistics.median, zip(*[(timed(xargs), timed(jobs)) for _ in range(ROUNDS)], strict=True))
