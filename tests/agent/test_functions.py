@@ -104,11 +104,9 @@ def test_a_traceback_shows_the_dag_file_and_the_process_stays_warm(worker):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("return {'a': [1, {2}]}", "result['a'][1] is {2} of type set"),
-        ("return [float('nan')]", "result[0] is nan"),
-        ("return {(1, 2): 3}", "result has the key (1, 2)"),
-        ("x = []; x.append(x); return x", "Circular reference"),
-        ("return 'x' * 2**20", "limit is 1 MiB"),
+        ("return {'a': [1, object()]}", "result['a'][1] is of type object"),
+        ("return {print: 3}", "result has a key that is of type builtin_function_or_method"),
+        ("x = []; x.append(x); return x", "result contains itself"),
         ("return OUTER", "Import or define that name inside it"),
         ("return (", "SyntaxError"),
         ("raise SystemExit(3)", "exit code 3"),
@@ -121,11 +119,10 @@ def test_a_failure_names_its_cause(worker, body, words):
     assert words in ending.reason
 
 
-def test_a_result_that_is_too_large_is_explained_after_the_function_s_output(worker):
-    ending = call(worker.line, "def work():\n    print('done')\n    return 'x' * 2**21")
-    assert (ending.outcome, ending.exit_code, ending.result) == ("failed", 1, None)
-    assert ending.reason.startswith("The result has 2097154 bytes")
-    assert worker.line.log(ending.key) == f"done\n{ending.reason}\n"
+def test_a_result_that_is_too_large_goes_to_the_outputs(worker):
+    ending = call(worker.line, "def work():\n    return 'x' * 2**21")
+    assert (ending.outcome, ending.encoded) == ("succeeded", True)
+    assert json.loads(ending.result)["digest"] == ending.outputs
 
 
 def test_a_loader_that_fails_is_named_and_tried_again(worker):

@@ -37,7 +37,7 @@ def start_and_hold(client, folder):
     (folder / "starts").touch()
     client.wait_ready(client.apply_pool("batch", {"pool": {"workers": 2}}), timeout=120)
     arguments = {"folder": str(folder), "held": HELD}
-    call = RemoteFunction(note, {"process": load}, takes_item=True).call((), arguments, {}, None)
+    call = RemoteFunction(note, {"process": load}, takes_item=True).call((), arguments, {}, None, client)
     job = client.submit(None, "batch", function=call, batch=Batch(items=client.upload_items(range(ITEMS))))
     wait_until(lambda: len(starts(folder)) == HELD + 2, 120)
     return job

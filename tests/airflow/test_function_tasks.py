@@ -3,7 +3,6 @@
 import inspect
 import shutil
 import subprocess
-from datetime import date
 
 import psutil
 import pytest
@@ -228,17 +227,15 @@ def test_a_loader_that_fails_is_named_and_tried_again(run, pool):
     assert run(warm_call(pool, loader=flaky))["token"] == "loaded"
 
 
-def test_a_value_that_is_not_json_is_named(run, pool, client):
-    def tags(rows, logical_date=None):
-        return {"tags": [set(rows)]}
+def test_a_value_that_cannot_travel_is_named(run, pool, client):
+    def tags(rows):
+        return {"tags": [iter(rows)]}
 
-    with pytest.raises(AirflowFailException, match=r"argument rows\[1\] is of type date"):
-        run(called(tags, pool, [1, date.today()]))
-    with pytest.raises(AirflowFailException, match="argument logical_date is of type date"):
-        run(called(tags, pool, []), logical_date=date.today())
+    with pytest.raises(AirflowFailException, match=r"argument rows\[1\] is of type object"):
+        run(called(tags, pool, [1, object()]))
     assert not client.jobs(pool).jobs
 
-    with pytest.raises(JobFailedError, match=r"result\['tags'\]\[0\] is \{1\} of type set"):
+    with pytest.raises(JobFailedError, match=r"result\['tags'\]\[0\] is of type list_iterator"):
         run(called(tags, pool, [1]))
 
 

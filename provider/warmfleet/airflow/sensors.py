@@ -16,6 +16,7 @@ from warmfleet.airflow.waits import FleetWait, JobWait
 from warmfleet.airflow.xcoms import job_handles
 from warmfleet.airflow.xcoms.batch_results import batch_summary
 from warmfleet.airflow.xcoms.fleet_handles import push_fleet_xcoms
+from warmfleet.airflow.xcoms.values import result_of
 from warmfleet.client import FleetHandle, describe_wait
 from warmfleet.client.deadline import Deadline
 from warmfleet.model.base import FleetKind
@@ -190,4 +191,4 @@ class JobSensor(WarmfleetSensor):
         context["ti"].xcom_push(key="outputs", value=job.outputs)
         if job.status is not JobStatus.SUCCEEDED:
             raise JobFailedError(str(self.job_failure(job)))
-        return batch_summary(job, self.hook.conn_id) if job.batch else job.result
+        return batch_summary(job, self.hook.conn_id) if job.batch else result_of(job, self.hook.conn_id)

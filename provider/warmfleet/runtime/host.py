@@ -9,7 +9,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import json
-import math
 import os
 import sys
 import traceback
@@ -24,8 +23,8 @@ from .usage import CallMeter
 _CHANNEL = 3
 
 
-class _NotJsonError(Exception):
-    """The function returned a value that JSON cannot express."""
+class _TransferError(Exception):
+    """An argument or the result cannot travel. The message says why, and a traceback would add nothing."""
 
 
 class FunctionHost:
@@ -47,10 +46,9 @@ class FunctionHost:
         try:
             if self._warm is None:
                 self._load(request)
-            reply = _returned(
-                self._boundary.call(lambda: self._call(request), request["tag"]), request["max_result_bytes"]
-            )
-        except _NotJsonError as error:
+            value = self._boundary.call(lambda: self._call(request), request["tag"])
+            reply = _returned(value if os.getpid() == self._pid else None, request)
+        except _TransferError as error:
             self._boundary.streams.write_error(f"{error}\n")
             reply = {"exit_code": 1, "reason": str(error)}
         except SystemExit as error:
@@ -84,8 +82,9 @@ class FunctionHost:
     def _call(self, request: dict[str, Any]) -> Any:
         assert self._warm is not None
         call = request["call"]
-        arguments = [*request["item"], *call.get("args", ())]
-        return define(call["function"])(*arguments, **{**call.get("kwargs", {}), **self._warm})
+        function = define(call["function"])
+        args, kwargs = _arguments(request)
+        return function(*args, **{**kwargs, **self._warm})
 
     def _set_envs(self, envs: dict[str, str], base: dict[str, str]) -> None:
         """Change only the variables that differ from the last call's, so that a variable set by a loader stays."""
@@ -97,44 +96,37 @@ class FunctionHost:
         self._envs = envs
 
 
-def _returned(value: Any, max_bytes: int) -> dict[str, Any]:
+def _arguments(request: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Return the arguments of a call. A call with only plain JSON, in and out, never imports `values`."""
+    if request["values"] is None:
+        return [*request["item"], *request["call"].get("args", ())], request["call"].get("kwargs", {})
+    from .values import DecodingError, calls, records
+
+    try:
+        return calls.decode_arguments(request, records.loaded_class)
+    except DecodingError as error:
+        raise _TransferError(f"The function's arguments cannot be read. {error}") from None
+
+
+def _returned(value: Any, request: dict[str, Any]) -> dict[str, Any]:
     """Return the reply for a function that has returned this value."""
     if value is None:
         return {"exit_code": 0}
-    try:
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        size = len(text.encode())
-    except (TypeError, ValueError, RecursionError) as error:
-        problem = None
-        with contextlib.suppress(RecursionError):
-            problem = _first_problem(value, "result")
-        raise _NotJsonError(
-            f"The function's result is not JSON: {problem or error}. Return only dicts, lists, strings, numbers, "
-            "booleans and None; write anything else to a file in $WARMFLEET_OUTPUTS."
-        ) from None
-    # The agent would refuse a larger result, so it is told only the size and spared the memory.
-    return {"exit_code": 0, "result": text} if size <= max_bytes else {"exit_code": 1, "oversized_bytes": size}
+        if len(text.encode()) <= request["max_result_bytes"]:
+            return {"exit_code": 0, "result": text}
+        del text
+    from .values import EncodingError, calls
 
-
-def _first_problem(value: Any, path: str) -> str | None:
-    """Name the first part of a value that JSON cannot express."""
-    if isinstance(value, (dict, list, tuple)):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if not (key is None or isinstance(key, (str, int, float))):
-                return f"{path} has the key {_show(key)}"
-            problem = _first_problem(item, f"{path}[{key!r}]")
-            if problem:
-                return problem
-        return None
-    if value is None or isinstance(value, (str, int)) or (isinstance(value, float) and math.isfinite(value)):
-        return None
-    return f"{path} is {_show(value)}"
-
-
-def _show(value: Any) -> str:
-    text = repr(value)
-    # Left out rather than cut, since a secret that was cut could not be masked.
-    return f"{text if len(text) <= 200 else 'a value'} of type {type(value).__name__}"
+    envs, item = request["envs"], request["item"]
+    job_id = int(envs.get("WARMFLEET_JOB_ID", 0))
+    chunk_size = len(item[0]) if item and isinstance(item[0], list) else None
+    try:
+        text = calls.encode_result(value, envs["WARMFLEET_OUTPUTS"], job_id, request["max_result_bytes"], chunk_size)
+    except EncodingError as error:
+        raise _TransferError(f"The function's {error}") from None
+    return {"exit_code": 0, "result": text, "encoded": True}
 
 
 def _exited(error: SystemExit, subject: str, *, loading: bool) -> dict[str, Any]:

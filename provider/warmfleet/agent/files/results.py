@@ -49,14 +49,11 @@ def check(data: bytes) -> str:
     return text
 
 
-def too_large(size: int) -> str:
-    """Return the reason for refusing a result of this many bytes."""
-    return f"The result has {size} bytes, and the limit is 1 MiB. Write large data to $WARMFLEET_OUTPUTS instead."
-
-
 def _check_size(size: int) -> None:
     if size > MAX_RESULT_BYTES:
-        raise ResultError(too_large(size))
+        raise ResultError(
+            f"The result has {size} bytes, and the limit is 1 MiB. Write large data to $WARMFLEET_OUTPUTS instead."
+        )
 
 
 def _parse_strictly(text: str) -> object:

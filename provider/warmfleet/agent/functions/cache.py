@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import math
+import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.functions.resident import PYTHON_VARIABLE, ResidentProcess
@@ -12,8 +15,13 @@ from warmfleet.agent.functions.runtime_copy import runtime_launcher
 from warmfleet.agent.link.exchange import Message
 from warmfleet.agent.link.logs import Log
 
+if TYPE_CHECKING:
+    from warmfleet.agent.files.values import ValueCache
+
 LIMIT_VARIABLE = "WARMFLEET_MAX_RESIDENTS"
 IDLE_VARIABLE = "WARMFLEET_RESIDENT_IDLE_SECONDS"
+VALUES_VARIABLE = "WARMFLEET_MAX_VALUES_MIB"
+_VALUES_MIB = 2048
 _LOWEST_DEFAULT_LIMIT = 4
 _IDLE_SECONDS = 30 * 60
 _EVICTION_GRACE_SECONDS = 2
@@ -27,6 +35,14 @@ class ResidentCache:
         self._all: set[ResidentProcess] = set()
         self._idle: list[ResidentProcess] = []  # the longest unused first
         self._evicting: set[asyncio.Future[None]] = set()
+
+    @functools.cached_property
+    def values(self) -> ValueCache:
+        """The copies of stored values, which all resident processes share."""
+        from warmfleet.agent.files.values import ValueCache
+
+        context, max_bytes = self._context, self._setting(VALUES_VARIABLE, _VALUES_MIB) * 1024**2
+        return ValueCache(context.transfers, os.path.join(context.folder, "values"), max_bytes)
 
     def claim(self, assignment: Message) -> ResidentProcess:
         """Return an idle process that suits the call, or else a new process that has yet to be started."""

@@ -70,14 +70,20 @@ class ResidentProcess(asyncio.Protocol):
             self.pid, self.exited = self._context.shell.spawn(command, self.tree, env, cwd, self._pipe, theirs.fileno())
         self.exited.add_done_callback(self._died)
 
-    async def call(self, assignment: Message, envs: dict[str, str], cwd: str, tree: ProcessTree, log: Log) -> Message:
-        """Run one call, and return the fields of the job's ending, with `result` as JSON text."""
+    async def call(
+        self, assignment: Message, envs: dict[str, str], cwd: str, tree: ProcessTree, log: Log, values: Message | None
+    ) -> Message:
+        """Run one call, and return the fields of the job's ending, with `result` as JSON text.
+
+        :param values: what `CallValues.provide` returned, if the call has encoded arguments
+        """
         assert self._transport is not None
         assert self._pipe is not None
         base = self._context.env
         request = {
             "call": assignment["function"],
             "item": assignment.get("item") or (),
+            "values": values,
             "envs": envs,
             "base_envs": {name: base[name] for name in self._overridden - envs.keys() if name in base},
             "cwd": cwd,
@@ -105,10 +111,6 @@ class ResidentProcess(asyncio.Protocol):
             self.spoiled = True
             self._pipe.drain()
             reply["warnings"] = [log.write_warning(f"The function {cause}. {_REPLACED}")]
-        if size := reply.pop("oversized_bytes", None):
-            reply["reason"] = results.too_large(size)
-            self._pipe.drain()
-            log.write_line(reply["reason"])
         return reply
 
     def expect_secrets(self, secrets: set[str]) -> None:

@@ -25,6 +25,7 @@ from warmfleet.system.removal import remove
 
 if TYPE_CHECKING:
     from warmfleet.agent.functions.cache import ResidentCache
+    from warmfleet.agent.functions.call_values import CallValues
     from warmfleet.agent.functions.resident import ResidentProcess
 
 # What a script leaves behind gets a moment to finish, as the `tee` of `exec > >(tee log)` needs, and a short grace.
@@ -65,6 +66,7 @@ class JobAttempt:
         self._log = Log(context.exchange.spool, self.key, [*context.secrets, *secrets])
         self._pipe: OutputPipe | None = None
         self._private: str | None = None
+        self._values: CallValues | None = None
         self._shared_mounts: list[str] = []
         self._interruption: Message | None = None
         self._interruptible = False
@@ -120,9 +122,12 @@ class JobAttempt:
         ending["usage"] = self._meter.total()
         if not interrupted and "exit_code" in ending:
             self._take_result(ending)
-        if not self._context.output_folders.take_back(self._outputs):
-            if not interrupted:
-                self._add_outputs(ending, await self._interruptible_step(self._upload))
+        has_outputs = not self._context.output_folders.take_back(self._outputs)
+        if has_outputs and not interrupted:
+            self._add_outputs(ending, await self._interruptible_step(self._upload))
+        if self._values is not None or ending.get("encoded"):
+            self._call_values().finish(ending, self._outputs)
+        if has_outputs:
             in_thread(remove, self._outputs)
         if self._shared_mounts:
             await self._context.mounts.release_shared(self._shared_mounts)
@@ -161,12 +166,14 @@ class JobAttempt:
             code = await self._script(assignment.get("run") or "", envs, cwd)
             reply = {**exit_fields(code), "reason": f"The job {describe_exit(code)}."} if code else exit_fields(0)
         else:
+            encoded = assignment["function"].get("encoded") or assignment.get("item_encoded")
+            values = await self._call_values().provide(assignment) if encoded else None
             if resident.pid is None:
                 if assignment["function"].get("warm"):
                     self._time_limit.pause(assignment.get("load_timeout"), self._fail_loading)
                     resident.on_loaded = self._time_limit.run
                 await self._residents.start(resident, {**context.env, **envs}, cwd, self._log)
-            reply = await resident.call(assignment, envs, cwd, self._tree, self._log)
+            reply = await resident.call(assignment, envs, cwd, self._tree, self._log, values)
             if "reason" in reply and resident.lost_children:
                 # A warm value may have started them, as a process pool does on first use, and be broken for good.
                 resident.warm_key = None
@@ -188,6 +195,13 @@ class JobAttempt:
             envs["CUDA_VISIBLE_DEVICES"] = ",".join(assignment["gpus"])
         self._context.output_folders.provide(self._outputs)
         return envs
+
+    def _call_values(self) -> CallValues:
+        # Imported only now, since most workers never see an encoded value.
+        from warmfleet.agent.functions.call_values import CallValues
+
+        self._values = self._values or CallValues(self._residents.values, f"{self._stem}.values")
+        return self._values
 
     async def _mount(self) -> str | None:
         """Place the job's files, and return its private folder if it needs one. A resident process keeps its folder."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from airflow.sdk import Context, XComArg
 
-from warmfleet.airflow.compat import DagContext, DecoratedOperator, _TaskDecorator, with_default_args
+from warmfleet.airflow.compat import DagContext, DecoratedOperator, _TaskDecorator, is_mapped_over, with_default_args
 from warmfleet.airflow.failures import JobFailedError
 from warmfleet.airflow.functions.context import EVERYDAY_NAMES, refuse_live_objects
 from warmfleet.airflow.functions.remote_function import Loaders, RemoteFunction
@@ -14,9 +14,11 @@ from warmfleet.airflow.graph.enclosing import enclosing_pool, no_pool_error
 from warmfleet.airflow.graph.references import ScopedArg
 from warmfleet.airflow.operators.inline_specs import check_inline_spec
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
+from warmfleet.airflow.xcoms.values import StoredValue, result_of, to_xcom
 from warmfleet.client import Client
 from warmfleet.model.errors import InvalidInputError
 from warmfleet.model.views import Job
+from warmfleet.runtime.values.nodes import elements_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -47,8 +49,15 @@ class PoolFunctionOperator(DecoratedOperator, WorkerPoolOperator):
         refuse_live_objects(python_callable, vars(self), len(self.op_args), self.op_kwargs)
 
     def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
-        call = self._remote.call(list(self.op_args), self.op_kwargs, context, self.dag_folder)
+        call = self._remote.call(list(self.op_args), self.op_kwargs, context, self.dag_folder, client)
         return {"spec": self.load_spec("job", resources=self.job_resources), "function": call}
+
+    def job_result(self, context: Context, job: Job) -> Any:
+        value = result_of(job, self.hook.conn_id)
+        # Airflow can expand a task only over a list, so a stored list becomes one of references to its elements.
+        if isinstance(value, StoredValue) and "length" in value.node and is_mapped_over(self):
+            return to_xcom(elements_of(value.node))
+        return value
 
     def job_failure(self, job: Job) -> BaseException:
         # The end of the log would only repeat the traceback.

@@ -8,12 +8,14 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from warmfleet.airflow.compat import read_sequence
+from warmfleet.airflow.functions.arguments import EncodedValues
 from warmfleet.airflow.functions.context import context_arguments
 from warmfleet.airflow.functions.source import source_of
+from warmfleet.airflow.xcoms.values import allow_own_classes
+from warmfleet.client import Client
 from warmfleet.client.http.wire import build
-from warmfleet.client.uploads.json_values import as_json
 from warmfleet.model.errors import InvalidInputError
+from warmfleet.model.limits import MAX_RESULT_BYTES
 from warmfleet.model.requests import FunctionCall, FunctionSource
 
 Loaders = Mapping[str, Callable[[], Any]]
@@ -33,6 +35,7 @@ class RemoteFunction:
         self._function, self._warm = function, dict(warm or {})
         self._name = source_of(function).name
         self._loader_sources()
+        allow_own_classes(function)
         whole = inspect.signature(function)
         self._parameters = list(whole.parameters.values())
         for name, loader in self._warm.items():
@@ -55,11 +58,19 @@ class RemoteFunction:
         return copy  # type: ignore[no-any-return]
 
     def call(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any], folder: Path | None
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        context: Mapping[str, Any],
+        folder: Path | None,
+        client: Client,
+        classes: Sequence[type] = (),
     ) -> FunctionCall:
         """Return the call to send to the worker. The function gets the values of `context` that it asks for.
 
         :param folder: the DAG's folder, as in `source_of`
+        :param client: uploads the frames, arrays and large values among the arguments
+        :param classes: the user's classes that the function's other values need, such as a batch's items
         """
         parameters = self._signature.parameters
         try:
@@ -72,20 +83,21 @@ class RemoteFunction:
             raise InvalidInputError(f"{both[0]!r} is both an argument of {self._name!r} and warm. Remove one.")
         # Warm values are passed by name, so whatever stands after one must be too.
         in_place = next((at for at, each in enumerate(self._parameters) if each.name in self._warm), len(args))
-        in_place = len(args) if self._has_varargs() else in_place
+        in_place = len(args) if self._has_varargs() else min(in_place, len(args))
         names = [name for name, each in parameters.items() if each.kind < Parameter.VAR_POSITIONAL]
         names += [f"args[{at}]" for at in range(len(args) - len(names))]
         named |= dict(zip(names[in_place:], args[in_place:], strict=False))
+        labels = [f"In the call of {self._name!r}, the argument {name}" for name in (*names[:in_place], *named)]
+        values = EncodedValues([*args[:in_place], *named.values()], labels.__getitem__, MAX_RESULT_BYTES, client)
+        classes = [*classes, *values.classes]
         return build(
             FunctionCall,
             function=source_of(self._function, folder=folder),
-            args=[self._argument(name, value) for name, value in zip(names, args[:in_place], strict=False)],
-            kwargs={name: self._argument(name, value) for name, value in named.items()},
+            args=values.data[:in_place],
+            kwargs=dict(zip(named, values.data[in_place:], strict=True)),
             warm=self._loader_sources(folder),
+            encoded=values.encoded,
         )
-
-    def _argument(self, name: str, value: object) -> Any:
-        return as_json(value, f"In the call of {self._name!r}, the argument {name}", read_sequence)
 
     def _loader_sources(self, folder: Path | None = None) -> dict[str, FunctionSource]:
         return {name: source_of(each, f"For {name!r}, the warm loader", folder) for name, each in self._warm.items()}

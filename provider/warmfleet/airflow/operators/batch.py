@@ -1,6 +1,5 @@
 """The operator that spreads many items over a pool from one task."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -8,25 +7,23 @@ from typing import Any, NoReturn
 from airflow.sdk import Context, XComArg
 
 from warmfleet.airflow.batch_progress import BatchTrigger
-from warmfleet.airflow.compat import ResolveMixin, read_sequence
+from warmfleet.airflow.compat import ResolveMixin
 from warmfleet.airflow.functions.context import EVERYDAY_NAMES, refuse_live_objects
+from warmfleet.airflow.functions.items import prepare_items
 from warmfleet.airflow.functions.remote_function import Loaders, RemoteFunction
 from warmfleet.airflow.logs.batch_progress import summary_line
 from warmfleet.airflow.logs.job_log import readable_tail
 from warmfleet.airflow.operators.base import as_seconds
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
 from warmfleet.airflow.waits import JobWait
-from warmfleet.airflow.xcoms.batch_results import ResultsReference, batch_summary
+from warmfleet.airflow.xcoms.batch_results import batch_summary
 from warmfleet.client import Client
 from warmfleet.client.http.wire import build
-from warmfleet.client.uploads.json_values import as_json
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.limits import MAX_BATCH_ITEMS
-from warmfleet.model.requests import Batch, BatchResults
-from warmfleet.model.spec import JobOutputs, Upload
+from warmfleet.model.requests import Batch
 from warmfleet.model.views import Job
 
-_OUTPUTS = re.compile(r"job://([0-9]{1,15})(?:/(.*))?")
 _FAILURE_LINES = 40
 _FAILURE_CHARACTERS = 8000
 
@@ -125,10 +122,13 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
         spec = self.load_spec("job", run=self.run, resources=self.job_resources)
-        call = self._remote and self._remote.call((), self.op_kwargs or {}, context, self.dag_folder)
+        items = prepare_items(self.items, client, for_function=self._remote is not None)
+        kwargs = self.op_kwargs or {}
+        call = self._remote and self._remote.call((), kwargs, context, self.dag_folder, client, items.classes)
         batch = build(
             Batch,
-            items=self._source_of_items(client),
+            items=items.source,
+            encoded=items.encoded,
             chunk_size=self.chunk_size,
             max_concurrency=self.max_concurrency,
             item_retries=self.item_retries,
@@ -166,23 +166,6 @@ class PoolBatchOperator(WorkerPoolOperator):
         """Return nothing, since only the items of a batch have logs."""
         return ""
 
-    def _source_of_items(self, client: Client) -> Upload | JobOutputs | BatchResults:
-        """Return where the controller finds the items. A list is uploaded first."""
-        items = self.items
-        if isinstance(items, str) and (found := _OUTPUTS.fullmatch(items.strip())):
-            return JobOutputs(job_id=int(found[1]), path=found[2] or "")
-        if isinstance(items, Mapping) and ("results" in items or "batch_id" in items):
-            reference = ResultsReference.of(items)
-            # This raises on another controller, where the same id would mean another job.
-            client.pinned(reference.controller_id).job(reference.batch_id)
-            return BatchResults(job_id=reference.batch_id)
-        if isinstance(items, str | bytes) or not isinstance(items, Sequence):
-            raise InvalidInputError(
-                f"`items` is {'None' if items is None else f'of type {type(items).__name__}'}. Give a list, "
-                f"job://ID/FILE for a JSON Lines file that a job has left, or another batch's `.results`.{_hint(items)}"
-            )
-        return client.upload_items(as_json(items, "items", read_sequence))
-
     def _report(self, batch: Job | int) -> None:
         """Log the output of the first failed items, and then the counts. An error here does not fail the task."""
         try:
@@ -214,12 +197,3 @@ def _resolved(value: Any, context: Context) -> Any:
     if isinstance(value, dict):
         return {key: _resolved(each, context) for key, each in value.items()}
     return value.resolve(context) if isinstance(value, ResolveMixin) else value
-
-
-def _hint(items: object) -> str:
-    """Return a sentence on the likely mistake behind an unusable `items`."""
-    if items is None:
-        return " Did the task that supplies it return nothing, or leave no files?"
-    if isinstance(items, str):
-        return " A template gives a string unless the DAG has render_template_as_native_obj=True."
-    return " Sort a set, so that a retry finds the same order." if isinstance(items, set | frozenset) else ""

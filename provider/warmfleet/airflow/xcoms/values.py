@@ -13,12 +13,15 @@ import sys
 import typing
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from warmfleet.airflow.compat import allow_class
 from warmfleet.runtime.values import Decoder, DecodingError, Encoded, references_in
 from warmfleet.runtime.values.nodes import TAG, Node
 from warmfleet.runtime.values.records import loaded_class, name_of
+
+if TYPE_CHECKING:
+    from warmfleet.model.views import Job
 
 _LOAD_IT = "Call `WarmfleetHook().load(value)` to get the value itself."
 
@@ -88,6 +91,11 @@ def note_origin(data: Any, controller_id: str, conn_id: str | None) -> Any:
     for reference in references_in(data):
         reference.update(controller_id=controller_id, conn_id=conn_id)
     return data
+
+
+def result_of(job: "Job", conn_id: str | None) -> Any:
+    """Return a job's result as a task returns it."""
+    return to_xcom(note_origin(job.result, job.controller_id, conn_id)) if job.encoded else job.result
 
 
 def to_xcom(data: Any) -> Any:

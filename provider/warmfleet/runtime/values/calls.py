@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import os
 import shutil
 import tempfile
@@ -26,7 +28,12 @@ def decode_arguments(request: dict[str, Any], find_class: FindClass) -> tuple[li
         os.makedirs(values["scratch"], exist_ok=True)
         return tempfile.mkdtemp(dir=values["scratch"])
 
-    decoder = Decoder(find_class, lambda reference: values["files"][key_of(reference)], scratch)
+    def find_or_import(module: str, qualname: str) -> type | None:
+        if (found := find_class(module, qualname)) is None:
+            _run_imports(call["function"]["source"], module.partition(".")[0])
+        return found or find_class(module, qualname)
+
+    decoder = Decoder(find_or_import, lambda reference: values["files"][key_of(reference)], scratch)
     item, args, kwargs = request["item"], call.get("args", ()), call.get("kwargs", {})
     if values["item_encoded"]:
         item = decoder.decode(item)
@@ -50,6 +57,21 @@ def encode_result(value: Any, outputs: str, job_id: int, max_bytes: int, chunk_s
     except BaseException:
         shutil.rmtree(os.path.join(outputs, FOLDER), ignore_errors=True)
         raise
+
+
+def _run_imports(source: str, package: str) -> None:
+    """Import early what the function's own source imports from this package, as it may do inside its body."""
+    for statement in ast.walk(ast.parse(source)):
+        if isinstance(statement, ast.Import):
+            imports = [(alias.name, []) for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+            imports = [(statement.module, [alias.name for alias in statement.names])]
+        else:
+            continue
+        for name, members in imports:
+            if name.partition(".")[0] == package:
+                with contextlib.suppress(ImportError):
+                    __import__(name, fromlist=members)
 
 
 def _shrink(data: Any, encoder: Encoder, max_bytes: int, chunk_size: int | None) -> Any:
