@@ -43,7 +43,7 @@ class QueuePools:
     def apply_changed(self) -> None:
         """Apply the specs that are new or have changed. A bad spec leaves its pool as it was."""
         for queue, path in spec_files().items():
-            if self._applied.get(queue) != (text := _read(path)):
+            if self._applied.get(queue) != (text := _content_of(path)):
                 self._apply(queue, path)
                 self._applied[queue] = text
 
@@ -78,7 +78,7 @@ class QueuePools:
             logger.error("%s", self._refusals[queue])
 
 
-def _read(path: Path) -> bytes:
+def _content_of(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError:
