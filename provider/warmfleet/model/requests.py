@@ -66,12 +66,18 @@ class Rollback(Frozen):
 
 
 class FunctionSource(Frozen):
-    """Python source that defines `name` at its top level. Its line 1 is line `first_line` of `filename`."""
+    """Python source that defines `name` at its top level. Its line 1 is line `first_line` of `filename`.
+
+    A function that uses anything outside its `def` has `code`, which takes the place of `source`. If it has a `source`
+    as well, that is enough for an agent of release 0.1.0.
+    """
 
     name: Label
     source: str
     filename: str = "<function>"
     first_line: Annotated[int, Field(ge=1, le=1_000_000)] = 1
+    code: str | None = Field(default=None, repr=False)  # as `warmfleet.runtime.building` reads it; kept encrypted
+    fingerprint: Digest | None = None  # of what the code says; it decides whether two calls run the same code
 
 
 class FunctionCall(Frozen):
@@ -81,9 +87,15 @@ class FunctionCall(Frozen):
     args: tuple[JsonValue, ...] = ()
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     warm: dict[str, FunctionSource] = Field(default_factory=dict)
+    modules: Upload | None = None  # an archive of the user's own modules that the code imports
+    masked: tuple[str, ...] = Field(default=(), repr=False)  # text in the code's constants to mask like a secret
     # The seconds that the loaders may take together, which do not count against the job's own limit. None is an hour.
     load_timeout: Annotated[float, Field(gt=0, le=1e9)] | None = None
     encoded: bool = False  # the arguments are in the form of `warmfleet.runtime.values`, and not plain JSON
+
+    @property
+    def sources(self) -> tuple[FunctionSource, ...]:
+        return self.function, *self.warm.values()
 
 
 class Workload(Frozen):

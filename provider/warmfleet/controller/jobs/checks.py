@@ -50,6 +50,8 @@ class Preparer:
             spec = await self._sources.resolve_all(new.spec)
             if new.function is not None and new.function.encoded:
                 await check_values(self._state, self._files, argument_values(new.function))
+            if new.function is not None and new.function.modules is not None:
+                await self._sources.resolve("function.modules", new.function.modules)
             task = Task(
                 spec=spec, function=new.function, batch=batch, reserve=new.reserve, workload=new.workload is not None
             )

@@ -115,7 +115,7 @@ class Submission:
             return last.id  # whatever has changed in the DAG's files since, one queuing of a task runs once
         if last.id == request.reservation:
             raise ConflictError(f"A job cannot replace reservation {last.id}, which it names. Give it its own key.")
-        same = last.digest == prepared.definition.digest and _same_place(request, last)
+        same = self._definitions.is_same(last, prepared.definition) and _same_place(request, last)
         if new.work is None or request.owner is None:
             if not same:
                 raise ConflictError(
@@ -177,6 +177,7 @@ class Submission:
             id=self._state.new_job_id(),
             kind=task.kind,
             digest=definition.digest,
+            identity=definition.identity if key else None,
             pool_id=fleet.id if fleet else self._state.new_fleet_id(),
             pool=fleet.name if fleet else None,
             submitted_at=now,
@@ -203,9 +204,10 @@ class Submission:
             job.batch = BatchRecord(
                 items=task.batch.items.digest, total=prepared.total_items, chunk_size=task.batch.chunk_size
             )
-            job.root_id = (
-                previous.root_id if previous and _resumes(job, previous, task.batch.resume_on_clear) else job.id
-            )
+            job.root_id = job.id
+            if previous is not None:
+                same = self._definitions.is_same(previous, definition)
+                job.root_id = previous.root_id if _resumes(job, previous, same, task.batch.resume_on_clear) else job.id
         if isinstance(previous, Job):
             self._jobs.stop(previous, Verdict(JobStatus.CANCELLED, f"Job {job.id} replaces it."))
         self._jobs.accept(job)
@@ -234,9 +236,9 @@ def _same_place(request: SubmitJobs, last: JobRecord) -> bool:
     )
 
 
-def _resumes(job: Job, previous: JobRecord, on_clear: bool) -> bool:
+def _resumes(job: Job, previous: JobRecord, same: bool, on_clear: bool) -> bool:
     """Whether a batch skips the items that the job which it replaces has done."""
     ours, theirs = job.batch, previous.batch
     if ours is None or theirs is None or (ours.items, ours.chunk_size) != (theirs.items, theirs.chunk_size):
         return False
-    return job.digest == previous.digest if is_retry(previous, job.owner, job.work) else on_clear
+    return same if is_retry(previous, job.owner, job.work) else on_clear

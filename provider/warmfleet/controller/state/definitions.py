@@ -2,11 +2,12 @@
 
 import functools
 import json
+from typing import Any
 from weakref import WeakValueDictionary
 
 from warmfleet.model.base import Frozen, JobKind
-from warmfleet.model.records import DefinitionRecord
-from warmfleet.model.requests import Batch, FunctionCall, Workload
+from warmfleet.model.records import DefinitionRecord, JobRecord
+from warmfleet.model.requests import Batch, FunctionCall, FunctionSource, Workload
 from warmfleet.model.spec import JobRecovery, Spec, Upload
 from warmfleet.model.values import argument_values
 from warmfleet.policy.demand import Demand, demand_of, demand_of_workload
@@ -51,10 +52,17 @@ class Task(Frozen):
             self.spec.enforce_memory,
             self.function and self.function.load_timeout,
             self.workload,
+            self.function and any(each.code and not each.source for each in self.function.sources),
             self.function and self.function.encoded,
             self.batch and self.batch.encoded,
         ]
         return any(conditions)
+
+    @property
+    def is_secret(self) -> bool:
+        """Whether it may hold a password: among its secrets, or among the constants that its function uses."""
+        call = self.function
+        return bool(self.spec.secrets or (call and (call.masked or any(each.code for each in call.sources))))
 
 
 class Definition:
@@ -65,6 +73,7 @@ class Definition:
         "batch",
         "demand",
         "digest",
+        "identity",
         "load_timeout",
         "rules",
         "text",
@@ -77,6 +86,7 @@ class Definition:
     def __init__(self, digest: str, text: str, task: Task, sealer: Sealer, max_recoveries: int) -> None:
         spec, batch = task.spec, task.batch
         self.digest = digest
+        self.identity = _identity(task, sealer)
         self.text = text
         self.batch = batch
         demand = demand_of_workload(spec) if task.workload else demand_of(spec)
@@ -92,7 +102,7 @@ class Definition:
         self.warm_key: str | None = None
         if task.function is not None:
             # A loader may read its environment, so that is part of what it has loaded.
-            loaders = {name: (each.name, each.source) for name, each in task.function.warm.items()}
+            loaders = {name: (each.name, _what_it_says(each)) for name, each in task.function.warm.items()}
             inputs = json.dumps([loaders, spec.envs, spec.secrets, spec.setup, self.uploads], sort_keys=True)
             self.warm_key = sealer.digest("warm", inputs)
         elif task.workload:
@@ -101,6 +111,8 @@ class Definition:
         # The archives that hold its stored arguments. They are no part of the warm key, since no loader reads them.
         self.values = tuple({each.digest: None for each in argument_values(task.function)}) if task.function else ()
         self.uploads += self.values + (batch.value_uploads if batch else ())
+        if task.function and task.function.modules:  # the fingerprints stand for these in the warm key
+            self.uploads += (task.function.modules.digest,)
 
     def task(self) -> Task:
         return Task.model_validate_json(self.text)
@@ -117,9 +129,19 @@ class Definitions:
         text = task.model_dump_json(exclude_defaults=True)
         return self._intern(self._sealer.digest("job", text), text, task)
 
+    def is_same(self, job: JobRecord, definition: Definition) -> bool:
+        """Tell whether a job runs this definition, or one whose code says the same on other lines."""
+        if job.digest == definition.digest or definition.identity is None:
+            return job.digest == definition.digest
+        if job.identity is not None:
+            return job.identity == definition.identity
+        # Release 0.1.0 may have submitted the same function, without fingerprints.
+        task = definition.task()
+        return job.digest == self._sealer.digest("job", _dump_without(task, {"fingerprint"}, set()))
+
     def store(self, definition: Definition, task: Task) -> None:
         body, sealed = definition.text, None
-        if task.spec.secrets:
+        if task.is_secret:
             # A function's arguments may hold a secret too, so they are kept only in the sealed copy.
             body = Task(spec=redacted(task.spec)).model_dump_json(exclude_defaults=True)
             sealed = self._sealer.seal(definition.text)
@@ -142,6 +164,22 @@ class Definitions:
         if definition is None:
             definition = self._in_use[digest] = Definition(digest, text, task, self._sealer, self._max_recoveries)
         return definition
+
+
+def _what_it_says(function: FunctionSource) -> str:
+    return function.fingerprint or function.code or function.source
+
+
+def _identity(task: Task, sealer: Sealer) -> str | None:
+    """Return a digest of the task in which its code counts only by its fingerprints, if it has them."""
+    if task.function is None or not all(each.fingerprint for each in task.function.sources):
+        return None
+    return sealer.digest("identity", _dump_without(task, {"source", "filename", "first_line", "code"}, {"modules"}))
+
+
+def _dump_without(task: Task, of_sources: set[str], of_call: set[str]) -> str:
+    call: dict[str, Any] = {"function": of_sources, "warm": {"__all__": of_sources}, **dict.fromkeys(of_call, True)}
+    return task.model_dump_json(exclude_defaults=True, exclude={"function": call})
 
 
 @functools.lru_cache(maxsize=1000)
