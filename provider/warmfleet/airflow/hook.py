@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from airflow.sdk import BaseHook, Connection
 
 from warmfleet.airflow import config
 from warmfleet.airflow.deployment.lookups import afind_connection, find_connection
+from warmfleet.airflow.in_process.client import in_process_client
 from warmfleet.airflow.provider_info import CONN_TYPE, DEFAULT_CONN_ID
 from warmfleet.airflow.xcoms.batch_results import ResultsReference
 from warmfleet.airflow.xcoms.stored_values import ValueFetcher
@@ -55,9 +56,9 @@ class WarmfleetHook(BaseHook):
         self._others: dict[str | None, WarmfleetHook] = {}
 
     def get_conn(self) -> Client:
-        """Return the client, which is made on the first call."""
+        """Return the client, which is made on the first call. With `[warmfleet] in_process` it is a stand-in."""
         if self._client is None:
-            self._client = Client(**self.options())
+            self._client = cast(Client, in_process_client()) if config.flag("in_process") else Client(**self.options())
         return self._client
 
     @property

@@ -14,6 +14,7 @@ class Option(NamedTuple):
     type: str
     default: str
     description: str
+    version_added: str = "0.1.0"
 
 
 OPTIONS = {
@@ -21,6 +22,12 @@ OPTIONS = {
         "boolean",
         "True",
         "Whether operators and sensors defer while they wait, unless they say otherwise.",
+    ),
+    "in_process": Option(
+        "boolean",
+        "False",
+        "Whether jobs run in their task's own process, with no controller. This is for tests that call dag.test().",
+        "0.2.0",
     ),
     "allow_embedded": Option(
         "string",
@@ -51,12 +58,14 @@ OPTIONS = {
         "",
         "A folder of pool specs for the Warmfleet executor. QUEUE.yaml is applied as the pool of that queue, and again "
         "whenever it changes. A relative path starts at Airflow's home.",
+        "0.2.0",
     ),
     "executor_conn_id": Option(
         "string",
         "",
         "The connection to the controller that runs the Warmfleet executor's tasks. If empty, it is found as for an "
         "operator with no conn_id.",
+        "0.2.0",
     ),
     "connections": Option(
         "string",
@@ -92,7 +101,7 @@ _CONNECTION_TYPE = {
 
 def get_provider_info() -> dict[str, Any]:
     """Return the provider's connection type, options, decorator, links and command, for Airflow's provider scan."""
-    options = {name: {**each._asdict(), "version_added": "0.1.0", "example": None} for name, each in OPTIONS.items()}
+    options = {name: {**each._asdict(), "example": None} for name, each in OPTIONS.items()}
     return {
         "package-name": "airflow-provider-warmfleet",
         "name": "Warmfleet",
