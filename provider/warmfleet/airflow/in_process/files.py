@@ -31,7 +31,7 @@ class Files:
 
     def locate(self, reference: Node) -> str:
         """Return the path of a stored value."""
-        return os.fspath(self.archive(reference["digest"]) / reference["path"])
+        return os.path.join(self.archive(reference["digest"]), reference["path"])
 
     def find(self, source: Source) -> Path:
         """Return the file or folder that a workdir, a mount or a batch's items come from."""
