@@ -152,17 +152,21 @@ def test_a_batch_stops_when_its_items_are_damaged_under_it(controller, client, t
         ("[-Infinity]\n", "line 1 holds -Infinity"),
         ('[\n  {"a": 1},\n  {"a": 2}\n]\n', "line 1 opens an array"),
         ('[{"a": 1},\n {"a": 2}]', "line 1 opens an array"),
-        (str([1] * 50_000), "If the line is a list of all the items, write one item a line"),
+        (f"{[1] * 50_000}\n1", "If the line is a list of all the items, write one item a line"),
         ('1\n{"a": 1\n', r"line 2 is not JSON \(.* at column 7\)"),
         ('{"a": 1}\n'.encode("utf-16"), "line 1 is not UTF-8"),
         ('1\n"é"\n'.encode("cp1252"), "line 2 is not UTF-8"),
+        ("1\r2\r", "line 1 holds a carriage return"),
+        ("```json\n1\n```", "line 1 is a comment or a Markdown code fence"),
+        ('{"a":\xa01}', "line 1 has a no-break space"),
+        ('[{"a": 1}, {"a": 2}]\n', "is one JSON array"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_bad_items_are_refused_for_their_true_cause(client, tmp_path, text, message):
-    (tmp_path / "items.jsonl").write_bytes(text if isinstance(text, bytes) else text.encode())
+    (tmp_path / "items.json").write_bytes(text if isinstance(text, bytes) else text.encode())
     with pytest.raises(InvalidInputError, match=message):
-        client.submit({"run": "true"}, pool="pool", batch=Batch(items=client.upload(tmp_path / "items.jsonl")))
+        client.submit({"run": "true"}, pool="pool", batch=Batch(items=client.upload(tmp_path / "items.json")))
 
 
 @pytest.mark.parametrize("replaced", [False, True])

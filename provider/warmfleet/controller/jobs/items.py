@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import tarfile
 import zlib
 from array import array
@@ -19,6 +20,7 @@ from warmfleet.store.files import FileStore, IncomingFile
 MAX_CALL_BYTES = 8 * MIB
 # Room for the envelopes that a value travels in, within the parser's own limit on depth.
 _MAX_DEPTH_PADDING = 20
+_ONE_ARRAY = re.compile(rb"\[.*(\n\s*)?")
 _ONE_A_LINE = "write one item a line, as `jq -c '.[]'` does"
 
 
@@ -90,6 +92,10 @@ def _explain(line: bytes, first: bool, error: ValueError) -> str:
     """Return what is wrong with a line that is not strict JSON, and how to mend it."""
     if first and json.detect_encoding(line) != "utf-8":
         return "is not UTF-8. Save the file as UTF-8"
+    if line.startswith((b"#", b"//", b"```")):
+        return "is a comment or a Markdown code fence, which JSON Lines does not have. Remove it"
+    if b"\r" in line:
+        return "holds a carriage return without a line feed. Save the file with Unix or Windows line endings"
     constants: list[str] = []
     try:
         json.loads(line.decode(), parse_constant=constants.append)
@@ -98,6 +104,8 @@ def _explain(line: bytes, first: bool, error: ValueError) -> str:
     except json.JSONDecodeError as problem:
         if first and line.startswith(b"[") and problem.pos == len(problem.doc):
             return f"opens an array that goes on over the next lines. JSON Lines has no outer array: {_ONE_A_LINE}"
+        if problem.doc[problem.pos :].startswith("\xa0"):
+            return "has a no-break space, as pasted text often does. Use plain spaces"
     except (ValueError, RecursionError):
         pass
     if constants:
@@ -132,8 +140,15 @@ def _read_member(files: FileStore, digest: str, path: str) -> Iterator[bytes]:
                 raise InvalidInputError(f"items: name one JSON Lines file, as in job://ID/FILE. The files are: {held}.")
             source = tar.extractfile(members[name])
             assert source is not None
-            while block := source.read(MIB):
+            block = source.read(MIB)
+            # As JSON Lines, this would be a batch of one item.
+            if name.endswith(".json") and _ONE_ARRAY.fullmatch(block.removeprefix(codecs.BOM_UTF8)):
+                raise InvalidInputError(
+                    f"items: {name} is one JSON array. JSON Lines has no outer array: {_ONE_A_LINE}."
+                )
+            while block:
                 yield block
+                block = source.read(MIB)
     except (tarfile.TarError, EOFError):
         raise InvalidInputError("items: a path was given, but the upload is not a tar archive.") from None
 
