@@ -83,6 +83,11 @@ class Home:
         return self.path / "logs"
 
     @property
+    def cache(self) -> Path:
+        """The environments and the ~/.cache of local workers, unless `local.cache_folder` names another place."""
+        return self.path / "cache"
+
+    @property
     def replicas(self) -> Path:
         return self.path / "replicas"
 

@@ -7,6 +7,8 @@ from collections.abc import MutableMapping
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from warmfleet.system.cache import DEFAULT_SIZE_GB, GB
+
 if TYPE_CHECKING:
     import ssl
 
@@ -36,6 +38,9 @@ class AgentConfig:
         self.own_address = given.get("ADDRESS")
         self.path = url.path.rstrip("/")
         self.folder = os.path.abspath(os.path.expanduser(given["FOLDER"]))
+        self.cache_folder = os.path.expanduser(given["CACHE"]) if given.get("CACHE") else None  # outlives the replica
+        self.cache_bytes = float(given.get("CACHE_GB") or DEFAULT_SIZE_GB) * GB
+        self.uv = given.get("UV")
         self.tls = _tls_context(given.get("CA_PEM")) if url.scheme == "https" else None
         self.headers = {
             "Host": url.netloc.rpartition("@")[2],

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from typing import TYPE_CHECKING
 
 from warmfleet.agent.config import AgentConfig
+from warmfleet.agent.environments.shared_cache import SharedCache
 from warmfleet.agent.files.mounts import Mounts
 from warmfleet.agent.files.output_folders import OutputFolders
 from warmfleet.agent.files.redirects import MountRedirects
@@ -14,6 +17,9 @@ from warmfleet.agent.link.logs import REPLICA_LOG, Log
 from warmfleet.agent.processes.shell import Shell
 from warmfleet.agent.processes.startup import ShellStartup
 from warmfleet.agent.processes.trees import ProcessTrees
+
+if TYPE_CHECKING:
+    from warmfleet.agent.environments.provider import Environments
 
 _GRACE_SECONDS = 10
 
@@ -37,6 +43,23 @@ class ReplicaContext:
         self.transfers = Transfers(config)
         redirects = MountRedirects(os.path.join(config.folder, "mounts"), may_use_sudo=not plan.get("shared_machine"))
         self.mounts = Mounts(self.transfers, self.home, redirects)
+        self.shared_cache = SharedCache(config)
+        self._config = config
+
+    @functools.cached_property
+    def environments(self) -> Environments:
+        # Imported only here, to spare a replica without requirements the time and the memory.
+        from warmfleet.agent.environments.provider import Environments
+
+        return Environments(self._config, self.trees, self.transfers, self.shared_cache, self.exchange.machine["cpus"])
+
+    async def prepare(self, plan: Message) -> None:
+        """Do all that comes before the replica's setup: attach the cache, place the files, install the requirements."""
+        self.env = await self.shared_cache.attach(self.home, plan.get("file_mounts", ()), self.log) | self.env
+        await self.mounts.place_for_replica(plan)
+        if plan.get("resolution"):
+            environment = await self.environments.for_replica(plan, self.env, self.mounts.workdir, self.log)
+            self.env |= environment.variables(self.env)
 
     def find_defect(self) -> str | None:
         """Return what would make every job on this worker fail, if anything would."""

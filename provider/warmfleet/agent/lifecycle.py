@@ -11,7 +11,7 @@ import traceback
 from warmfleet.agent.config import AgentConfig
 from warmfleet.agent.console import note
 from warmfleet.agent.context import ReplicaContext
-from warmfleet.agent.errors import AgentError
+from warmfleet.agent.errors import AgentError, RequirementsError
 from warmfleet.agent.jobs.runner import JobRunner
 from warmfleet.agent.link.exchange import Exchange, Message
 from warmfleet.agent.processes.output import OutputPipe
@@ -127,7 +127,7 @@ class Agent:
                 from warmfleet.agent.service.runner import ServiceRunner
 
                 service = self._service = ServiceRunner(context, plan)
-            await context.mounts.place_for_replica(plan)
+            await context.prepare(plan)
             code = 0
             if plan.get("setup"):
                 tree = self._trees.create()
@@ -146,6 +146,8 @@ class Agent:
             else:
                 kind = "exited"
                 kind, reason = await service.serve(pipe)
+        except RequirementsError as error:
+            kind, reason = "requirements", str(error)
         except (AgentError, OSError) as error:
             reason = str(error)
         except Exception as error:

@@ -14,6 +14,7 @@ _PERMANENT = (
     errors.ForbiddenError,
     errors.InvalidInputError,
     errors.NotFoundError,
+    errors.RequirementsError,
 )
 
 

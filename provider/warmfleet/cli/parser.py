@@ -56,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_serve(commands.group("serve", "HTTP services", kind="service", listing="warmfleet serve status"))
     _add_pool(commands.group("pool", "pools of warm workers", kind="pool", listing="warmfleet pool status"))
     _add_jobs(commands.group("jobs", "jobs, on a pool or on a worker of their own", listing="warmfleet jobs queue"))
+    _add_cache(commands.group("cache", "environments and downloads that outlive workers"))
     _add_controller(commands.group("controller", "the controller on this machine"))
     return parser
 
@@ -194,6 +195,16 @@ def _add_jobs(commands: _Commands) -> None:
     cancel.add_argument("-a", "--all", action="store_true", help="every unfinished job")
     options.add_waiting(cancel, "they have ended")
     options.add_yes(cancel)
+
+
+def _add_cache(commands: _Commands) -> None:
+    listing = commands.add("list", "cache.list_entries", "list what the cache on this machine holds")
+    clear = commands.add("clear", "cache.clear", "remove what no worker uses from the cache on this machine")
+    clear.add_argument("names", metavar="NAME", nargs="*", help="as `cache list` shows it; default: everything")
+    options.add_yes(clear)
+    for command in (listing, clear):
+        command.add_argument("--folder", help="default: the cache of the local backend")
+    commands.add("refresh", "cache.refresh", "have new versions and jobs resolve their requirements afresh")
 
 
 def _add_controller(commands: _Commands) -> None:

@@ -48,6 +48,7 @@ from warmfleet.controller.state.definitions import Definitions
 from warmfleet.controller.state.event_log import EventLog
 from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.metrics import Metrics
+from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.controller.state.sources import Sources
 from warmfleet.controller.state.tasks import Tasks
 from warmfleet.controller.workflows.monitoring import Monitoring
@@ -108,6 +109,7 @@ class Controller:
         self.event_log = event_log = EventLog(logs, state.feed, clock)
         sources = Sources(state, files)
         definitions = Definitions(journal, sealer, settings.max_recoveries)
+        self.resolutions = resolutions = Resolutions(state, clock, sealer)
 
         # replicas/
         self._backends = backends = Backends(state, settings, home, addresses.agent_url, addresses.ca_pem, make_backend)
@@ -121,7 +123,7 @@ class Controller:
         self.queues = queues = Queues(state, events, clock)
         lifetimes = Lifetimes(state, clock, settings)
         removal = FleetRemoval(state, events, event_log, replicas)
-        versions = Versions(state, clock, event_log, sealer, lifetimes)
+        versions = Versions(state, clock, event_log, sealer, lifetimes, resolutions)
         executor = PlanExecutor(state, events, clock, event_log, logs, factory, replicas, removal, versions)
         failures = Failures(clock, executor)
         self._balancer_processes = make_balancer_processes(
@@ -158,15 +160,26 @@ class Controller:
         self.owners = Owners(state, clock, lifetimes, removal, executor, jobs)
         self.monitoring = Monitoring(state, clock, metrics, queues)
         self.prewarming = Prewarming(state, clock, limits, event_log, definitions, queues, jobs, attempts)
-        self._retention = Retention(state, clock, tasks, settings, logs, files)
+        self._retention = Retention(state, clock, tasks, settings, logs, files, resolutions)
         self._recovery = Recovery(
-            state, events, clock, settings, definitions, observer, versions, balancers, jobs, attempts, self.submission
+            state,
+            events,
+            clock,
+            settings,
+            definitions,
+            resolutions,
+            observer,
+            versions,
+            balancers,
+            jobs,
+            attempts,
+            self.submission,
         )
 
         # exchanges/
-        assignments = Assignments(identity.id, settings, files, backends, definitions)
+        assignments = Assignments(identity.id, settings, files, backends, resolutions, definitions)
         self.agent_exchanges = AgentExchanges(
-            state, events, clock, logs, replicas, lifetimes, attempts, dispatcher, assignments
+            state, events, clock, logs, replicas, lifetimes, attempts, dispatcher, assignments, resolutions
         )
         self.balancer_exchanges = BalancerExchanges(state, clock, event_log, lifetimes)
         self._watchdog = Watchdog(state, clock, settings, backends, replicas, balancers)
@@ -174,7 +187,7 @@ class Controller:
         # Every way in which a part reaches one above it.
         events.subscribe(event.ReplicaChanged, pool_changes.on_replica_changed)
         events.subscribe(event.ReplicaLogged, one_off_kind.on_replica_logged)
-        events.subscribe(event.ReplicaFailed, failures.on_replica_failed)
+        events.subscribe(event.ReplicaFailed, resolutions.on_replica_failed, failures.on_replica_failed)
         events.subscribe(event.NoAlternativeFits, failures.on_no_alternative)
         events.subscribe(event.ReplicaLost, pool_changes.on_replica_lost)
         events.subscribe(event.ReplicaStopFailed, pool_changes.on_replica_stop_failed)

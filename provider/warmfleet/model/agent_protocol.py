@@ -25,7 +25,7 @@ from pydantic import Field, JsonValue
 from warmfleet.model.base import Count, Digest, Report
 from warmfleet.model.limits import MAX_WAIT_SECONDS
 from warmfleet.model.requests import FunctionCall, Workload
-from warmfleet.model.spec import Port, ReadinessProbe, Upload
+from warmfleet.model.spec import Port, ReadinessProbe, Requirements, Upload
 from warmfleet.model.usage import Load, Usage
 
 # Raise this, and its twin in `agent/link/exchange.py`, in a release that adds orders which must not be ignored.
@@ -50,7 +50,7 @@ class ReplicaState(Report):
     # A worker is ready once `setup` has passed. A service's replica is ready while its probe passes.
     phase: Literal["starting", "ready", "not_ready", "failed"]
     reason: Text | None = None
-    failure: Literal["setup", "exited", "initial_delay", "probing"] | None = None
+    failure: Literal["requirements", "setup", "exited", "initial_delay", "probing"] | None = None
     port: Port | None = None  # where the service answers
     fixed_port: bool = False  # it answers on its declared port, though it shares the machine with other replicas
     warm: tuple[Text, ...] = ()  # the `warm_key` of each resident process that has finished loading
@@ -74,8 +74,8 @@ class Ending(Report):
 
     key: Text
     # "failed" is the script's or function's own failure; "error" is Warmfleet's, such as a mount that
-    # could not be fetched.
-    outcome: Literal["succeeded", "failed", "failed_setup", "stopped", "timed_out", "error"]
+    # could not be fetched. "bad_requirements" cannot be resolved, however often that is tried.
+    outcome: Literal["succeeded", "failed", "failed_setup", "bad_requirements", "stopped", "timed_out", "error"]
     exit_code: Annotated[int, Field(ge=0, le=1000)] | None = None  # after a signal, 128 plus its number
     signal: Text | None = None
     reason: Text | None = None
@@ -114,6 +114,7 @@ class AgentReport(Report):
 class Scripts(Report):
     """The scripts to run, with the files and variables that they need."""
 
+    resolution: str | None = None  # stands for the requirements, which the agent asks for with a `LockQuestion`
     setup: str | None = None
     run: str | None = None
     workdir: Upload | None = None
@@ -169,3 +170,19 @@ class AgentOrders(Report):
     stop: tuple[str, ...] = ()
     overdue: tuple[str, ...] = ()  # attempts past their time limit, to stop unless they are only sending outputs
     lifetime: float | None = None  # seconds from now, after which the agent stops everything and exits
+
+
+class LockQuestion(Report):
+    """The body of `POST /v1/agent/lock`, which asks for the lock of a resolution, and may offer one."""
+
+    resolution: Text
+    platform: Text  # the worker's Python, system and C library
+    lock: Annotated[str, Field(max_length=10_000_000)] | None = None  # in the format of `requirements.txt`
+
+
+class LockAnswer(Report):
+    """The lock that every worker of that platform must install. If there is none yet, the agent makes one."""
+
+    requirements: Requirements
+    lock: str | None = None
+    preferred: str = ""  # another platform's lock, whose versions the agent keeps where it can

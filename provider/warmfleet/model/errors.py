@@ -106,6 +106,12 @@ class FleetFailedError(WarmfleetError):
     code = "fleet_failed"
 
 
+class RequirementsError(FleetFailedError):
+    """A fleet's version failed because its requirements conflict, or name a package that does not exist."""
+
+    code = "bad_requirements"
+
+
 class WaitTimeoutError(WarmfleetError, TimeoutError):
     """A wait reached its timeout before the job or fleet reached the state that was waited for."""
 

@@ -10,7 +10,7 @@ from warmfleet.model.spec import DEFAULT_TASKS_PER_WORKER, Accelerator, BackendN
 from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, VersionStatus
 from warmfleet.model.usage import Usage, combined
 
-Outcome = Literal["succeeded", "failed", "failed_setup", "stopped", "timed_out", "error", "lost"]
+Outcome = Literal["succeeded", "failed", "failed_setup", "bad_requirements", "stopped", "timed_out", "error", "lost"]
 _MOST_WARNINGS = 20
 
 
@@ -84,6 +84,7 @@ class VersionRecord:
     owner: Owner | None = None
     warnings: tuple[str, ...] = ()
     unusable: tuple[int, ...] = ()  # alternatives that their backend refused
+    resolution: str | None = None  # the id of the resolution of its requirements
     failures: int = 0  # rounds of launches in a row that failed
     failed_at: float = 0
     job_status: JobStatus = JobStatus.FAILED_SETUP  # what the last failure means for a job that waits
@@ -209,6 +210,7 @@ class JobRecord:
     warnings: tuple[str, ...] = ()
     unusable: tuple[int, ...] = ()  # for a worker of its own: alternatives that their backend refused
     reservation: int | None = None
+    resolution: str | None = None  # the id of the resolution of its requirements, from its first start on
     key: str | None = None
     request_id: str | None = None  # only without a key, which finds the job by itself
     identity: str | None = None  # with a key and a function: like `digest`, but blind to the layout of the code
@@ -252,6 +254,19 @@ class JobRecord:
         return combined(node.usage for attempt in self.history for node in attempt.nodes)
 
 
+@dataclass(slots=True, eq=False, kw_only=True)
+class ResolutionRecord:
+    """The versions that one set of requirements was resolved to at one time."""
+
+    id: str
+    question: str  # a digest of the requirements and of the settings that decide where packages come from
+    created_at: float
+    locks: dict[str, str] = field(default_factory=dict)  # by Python and platform; a lock never changes
+    resolved_at: float | None = None  # when it got its first lock
+    pinned: bool = False  # the requirements name every version themselves
+    withdrawn: bool = False  # no new version or job may use it
+
+
 @dataclass(frozen=True, slots=True)
 class EndedRunRecord:
     key: str
@@ -259,4 +274,4 @@ class EndedRunRecord:
     ended_at: float
 
 
-Record = FleetRecord | VersionRecord | ReplicaRecord | DefinitionRecord | JobRecord | EndedRunRecord
+Record = FleetRecord | VersionRecord | ReplicaRecord | DefinitionRecord | JobRecord | EndedRunRecord | ResolutionRecord

@@ -146,6 +146,15 @@ class Bucket(Tagged):
 Source = Annotated[LocalPath | GitRepository | JobOutputs | Upload | Bucket, Field(discriminator="type")]
 
 
+class Requirements(Frozen):
+    """The packages of a Python environment, as a list gave them or as the client has read them from a file."""
+
+    lines: tuple[str, ...] = ()  # in the format of `requirements.txt`; if there are none, `project` lists the packages
+    constraints: tuple[str, ...] = ()  # limits on the versions of packages, which do not ask for those packages
+    project: str | None = None  # the text of a `pyproject.toml`
+    complete: bool = False  # `lines` come from a lock, and so hold every dependency with its version
+
+
 class ReadinessProbe(Frozen):
     """The HTTP request that tells whether a service's replica can take traffic."""
 
@@ -226,6 +235,8 @@ class Spec(Frozen):
     """What to run and where: a service if it has `service`, a pool if it has `pool`, and otherwise a job."""
 
     name: Name | None = None
+    requirements: Requirements | LocalPath | None = None  # the client reads a path into `Requirements`
+    requirements_max_age: Delay | None = None  # None: `policy.resolutions.DEFAULT_MAX_AGE_SECONDS`
     setup: str | None = None
     run: str | None = None
     workdir: Source | None = None
@@ -254,6 +265,11 @@ class Spec(Frozen):
     @property
     def tasks_per_worker(self) -> int:
         return self.pool.tasks_per_worker if self.pool else DEFAULT_TASKS_PER_WORKER
+
+    @property
+    def read_requirements(self) -> Requirements | None:
+        """The requirements, unless they are still the path of a file."""
+        return self.requirements if isinstance(self.requirements, Requirements) else None
 
     @property
     def kind(self) -> SpecKind:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from warmfleet.model.base import FleetKind, JobKind, Report, UpdateMode
 from warmfleet.model.identity import Owner, Work
@@ -71,6 +71,7 @@ class Version(Report):
     log_tail: str = ""  # the end of the log of the replica that made the version fail
     mode: UpdateMode
     gated: bool = False  # it takes no traffic until it is promoted
+    bad_requirements: bool = False  # it failed as its requirements cannot be resolved, so a retry is of no use
     owner: Owner | None = None
     created_at: float
 
@@ -80,6 +81,7 @@ class VersionDetail(Version):
 
     text: str  # the YAML as the user wrote it
     spec: dict[str, JsonValue]
+    packages: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # as in `Fleet`
 
 
 class Fleet(Report):
@@ -110,6 +112,8 @@ class Fleet(Report):
     policy: str  # how the fleet scales, in words
     requested_resources: str
     text: str = ""  # the wanted version's YAML as the user wrote it
+    # What the wanted version's requirements were resolved to, such as "pandas==2.3.1", by Python and platform.
+    packages: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     queued_jobs: int = 0
     running_jobs: int = 0
@@ -135,6 +139,12 @@ class Removal(Report):
     name: str
     gone: bool  # if false, the removal is under way: watch the fleet until it is not found
     leaked: tuple[str, ...] = ()  # what a purge could not confirm as stopped
+
+
+class Refreshed(Report):
+    """The answer to a request to resolve requirements afresh."""
+
+    count: int  # the sets of requirements that had been resolved
 
 
 class Sample(Report):

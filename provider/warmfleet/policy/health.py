@@ -45,6 +45,8 @@ def plan_replica_failure(fleet: FleetSnapshot, replica: ReplicaSnapshot, now: fl
     version = fleet.versions[replica.version]
     provisioning = replica.status is ReplicaStatus.FAILED_PROVISION
     job_status = JobStatus.FAILED_NO_RESOURCE if provisioning else JobStatus.FAILED_SETUP
+    if replica.bad_requirements:
+        job_status = JobStatus.FAILED_PRECHECKS
     actions: list[Action] = [CountFailure(version.number, replica.id, job_status)]
     keeps_trying = version is fleet.wanted and not version.can_fail
     if keeps_trying and version.failures + 1 >= LAUNCH_ROUNDS and not fleet.ready_count:
@@ -76,8 +78,9 @@ def plan_health(fleet: FleetSnapshot, now: float) -> list[Action]:
     version = fleet.wanted
     if fleet.failed or not version.can_fail:
         return []
-    # A job's own setup is run once, like the job.
-    once = fleet.one_off and version.job_status is JobStatus.FAILED_SETUP
+    # A job's own setup is run once, like the job. Requirements that cannot be resolved would fail in every round.
+    status = version.job_status
+    once = status is JobStatus.FAILED_PRECHECKS or (fleet.one_off and status is JobStatus.FAILED_SETUP)
     if version.failures < (1 if once else LAUNCH_ROUNDS):
         return _plan_deadline(fleet, now)
     if _has_work_at_stake(fleet):

@@ -32,7 +32,7 @@ def next_try(
     recovery = rules.recovery
     if outcome in ("lost", "stopped"):
         return "recover" if recovery.strategy != "none" and recoveries < rules.max_recoveries else None
-    if outcome == "timed_out" and not rules.retry_timeouts:
+    if outcome == "bad_requirements" or (outcome == "timed_out" and not rules.retry_timeouts):
         return None
     if outcome == "failed" and exit_code in recovery.recover_on_exit_codes and recoveries < rules.max_recoveries:
         return "recover"

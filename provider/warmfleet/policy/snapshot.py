@@ -57,6 +57,7 @@ class ReplicaSnapshot(NamedTuple):
     accelerator: Accelerator | None = None
     shape: Shape | None = None  # known once its agent has reported
     jobs: int = 0
+    bad_requirements: bool = False  # it failed as its requirements cannot be resolved
     outdated: bool = False  # its agent is of an earlier release
     exposed: bool = False  # it belongs behind the main endpoint
     held_port: int | None = None  # the declared port that it occupies on a machine shared with other replicas

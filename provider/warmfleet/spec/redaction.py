@@ -1,5 +1,6 @@
 """Masks secret values, so that a spec or a message is safe to store and show."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -16,15 +17,28 @@ SHORTEST_MASKED_ANYWHERE = 4
 # In these maps only the values are masked, since the keys are the names of variables and fields.
 _KEYED_BY_NAME = frozenset({"envs", "hardware"})
 
+# The password in a URL, or its user if that stands alone, as a token does. `${NAME}` is no secret itself.
+_IN_URL = re.compile(r"://(?:[^/\s@:]*:)?(?!\$\{|git@)([^/\s@:]+)@")
+
 Model = TypeVar("Model", bound=BaseModel)
 
 
 def secret_values(spec: Spec) -> list[str]:
-    """Return the values of the secrets, the balancer's token and the TLS key: each once, none empty, longest first."""
+    """Return the values of the secrets, the balancer's token, the TLS key and the passwords in the requirements.
+
+    Each is there once, none is empty, and the longest comes first.
+    """
     values: list[str | None] = list(spec.secrets.values())
+    if requirements := spec.read_requirements:
+        values += passwords_in("\n".join([*requirements.lines, *requirements.constraints, requirements.project or ""]))
     if spec.service:
         values += [spec.service.load_balancer.auth_token, spec.service.tls.key_pem if spec.service.tls else None]
     return sorted({value for value in values if value}, key=lambda value: (-len(value), value))
+
+
+def passwords_in(text: str) -> list[str]:
+    """Return the passwords and tokens that stand in the text's URLs."""
+    return _IN_URL.findall(text)
 
 
 def redacted(spec: Spec) -> Spec:

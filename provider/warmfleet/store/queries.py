@@ -12,12 +12,23 @@ from warmfleet.model.records import (
     FleetRecord,
     JobRecord,
     ReplicaRecord,
+    ResolutionRecord,
     VersionRecord,
 )
 from warmfleet.model.requests import SearchJobs
 from warmfleet.model.statuses import JobStatus
 from warmfleet.store import rows
-from warmfleet.store.tables import IS_UNUSUAL, USUAL_STATUSES, definitions, ended_runs, fleets, jobs, replicas, versions
+from warmfleet.store.tables import (
+    IS_UNUSUAL,
+    USUAL_STATUSES,
+    definitions,
+    ended_runs,
+    fleets,
+    jobs,
+    replicas,
+    resolutions,
+    versions,
+)
 
 T = TypeVar("T")
 
@@ -37,6 +48,7 @@ class Snapshot:
     jobs: list[JobRecord]
     definitions: list[DefinitionRecord]
     ended_runs: list[EndedRunRecord]
+    resolutions: list[ResolutionRecord]
     last_requests: dict[str, list[int]]  # and the jobs without a key that each made
 
 
@@ -56,6 +68,7 @@ def load_snapshot(connection: Connection) -> Snapshot:
         jobs=[rows.job_from(*row) for row in connection.execute(_WHOLE_JOB.where(unfinished).order_by(jobs.c.id))],
         definitions=[_definition_from(row) for row in connection.execute(used)],
         ended_runs=[EndedRunRecord(*row) for row in connection.execute(select(ended_runs))],
+        resolutions=[rows.RESOLUTION.validate_json(text) for text in connection.scalars(select(resolutions.c.details))],
         last_requests=_last_requests(connection),
     )
 

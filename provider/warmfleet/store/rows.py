@@ -12,6 +12,7 @@ from warmfleet.model.records import (
     JobRecord,
     Record,
     ReplicaRecord,
+    ResolutionRecord,
     VersionRecord,
 )
 from warmfleet.store import tables
@@ -22,6 +23,7 @@ FLEET = TypeAdapter(FleetRecord)
 VERSION = TypeAdapter(VersionRecord)
 REPLICA = TypeAdapter(ReplicaRecord)
 JOB = TypeAdapter(JobRecord)
+RESOLUTION = TypeAdapter(ResolutionRecord)
 
 # The columns that a record's later writes may change. Leaving the rest alone spares their indexes.
 CHANGING = {
@@ -29,6 +31,7 @@ CHANGING = {
     tables.versions: ("details",),
     tables.replicas: ("details",),
     tables.definitions: (),
+    tables.resolutions: ("details",),
     tables.jobs: ("status", "ended_at", "outputs", "details", "result"),
     tables.ended_runs: ("generation", "ended_at"),
 }
@@ -47,6 +50,8 @@ def to_row(record: Record) -> tuple[Table, Row]:
         return tables.versions, (record.fleet_id, record.number, details)
     if isinstance(record, DefinitionRecord):
         return tables.definitions, (record.digest, record.body, record.sealed, " ".join(record.uploads) or None)
+    if isinstance(record, ResolutionRecord):
+        return tables.resolutions, (record.id, RESOLUTION.dump_json(record, exclude_defaults=True).decode())
     assert isinstance(record, EndedRunRecord)
     return tables.ended_runs, (record.key, record.generation, record.ended_at)
 

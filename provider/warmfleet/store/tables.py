@@ -97,3 +97,10 @@ ended_runs = Table(
     Column("generation", BigInteger, nullable=False),
     Column("ended_at", Double, nullable=False),
 )
+
+resolutions = Table(
+    "warmfleet_resolutions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("details", Text, nullable=False),
+)

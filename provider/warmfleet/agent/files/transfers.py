@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import io
 import itertools
 import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from warmfleet.agent.config import AgentConfig
 from warmfleet.agent.errors import AgentError
@@ -86,6 +87,24 @@ class Transfers:
             await _retry_transfer(self._upload, digest, file)
         return digest
 
+    async def post(self, path: str, message: dict[str, Any]) -> dict[str, Any]:
+        """Send a message to one of the controller's routes, and return the answer."""
+        answer = io.BytesIO()
+        await _retry_transfer(self._copy_answer, "POST", path, io.BytesIO(json.dumps(message).encode()), answer)
+        received: dict[str, Any] = json.loads(answer.getvalue())
+        return received
+
+    async def fetch(self, path: str, file: IO[bytes]) -> None:
+        """Write what one of the controller's routes serves to a file."""
+        await _retry_transfer(self._copy_answer, "GET", path, None, file)
+
+    def _copy_answer(self, method: str, path: str, body: IO[bytes] | None, answer: IO[bytes]) -> None:
+        answer.seek(0)
+        answer.truncate()
+        with self._request(method, path, body) as response:
+            while block := _read_block(response):
+                answer.write(block)
+
     def _mark_used(self, name: str) -> bool:
         """Count the archive as the most recently used one. Return False if it is not on disk."""
         self._cached.pop(name, None)
@@ -111,7 +130,7 @@ class Transfers:
         partial = f"{path}.partial"
         query = f"?path={quote(inner)}" if inner else ""
         try:
-            with open(partial, "w+b") as file, self._request("GET", digest + query) as response:
+            with open(partial, "w+b") as file, self._request("GET", f"/v1/files/{digest}{query}") as response:
                 while block := _read_block(response):
                     file.write(block)
                 # A part has no digest of its own. The controller checks it, and sends no damaged part to its end.
@@ -123,7 +142,7 @@ class Transfers:
                 os.unlink(partial)
 
     def _upload(self, digest: str, file: IO[bytes]) -> None:
-        with self._request("PUT", digest, file):
+        with self._request("PUT", f"/v1/files/{digest}", file):
             pass
 
     @contextlib.contextmanager
@@ -133,6 +152,8 @@ class Transfers:
         config = self._config
         connection = HTTPConnection(config.host, config.port, timeout=_SILENCE_SECONDS, blocksize=_BLOCK_BYTES)
         headers = dict(config.headers)
+        if method == "POST":
+            headers["Content-Type"] = "application/json"
         if body is not None:
             headers["Content-Length"] = str(body.seek(0, os.SEEK_END))
             body.seek(0)
@@ -143,7 +164,7 @@ class Transfers:
                     connection.sock = config.tls.wrap_socket(connection.sock, server_hostname=config.host)
                 # A refusal may come, and the connection close, before the whole body is sent.
                 with contextlib.suppress(ConnectionError):
-                    connection.request(method, f"{config.path}/v1/files/{target}", body, headers)
+                    connection.request(method, config.path + target, body, headers)
                 response = connection.getresponse()
             with response:
                 with _on_the_network():

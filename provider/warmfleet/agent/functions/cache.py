@@ -49,7 +49,9 @@ class ResidentCache:
         python = assignment.get("envs", {}).get(PYTHON_VARIABLE)
         # Without a `warm_key` nothing may be shared, so the attempt's own key is used instead.
         sharing = assignment.get("warm_key") or assignment["key"]
-        key = repr([sharing, python, *(assignment.get(field) for field in ("gpus", "workdir", "file_mounts"))])
+        key = repr(
+            [sharing, python, *(assignment.get(field) for field in ("gpus", "resolution", "workdir", "file_mounts"))]
+        )
         for resident in reversed(self._idle):
             if resident.key == key:
                 self._take(resident)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from warmfleet.agent.console import note
 from warmfleet.agent.context import ReplicaContext
-from warmfleet.agent.errors import AgentError
+from warmfleet.agent.errors import AgentError, RequirementsError
 from warmfleet.agent.files import results
 from warmfleet.agent.jobs.time_limit import TimeLimit
 from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter
@@ -24,6 +24,7 @@ from warmfleet.system.exit_codes import describe_exit, exit_fields
 from warmfleet.system.removal import remove
 
 if TYPE_CHECKING:
+    from warmfleet.agent.environments.provider import Environment
     from warmfleet.agent.functions.cache import ResidentCache
     from warmfleet.agent.functions.call_values import CallValues
     from warmfleet.agent.functions.resident import ResidentProcess
@@ -66,6 +67,7 @@ class JobAttempt:
         self._log = Log(context.exchange.spool, self.key, [*context.secrets, *secrets])
         self._pipe: OutputPipe | None = None
         self._private: str | None = None
+        self._environment: Environment | None = None
         self._values: CallValues | None = None
         self._shared_mounts: list[str] = []
         self._interruption: Message | None = None
@@ -129,6 +131,8 @@ class JobAttempt:
             self._call_values().finish(ending, self._outputs)
         if has_outputs:
             in_thread(remove, self._outputs)
+        if self._environment is not None:
+            self._environment.release_after(self._resident and self._resident.exited)
         if self._shared_mounts:
             await self._context.mounts.release_shared(self._shared_mounts)
         if self._private is not None:
@@ -144,6 +148,8 @@ class JobAttempt:
             return await work()
         except asyncio.CancelledError:
             return self._interruption or {"outcome": "stopped"}
+        except RequirementsError as error:
+            return {"outcome": "bad_requirements", "reason": str(error)}
         except (AgentError, OSError) as error:
             return {"outcome": "error", "reason": str(error)}
         except Exception as error:
@@ -160,6 +166,9 @@ class JobAttempt:
         envs = self._prepare_variables()
         cwd = await self._mount() if assignment.get("workdir") or assignment.get("file_mounts") else None
         cwd = cwd or context.mounts.workdir
+        if assignment.get("resolution"):
+            self._environment = await context.environments.for_job(assignment, context.env | envs, cwd, self._log)
+            envs |= self._environment.variables(context.env | envs)
         if assignment.get("setup") and (code := await self._set_up(assignment["setup"], envs, cwd)):
             return {"outcome": "failed_setup", "reason": f"The job's setup {describe_exit(code)}.", **exit_fields(code)}
         if resident is None:
@@ -281,7 +290,7 @@ class JobAttempt:
             ending["warnings"] = [*self._warnings, *ending.get("warnings", ())]
         if ending.get("reason"):
             ending["reason"] = self._log.fit_reason(ending["reason"])
-        if ending["outcome"] == "error":
+        if ending["outcome"] in ("error", "bad_requirements"):
             self._log.write_line(f"[warmfleet] {ending['reason']}")
         self._log.flush()
         result = ending.get("result")

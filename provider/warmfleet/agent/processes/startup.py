@@ -61,6 +61,10 @@ if type -P "${{CONDA_EXE:-conda}}" > /dev/null; then
   export -f conda
 fi
 export "${{_warmfleet_kept[@]}}" 2> /dev/null || :
+if [ -n "${{WARMFLEET_ENVIRONMENT-}}" ]; then
+  # So does the environment of its requirements, over one that ~/.bashrc has activated.
+  export VIRTUAL_ENV=$WARMFLEET_ENVIRONMENT PATH=$WARMFLEET_ENVIRONMENT/bin:$PATH
+fi
 builtin cd "$_warmfleet_start"
 unset WARMFLEET_REREADS _warmfleet_kept _warmfleet_start _warmfleet_text
 """

@@ -76,6 +76,7 @@ class TaskOptions(OperatorOptions, total=False):
     variables: Collection[str | XComArg] | XComArg | None
     envs: Mapping[str, Any] | XComArg | str | None
     secrets: Mapping[str, Any] | XComArg | str | None
+    requirements: Any
     spec: Any
     spec_overrides: Mapping[str, Any] | XComArg | str | None
     job_resources: Mapping[str, Any] | XComArg | str | None

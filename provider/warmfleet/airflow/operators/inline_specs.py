@@ -19,7 +19,7 @@ from warmfleet.spec.sections.variables import FILLED_SECTIONS
 
 _VARIABLES = ("envs", "secrets")
 # The arguments of operators that each replace one section of the spec, with that section's key.
-_SECTION_ARGUMENTS = {"run": "run", "job_resources": "resources"}
+_SECTION_ARGUMENTS = {"run": "run", "job_resources": "resources", "requirements": "requirements"}
 _JINJA_MARKS = {"variable_start_string": "{{", "block_start_string": "{%", "comment_start_string": "{#"}
 
 
@@ -39,7 +39,9 @@ def check_inline_spec(kind: SpecKind, arguments: Mapping[str, Any], dag: DAG | N
         workers = arguments.get("workers")
         fields["pool"] = workers if is_pending(workers) else pool_section(workers, arguments.get("spec"))
     supplied = {name: given[name] for name in _VARIABLES if name in given}
-    if not (spec or overrides or supplied or kind != "job" or fields["resources"] is not None):
+    if not (
+        spec or overrides or supplied or kind != "job" or fields["resources"] is not None or fields["requirements"]
+    ):
         return  # a bare command, of which a DAG may have thousands
 
     parts = [dict(spec), overrides_with(dict(overrides), fields), supplied]

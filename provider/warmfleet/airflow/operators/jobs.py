@@ -31,6 +31,8 @@ class PoolJobOperator(WorkerPoolOperator):
     :param envs: variables that add to or replace the spec's
     :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
     :param spec_overrides: fields merged into the spec
+    :param requirements: the Python packages to install: a list, or the path of a `requirements.txt`, `pyproject.toml`
+        or `uv.lock`
     :param conn_id: the connection; by default that of the handle given, else as in `WarmfleetHook`
     :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
     """

@@ -32,6 +32,8 @@ class WorkerAcquireOperator(WorkerPoolOperator):
         super().__init__(**kwargs)
         if self.run is not None or not self.wait_for_completion:
             raise ValueError("A reservation takes neither `run` nor `wait_for_completion`. Give them to its jobs.")
+        if self.requirements is not None:
+            raise ValueError("A reservation runs nothing, so it takes no `requirements`. Give them to its jobs.")
         self.hold_for = hold_for
 
     @property

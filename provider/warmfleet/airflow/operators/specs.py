@@ -11,6 +11,7 @@ from warmfleet.airflow.operators.spec_arguments import overrides_with
 from warmfleet.airflow.xcoms.values import StoredValue
 from warmfleet.model.spec import SpecKind
 from warmfleet.spec import Spec, load_spec
+from warmfleet.spec.redaction import passwords_in
 
 
 class SpecOperator(AfterRenderingMixin, WarmfleetOperator):
@@ -20,25 +21,44 @@ class SpecOperator(AfterRenderingMixin, WarmfleetOperator):
     :param envs: variables that add to or replace the spec's
     :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
     :param spec_overrides: fields merged into the spec
+    :param requirements: the Python packages to install: a list, or the path of a `requirements.txt`, `pyproject.toml`
+        or `uv.lock`
     """
 
     # There is no `template_ext`: it would make Airflow load every value that ends in .yaml as a file.
-    template_fields: Sequence[str] = ("spec", "envs", "secrets", "spec_overrides", *WarmfleetOperator.template_fields)
+    template_fields: Sequence[str] = (
+        "spec",
+        "envs",
+        "secrets",
+        "spec_overrides",
+        "requirements",
+        *WarmfleetOperator.template_fields,
+    )
     template_fields_renderers = {"envs": "json", "spec_overrides": "json", "run": "bash"}  # noqa: RUF012
 
     def __init__(
-        self, *, spec: Any = None, envs: Any = None, secrets: Any = None, spec_overrides: Any = None, **kwargs: Any
+        self,
+        *,
+        spec: Any = None,
+        envs: Any = None,
+        secrets: Any = None,
+        spec_overrides: Any = None,
+        requirements: Any = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.spec = spec
         self.envs = envs
         self.secrets = secrets
         self.spec_overrides = spec_overrides
+        self.requirements = requirements
 
     def after_rendering(self) -> None:
         """Mask the secrets, before Airflow stores the rendered fields."""
         for source in ({"secrets": self.secrets}, self.spec, self.spec_overrides):
             _mask(source.get("secrets") if isinstance(source, Mapping) else getattr(source, "secrets", None))
+        for password in passwords_in(str(self.requirements)):
+            mask_secret(password)
 
     @property
     def dag_folder(self) -> Path | None:
@@ -60,7 +80,7 @@ class SpecOperator(AfterRenderingMixin, WarmfleetOperator):
         overrides = _plain(self.spec_overrides)
         spec = _plain({} if self.spec is None else self.spec)
         if overrides is None or isinstance(overrides, dict):
-            overrides = overrides_with(overrides or {}, _plain(fields))
+            overrides = overrides_with(overrides or {}, _plain({"requirements": self.requirements, **fields}))
         envs, secrets = _plain(self.envs), _plain(self.supplied_secrets())
         loaded = load_spec(spec, kind=kind, envs=envs, secrets=secrets, overrides=overrides, folder=self.dag_folder)
         for warning in loaded.warnings:

@@ -195,6 +195,8 @@ class PoolUpOperator(UpOperator):
     :param envs: variables that add to or replace the spec's
     :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
     :param spec_overrides: fields merged into the spec
+    :param requirements: the Python packages to install: a list, or the path of a `requirements.txt`, `pyproject.toml`
+        or `uv.lock`
     :param conn_id: the connection; by default as in `WarmfleetHook`
     :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
     """
@@ -226,6 +228,8 @@ class ServiceUpOperator(UpOperator, ServiceEndpoints):
     :param envs: variables that add to or replace the spec's
     :param secrets: the same for its secrets, as in `{"TOKEN": "{{ conn.hub.password }}"}`. They are masked everywhere.
     :param spec_overrides: fields merged into the spec
+    :param requirements: the Python packages to install: a list, or the path of a `requirements.txt`, `pyproject.toml`
+        or `uv.lock`
     :param conn_id: the connection; by default as in `WarmfleetHook`
     :param deferrable: whether a long wait frees the Airflow worker; by default `[warmfleet] deferrable`
     """

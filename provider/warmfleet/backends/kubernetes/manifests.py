@@ -23,6 +23,7 @@ FLEET_KEY = "warmfleet/fleet"
 
 _FOLDER = "/var/lib/warmfleet"
 _TOKEN_FOLDER = "/var/run/warmfleet"
+_CACHE_FOLDER = "/var/cache/warmfleet"
 _HONOURED_CONFIG = ("pod_config", "custom_metadata", "namespace", "remote_identity")
 _HARMLESS_CONFIG = ("provision_timeout",)
 # SkyPilot's words for "whatever is usual", rather than the name of a service account.
@@ -67,6 +68,7 @@ class Manifests:
         ours = self._required_fields(name, resources, location)
         pod = copy.deepcopy(ours)
         merge(pod, self._defaults(fleet_name, spec, resources, location), "resources")
+        merge(pod, self._cache(), "The setting kubernetes.cache_claim")
         config = _config(spec)
         patches = {
             "The setting kubernetes.pod_config": self.settings.pod_config,
@@ -158,6 +160,25 @@ class Manifests:
                 **hardware.placement(resources, self.settings),
             },
         }
+
+    def _cache(self) -> Object:
+        """Return the fields that give the pod the cache which outlives it, if the settings name one."""
+        settings = self.settings
+        if settings.cache_claim:
+            source: Object = {"persistentVolumeClaim": {"claimName": settings.cache_claim}}
+        elif settings.cache_node_folder:
+            source = {"hostPath": {"path": settings.cache_node_folder, "type": "DirectoryOrCreate"}}
+        else:
+            return {}
+        container = {
+            "name": CONTAINER,
+            "env": [
+                {"name": "WARMFLEET_AGENT_CACHE", "value": _CACHE_FOLDER},
+                {"name": "WARMFLEET_AGENT_CACHE_GB", "value": str(settings.cache_size_gb)},
+            ],
+            "volumeMounts": [{"name": "warmfleet-cache", "mountPath": _CACHE_FOLDER}],
+        }
+        return {"spec": {"containers": [container], "volumes": [{"name": "warmfleet-cache", **source}]}}
 
     def _finish(self, pod: Object, resources: Resources) -> None:
         pod["spec"].setdefault("automountServiceAccountToken", "serviceAccountName" in pod["spec"])

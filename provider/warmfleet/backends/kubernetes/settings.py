@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from warmfleet.model.base import Frozen
+from warmfleet.system.cache import DEFAULT_SIZE_GB
 
 NAMESPACE_PATTERN = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 
@@ -29,5 +30,16 @@ class KubernetesSettings(Frozen):
     spot_node_selector: dict[str, str] = Field(default_factory=dict)
     spot_tolerations: tuple[dict[str, Any], ...] = ()
 
+    cache_claim: str | None = None
+    cache_node_folder: Annotated[str, Field(pattern=r"^/")] | None = None
+    cache_size_gb: Annotated[float, Field(ge=0)] = DEFAULT_SIZE_GB
+
     start_error_seconds: Annotated[float, Field(ge=0)] = 120
     allow_plain_http: bool = False
+
+    @field_validator("cache_node_folder")
+    @classmethod
+    def _one_cache(cls, folder: str | None, info: ValidationInfo) -> str | None:
+        if folder and info.data.get("cache_claim"):
+            raise ValueError("cache_claim is set too, and the cache can be in only one place")
+        return folder

@@ -10,6 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import ClassVar
 
+from uv import find_uv_bin
+
 from warmfleet.backends.base import Backend, BackendContext, BackendError, Handle, Launch, Launched, Observation
 from warmfleet.backends.local import checks, gpus
 from warmfleet.backends.local.environment import inherited_variables
@@ -18,12 +20,14 @@ from warmfleet.backends.local.replica import LocalReplica
 from warmfleet.backends.local.settings import LocalSettings
 from warmfleet.backends.processes import ProcessId
 from warmfleet.model.spec import Resources, Spec
+from warmfleet.system.cache import GB
 from warmfleet.system.exit_codes import describe_exit
 from warmfleet.timeouts import with_timeout
 
 # The agent gives its processes the same grace, and needs a moment after it to send their last output.
 _AGENT_MARGIN_SECONDS = 1
 _KILL_SECONDS = 30
+_TRIM_DELAY_SECONDS = 1  # a pool that follows at once should not share the disk with a search of the whole cache
 
 
 class LocalBackend(Backend):
@@ -44,6 +48,8 @@ class LocalBackend(Backend):
         self._endings: dict[str, Observation] = {}
         self._adoption = asyncio.Lock()
         self._adopted = False
+        self._cache = self._settings.cache(context.home)
+        self._trimming: asyncio.Task[None] | None = None
 
     @cached_property
     def _gpus(self) -> dict[str, str]:
@@ -115,8 +121,14 @@ class LocalBackend(Backend):
             watch.cancel()
         self._replicas.pop(name, None)
         self._endings.pop(name, None)
+        if not self._replicas:
+            if self._trimming is not None:
+                self._trimming.cancel()
+            self._trimming = asyncio.create_task(self._trim_cache())
 
     async def close(self) -> None:
+        if self._trimming is not None:
+            self._trimming.cancel()
         await asyncio.gather(*self._starts.values(), return_exceptions=True)
         for watch in self._watches.values():
             watch.cancel()
@@ -124,6 +136,13 @@ class LocalBackend(Backend):
 
     def _other_host(self, name: str, handle: Handle) -> str | None:
         return other_host(name, handle, self._host, shared_database=self._shared_database)
+
+    async def _trim_cache(self) -> None:
+        """Remove what the last workers had to leave, since it was in use. While workers run, they trim the cache."""
+        await asyncio.sleep(_TRIM_DELAY_SECONDS)
+        if not self._replicas:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(self._cache.trim, self._settings.cache_size_gb * GB)
 
     def _observe(self, name: str, launched: bool) -> Observation:
         if self._replicas[name].agent is not None:
@@ -151,6 +170,9 @@ class LocalBackend(Backend):
         variables["WARMFLEET_AGENT_URL"] = self.context.controller_url
         # Probes and the balancer use loopback, whichever address leads to the controller.
         variables["WARMFLEET_AGENT_ADDRESS"] = "127.0.0.1"
+        variables["WARMFLEET_AGENT_CACHE"] = self._cache.folder
+        variables["WARMFLEET_AGENT_CACHE_GB"] = str(self._settings.cache_size_gb)
+        variables["WARMFLEET_AGENT_UV"] = find_uv_bin()
         if self.context.controller_ca_pem:
             variables["WARMFLEET_AGENT_CA_PEM"] = self.context.controller_ca_pem
         try:

@@ -3,11 +3,14 @@
 import fnmatch
 import functools
 import importlib.util
+import shutil
 import sys
 import sysconfig
 import venv
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+from warmfleet.system.borrowed_pip import lend_pip
 
 _SESSION = ("PATH", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_*", "TZ", "TMPDIR")
 _LIBRARIES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_DEVICE_ORDER", "JAVA_HOME")
@@ -23,11 +26,11 @@ _PACKAGE_SOURCES = (
     *("PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_DISABLE_PIP_VERSION_CHECK"),
     *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_INSECURE_HOST"),
     *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_HTTP_TIMEOUT", "UV_CACHE_DIR"),
+    *("UV_INDEX_*", "UV_CONFIG_FILE", "UV_OFFLINE", "UV_EXCLUDE_NEWER", "UV_KEYRING_PROVIDER", "UV_HTTP_RETRIES"),
+    *("SSL_CLIENT_CERT", "NETRC"),
     *("HF_ENDPOINT", "HF_HUB_DISABLE_XET", "HF_HUB_*_TIMEOUT", "HF_HUB_OFFLINE"),
 )
 INHERITED = (*_SESSION, *_LIBRARIES, *_PROXIES, *_CERTIFICATES, *_PACKAGE_SOURCES)
-
-_PIP = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 
 
 def inherited_variables(environ: Mapping[str, str], extra: Iterable[str]) -> dict[str, str]:
@@ -52,27 +55,19 @@ def _pip_config(environ: Mapping[str, str]) -> Path | None:
     return next(filter(Path.is_file, candidates), None)
 
 
-def create_python(folder: Path, pip_folder: Path) -> None:
-    """Make an empty virtual environment that borrows our pip, since installing one takes seconds.
+def copy_uv_config(environ: Mapping[str, str], home: Path) -> None:
+    """Copy the controller's `uv.toml` to a replica's HOME. UV_CONFIG_FILE would hide the settings of every project."""
+    config = Path(environ.get("HOME", "/"), environ.get("XDG_CONFIG_HOME") or ".config", "uv", "uv.toml")
+    if config.is_file():
+        (home / ".config" / "uv").mkdir(parents=True)
+        shutil.copy(config, home / ".config" / "uv")
 
-    The borrowed pip lies outside it and has no metadata, so `pip install --upgrade pip` shadows it and removes nothing.
-    """
+
+def create_python(folder: Path, pip_folder: Path) -> None:
+    """Make an empty virtual environment that borrows our pip, since installing one takes seconds."""
     venv.EnvBuilder(symlinks=True).create(folder)
-    version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    # Even with no pip to borrow these are written, or `pip` would be the next on the PATH: Airflow's.
-    for name in ("pip", "pip3", f"pip{version}"):
-        script = folder / "bin" / name
-        script.write_text(_PIP)
-        script.chmod(0o755)
     source = _pip_source()
-    if source is None:
-        return
-    if source.is_dir():
-        pip_folder.mkdir()
-        (pip_folder / "pip").symlink_to(source)
-        source = pip_folder
-    for packages in folder.glob("lib/*/site-packages"):
-        (packages / "warmfleet-pip.pth").write_text(f"{source}\n")
+    lend_pip(str(folder), None if source is None else str(source), str(pip_folder))
 
 
 @functools.cache

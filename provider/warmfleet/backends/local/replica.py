@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from warmfleet import agent_bundle
-from warmfleet.backends.local.environment import create_python
+from warmfleet.backends.local.environment import copy_uv_config, create_python
 from warmfleet.backends.processes import ProcessId
 from warmfleet.home import write_private
 from warmfleet.system import process_table, removal, tags
@@ -56,6 +56,7 @@ class LocalReplica:
         removal.remove(str(self.folder))
         self.folder.mkdir(mode=0o700, parents=True)
         home.mkdir()
+        copy_uv_config(os.environ, home)
         create_python(python, self.folder / "pip")
         self._program.write_bytes(agent_bundle.build())
         # Not synced to disk: the token need not outlast the machine, as the agent would not.

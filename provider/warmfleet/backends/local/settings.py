@@ -1,10 +1,13 @@
 """The `local` section of the controller's settings."""
 
+from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
+from warmfleet.home import Home
 from warmfleet.model.base import Frozen
+from warmfleet.system.cache import DEFAULT_SIZE_GB, Cache
 
 
 def _split_commas(value: object) -> object:
@@ -19,3 +22,9 @@ class LocalSettings(Frozen):
 
     inherit_env: Words = ()
     gpus: Words | None = None
+    cache_folder: Path | None = None
+    cache_size_gb: Annotated[float, Field(ge=0)] = DEFAULT_SIZE_GB
+
+    def cache(self, home: Home) -> Cache:
+        """Return the workers' cache. A relative folder lies in the state folder."""
+        return Cache(str(home.path / self.cache_folder.expanduser() if self.cache_folder else home.cache))

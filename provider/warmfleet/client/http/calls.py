@@ -52,6 +52,10 @@ def end_owner(owner: Owner, reason: str | None) -> Call[None]:
     return Call("POST", "/v1/owners/end", _ignore_body, _body(requests.EndOwner, owner=owner, reason=reason))
 
 
+def refresh_requirements() -> Call[views.Refreshed]:
+    return Call("POST", "/v1/requirements/refresh", views.Refreshed.model_validate_json)
+
+
 def has_file(digest: str) -> Call[None]:
     return Call("HEAD", _file_path(digest), _ignore_body, wait=_SLOW_ANSWER_SECONDS)
 

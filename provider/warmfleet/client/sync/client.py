@@ -41,6 +41,10 @@ class Client(FleetMethods, JobMethods):
         """Start the removal of all that a DAG run owns, and let it submit nothing more."""
         self._send(calls.end_owner(owner, reason))
 
+    def refresh_requirements(self) -> int:
+        """Have new versions and jobs resolve their requirements afresh. Return how many sets that concerns."""
+        return self._send(calls.refresh_requirements()).count
+
     def upload(self, path: str | os.PathLike[str], *, use_gitignore: bool = True) -> Upload:
         """Send a file or folder, unless the controller already has its content.
 

@@ -16,7 +16,7 @@ from warmfleet.client.uploads.json_values import as_json
 from warmfleet.model.errors import InvalidInputError, NotFoundError, SpecError, TooLargeError
 from warmfleet.model.limits import KIB, MAX_BATCH_BYTES, MAX_BATCH_ITEMS, MAX_ITEM_BYTES, MIB
 from warmfleet.model.requests import NewJob
-from warmfleet.model.spec import GitRepository, LocalPath, Source, Spec, Tls, Upload
+from warmfleet.model.spec import GitRepository, LocalPath, Requirements, Source, Spec, Tls, Upload
 
 _IN_MEMORY_BYTES = 4 * MIB
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
@@ -28,6 +28,7 @@ class Uploader:
     def __init__(self, send: Callable[[Call[None]], None]) -> None:
         self._send = send
         self._uploaded: dict[LocalPath | GitRepository, Upload] = {}
+        self._requirements: dict[LocalPath, Requirements | None] = {}
 
     def prepare_job(self, job: NewJob) -> NewJob:
         """Return the job with its spec prepared as in `prepare`."""
@@ -35,10 +36,12 @@ class Uploader:
         return job if spec is job.spec else job.model_copy(update={"spec": spec})
 
     def prepare(self, spec: Spec) -> Spec:
-        """Return the spec with its local sources uploaded and its TLS files read."""
+        """Return the spec with its local sources uploaded, and its requirements and TLS files read."""
         if spec.service and spec.service.tls:
             service = spec.service.model_copy(update={"tls": _read_tls(spec.service.tls)})
             spec = spec.model_copy(update={"service": service})
+        if isinstance(spec.requirements, LocalPath):
+            spec = spec.model_copy(update={"requirements": self._read_requirements(spec.requirements)})
         if not (spec.workdir or spec.file_mounts):
             return spec
         if isinstance(spec.workdir, LocalPath) and not locate(spec.workdir, "workdir").is_dir():
@@ -73,6 +76,13 @@ class Uploader:
                         "Split it, or make each item a reference to more work."
                     )
             return Upload(digest=self._store(lines))
+
+    def _read_requirements(self, source: LocalPath) -> Requirements | None:
+        from warmfleet.client.uploads.requirements_files import read_requirements_file
+
+        if source not in self._requirements:
+            self._requirements[source] = read_requirements_file(locate(source, "requirements"))
+        return self._requirements[source]
 
     def _replace(self, source: Source, field: str) -> Source:
         return self.upload(source, field) if isinstance(source, LocalPath | GitRepository) else source

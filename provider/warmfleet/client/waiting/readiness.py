@@ -3,7 +3,7 @@
 Each `is_` function returns False while it is worth waiting, and raises `FleetFailedError` once it is not.
 """
 
-from warmfleet.model.errors import FleetFailedError
+from warmfleet.model.errors import FleetFailedError, RequirementsError
 from warmfleet.model.statuses import FleetStatus, VersionStatus
 from warmfleet.model.views import Fleet, Job
 
@@ -30,6 +30,8 @@ def is_ready(fleet: Fleet, version: int | None = None) -> bool:
     if record and record.status in _NEVER_LIVE:
         summary = f"Version {number} of {_title(fleet)} {_NEVER_LIVE[record.status]}"
         log_tail = record.log_tail or (fleet.log_tail if record.status is VersionStatus.FAILED else "")
+        if record.bad_requirements:
+            raise RequirementsError(_explain(summary, record.reason, ""))
         raise FleetFailedError(_explain(summary, record.reason or fleet.reason, log_tail))
     _require_healthy(fleet)
     if number == fleet.version:

@@ -14,6 +14,7 @@ from warmfleet.controller.api.gate import Gate, error_body
 from warmfleet.controller.api.job_routes import JobHandlers, job_routes
 from warmfleet.controller.api.logs import LogPages
 from warmfleet.controller.api.parsing import invalid
+from warmfleet.controller.api.requirement_routes import requirement_routes
 from warmfleet.controller.api.views import Views
 from warmfleet.controller.app import Controller
 from warmfleet.model.base import Frozen
@@ -26,7 +27,7 @@ def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> G
     _build_models(Frozen)
     state, clock, files = parts.state, parts.clock, parts.files
     gate = Gate(state, clock, parts.settings, credentials)
-    views = Views(state, parts.logs, parts.queues, parts.dispatcher, parts.addresses.endpoint_host)
+    views = Views(state, parts.logs, parts.queues, parts.dispatcher, parts.resolutions, parts.addresses.endpoint_host)
     log_pages = LogPages(state.feed, clock, parts.logs)
     job_handlers = JobHandlers(state, parts.submission, parts.control, views)
     routers = (
@@ -43,6 +44,7 @@ def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> G
             log_pages,
         ),
         file_routes(state, files, parts.agent_exchanges),
+        requirement_routes(state, parts.resolutions),
         controller_routes(
             state,
             clock,

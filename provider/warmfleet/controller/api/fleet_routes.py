@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from warmfleet.controller.api.logs import FleetLogQuery, LogPages
 from warmfleet.controller.api.parameters import After, Number, Wait
 from warmfleet.controller.api.parsing import StrictRoute
-from warmfleet.controller.api.views import Views, version_detail
+from warmfleet.controller.api.views import Views
 from warmfleet.controller.fleets.applying import Applier, ApplyOutcome
 from warmfleet.controller.fleets.releases import Releases
 from warmfleet.controller.state.event_log import EventLog
@@ -91,7 +91,7 @@ def fleet_routes(
 
     @router.get("/{fleet_id}/versions")
     async def versions(fleet_id: str) -> list[VersionDetail]:
-        return [version_detail(version) for version in state.fleet(fleet_id).versions.values()]
+        return [views.version(version) for version in state.fleet(fleet_id).versions.values()]
 
     @router.get("/{fleet_id}/logs")
     async def logs(fleet_id: str, query: Annotated[FleetLogQuery, Query()]) -> LogPage:

@@ -30,7 +30,10 @@ _OPEN = ("/healthz", "/readyz")
 _READING_POSTS = ("/v1/jobs/wait", "/v1/jobs/search")
 # Asked for on a schedule, whether anyone uses the controller or not.
 _NO_SIGN_OF_USE = ("/v1/owners", "/metrics")
-_EXCHANGES = {"/v1/agent/exchange": "agent", "/v1/balancer/exchange": "balancer"}
+_ONLY_FOR = {
+    **dict.fromkeys(("/v1/agent/exchange", "/v1/agent/lock", "/v1/agent/uv"), "agent"),
+    "/v1/balancer/exchange": "balancer",
+}
 _VERSION, _CONTROLLER = API_VERSION_HEADER.encode(), CONTROLLER_HEADER.encode()
 
 
@@ -155,8 +158,8 @@ class Gate:
 
 
 def _may(caller: Caller, method: str, path: str) -> bool:
-    if path in _EXCHANGES:
-        return caller.role == _EXCHANGES[path]
+    if path in _ONLY_FOR:
+        return caller.role == _ONLY_FOR[path]
     if caller.role == "agent":
         return path == "/v1/agent.pyz" or path.startswith(FILES)
     if caller.role == "reader":

@@ -7,9 +7,10 @@ from warmfleet.controller.jobs.queues import Queues
 from warmfleet.controller.replicas.factory import describe_resources
 from warmfleet.controller.state import entities
 from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.model.records import JobRecord
 from warmfleet.model.spec import Spec
-from warmfleet.model.statuses import JobStatus
+from warmfleet.model.statuses import JobStatus, VersionStatus
 from warmfleet.model.usage import combined
 from warmfleet.model.views import Attempt, BatchProgress, Fleet, Job, Replica, Version, VersionDetail
 from warmfleet.store.logs import LogStore, replica_log
@@ -23,6 +24,7 @@ class Views:
     _logs: LogStore
     _queues: Queues
     _dispatcher: Dispatcher
+    _resolutions: Resolutions
     _endpoint_host: str
 
     def fleet(self, fleet: entities.Fleet) -> Fleet:
@@ -58,6 +60,7 @@ class Views:
                 dict.fromkeys(describe_resources(r, r.use_spot) for r in wanted.spec.resources)
             ),
             text=_shown(wanted).text,
+            packages=self._resolutions.packages(wanted.resolution),
             warnings=(*wanted.warnings, *_setup_warnings(fleet)),
             queued_jobs=pool.queued if pool else 0,
             running_jobs=pool.running if pool else 0,
@@ -68,6 +71,11 @@ class Views:
             expires_at=fleet.expires_at,
             revision=fleet.revision,
         )
+
+    def version(self, version: entities.Version) -> VersionDetail:
+        spec, packages = _shown(version), self._resolutions.packages(version.resolution)
+        reading = spec.model_dump(mode="json", exclude={"text"})
+        return VersionDetail(**dict(_version_view(version)), text=spec.text, spec=reading, packages=packages)
 
     def job(self, job: JobRecord) -> Job:
         """Return the job without its result, which `answers.py` adds."""
@@ -157,12 +165,6 @@ class Views:
         return self._logs.tail(replica_log(fleet.id, replica.id)) if replica else ""
 
 
-def version_detail(version: entities.Version) -> VersionDetail:
-    spec = _shown(version)
-    reading = spec.model_dump(mode="json", exclude={"text"})
-    return VersionDetail(**dict(_version_view(version)), text=spec.text, spec=reading)
-
-
 def _shown(version: entities.Version) -> Spec:
     """Return the version's spec without its secrets."""
     return version.spec if version.sealed is None else Spec.model_validate_json(version.body)
@@ -176,6 +178,7 @@ def _version_view(version: entities.Version) -> Version:
         log_tail=version.log_tail,
         mode=version.mode,
         gated=version.awaits_promotion,
+        bad_requirements=version.status is VersionStatus.FAILED and version.job_status is JobStatus.FAILED_PRECHECKS,
         owner=version.owner,
         created_at=version.created_at,
     )

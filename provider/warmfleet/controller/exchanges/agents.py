@@ -17,6 +17,7 @@ from warmfleet.controller.state.entities import Allocation, Replica
 from warmfleet.controller.state.event_log import describe_error
 from warmfleet.controller.state.events import EventBus, ReplicaLogged
 from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.model.agent_protocol import REPLICA_LOG, AgentOrders, AgentReport, Assignment, Ending, LogChunk
 from warmfleet.model.errors import GoneError, InvalidInputError, UnavailableError
 from warmfleet.model.limits import MAX_RESULT_BYTES
@@ -42,6 +43,7 @@ class AgentExchanges:
     _attempts: Attempts
     _dispatcher: Dispatcher
     _assignments: Assignments
+    _resolutions: Resolutions
     _patience: Patience = field(default_factory=Patience, init=False)
     _dropping_logs: bool = field(default=False, init=False)
 
@@ -212,6 +214,8 @@ class AgentExchanges:
         made = (ending.outputs,) if ending.encoded and ending.outputs else ()
         if outcome == "succeeded" and (made or allocation.job.values):
             allocation.worker.note_values((*made, *allocation.job.values))
+        if outcome == "bad_requirements":
+            self._resolutions.on_bad_requirements(allocation.job)
         if allocation.rank == 0:
             allocation.job.outputs = ending.outputs
             if not (problem := ending.result and _problem_with(ending.result)):

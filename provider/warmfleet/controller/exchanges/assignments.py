@@ -9,6 +9,7 @@ from warmfleet.controller.jobs.items import read_items
 from warmfleet.controller.replicas.backends import Backends
 from warmfleet.controller.state.definitions import Definitions
 from warmfleet.controller.state.entities import Allocation, Job, Replica
+from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.model.agent_protocol import Assignment, ReplicaPlan, ServicePlan
 from warmfleet.model.records import Share
 from warmfleet.model.spec import Spec, Upload
@@ -24,6 +25,7 @@ class Assignments:
     _settings: Settings
     _files: FileStore
     _backends: Backends
+    _resolutions: Resolutions
     _definitions: Definitions
 
     async def plan_for(self, replica: Replica) -> ReplicaPlan:
@@ -39,6 +41,7 @@ class Assignments:
         }
         return ReplicaPlan(
             **_preparation(spec),
+            resolution=replica.fleet.versions[replica.version].resolution,
             run=spec.run if service else None,
             envs=spec.envs | envs,
             secrets=spec.secrets,
@@ -79,8 +82,9 @@ class Assignments:
                 compact = json.dumps(item[0], ensure_ascii=False, separators=(",", ":"))
                 envs["WARMFLEET_ITEM"] = item[0] if isinstance(item[0], str) else compact
         return Assignment(
-            # A one-off job's setup and files are those of its worker, which has them already.
+            # A one-off job's requirements, setup and files are those of its worker, which has them already.
             **({} if job.variant == "one_off" else _preparation(task.spec)),
+            resolution=None if job.variant == "one_off" else self._resolutions.of_job(job, task.spec),
             key=allocation.key,
             kind="workload" if task.workload else "command" if task.function is None else "function",
             workload=self._definitions.unseal_workload(job.sealed_workload) if job.sealed_workload else None,

@@ -125,7 +125,8 @@ class Applier:
         fleet.active_at = self._clock.now()
         if not fleet.failed and request.if_exists == "reuse":
             return ApplyOutcome(fleet, fleet.governing.number, False)
-        if not fleet.failed and same and self._can_stand_for(fleet, wanted, proposal):
+        current = same and not self._versions.is_due_for_resolving(wanted)
+        if not fleet.failed and current and self._can_stand_for(fleet, wanted, proposal):
             return ApplyOutcome(fleet, wanted.number, False)
         return ApplyOutcome(fleet, self._versions.add(fleet, proposal).number, True)
 

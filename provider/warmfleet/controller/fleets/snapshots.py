@@ -59,6 +59,7 @@ def snapshot_of_replica(replica: Replica) -> ReplicaSnapshot:
         created_at=replica.created_at,
         ready_at=replica.ready_at,
         no_capacity_since=replica.no_capacity_since,
+        bad_requirements=replica.has_bad_requirements,
         spot=replica.spot,
         alternative=replica.choices[0],
         accelerator=replica.accelerator,

@@ -1,7 +1,7 @@
 """Make a fleet's versions, and record each change of them. `policy.health` and `policy.progress` decide the changes."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from warmfleet.controller.fleets.lifetimes import Lifetimes
@@ -9,6 +9,7 @@ from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.entities import Fleet, Version, stored_fields
 from warmfleet.controller.state.event_log import EventLog, Level
 from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.model.base import UpdateMode
 from warmfleet.model.identity import Owner
 from warmfleet.model.records import Verdict, VersionRecord
@@ -18,7 +19,8 @@ from warmfleet.spec.redaction import redacted, secret_values
 from warmfleet.store.sealing import Sealer
 
 KEPT_VERSIONS = 50
-# The fields from which a replica is made. Only a change in one of them replaces replicas.
+# The fields from which a replica is made. Only a change in one of them, or in the resolution of the
+# requirements, replaces replicas.
 _TEMPLATE = {
     "setup",
     "workdir",
@@ -44,6 +46,7 @@ class Proposal:
     mode: UpdateMode = "rolling"
     gated: bool = False
     owner: Owner | None = None
+    resolution: str | None = None  # of its requirements, if they must not be resolved afresh
 
 
 class Digests(NamedTuple):
@@ -66,11 +69,14 @@ class Versions:
     _event_log: EventLog
     _sealer: Sealer
     _lifetimes: Lifetimes
+    _resolutions: Resolutions
 
-    def digests(self, spec: Spec) -> Digests:
+    def digests(self, spec: Spec, resolution: str | None = None) -> Digests:
         """Return a spec's digests. Defaults are left out, so a field that a later release adds changes neither."""
         whole = spec.model_dump(mode="json", exclude_defaults=True, exclude=_PRESENTATION)
         template = {name: value for name, value in whole.items() if name in _TEMPLATE}
+        if resolution is not None:
+            template["requirements"] = resolution
         if service := whole.get("service"):
             template |= {"run": spec.run, "port": service["port"], "probe": service.get("readiness_probe")}
         if slots := whole.get("pool", {}).get("tasks_per_worker"):
@@ -83,7 +89,9 @@ class Versions:
     def add(self, fleet: Fleet, proposal: Proposal) -> Version:
         """Make a new version the wanted one. It supersedes a version that is still pending."""
         spec, now = proposal.spec, self._clock.now()
-        digest, template = self.digests(spec)
+        held = fleet.wanted_version.resolution if fleet.versions else None
+        resolution = proposal.resolution or self._resolutions.choose(spec, held)
+        digest, template = self.digests(spec, resolution)
         number = max([fleet.last_version, *fleet.versions]) + 1
         # Two replicas that listen on the same declared port cannot stand side by side.
         port_is_held = any(replica.fixed_port for replica in fleet.replicas.values())
@@ -104,6 +112,7 @@ class Versions:
             owner=proposal.owner,
             warnings=proposal.warnings,
             unusable=proposal.unusable,
+            resolution=resolution,
             spec=spec,
             progress_at=now,
         )
@@ -122,9 +131,13 @@ class Versions:
     def apply_again(self, fleet: Fleet, earlier: Version, spec: Spec | None = None) -> Version:
         """Add a version with an earlier version's spec, or with a copy of it that needs no new checks."""
         proposal = Proposal(spec or earlier.spec, self._state.random_id(), earlier.warnings, earlier.unusable)
-        version = self.add(fleet, proposal)
+        version = self.add(fleet, replace(proposal, resolution=earlier.resolution))
         self._lifetimes.renew(fleet)
         return version
+
+    def is_due_for_resolving(self, version: Version) -> bool:
+        """Whether applying the version's spec again should resolve its requirements afresh, as a new version."""
+        return not version.status.pending and self._resolutions.is_stale(version.resolution, version.spec)
 
     def restore(self, record: VersionRecord) -> Version:
         text = record.body if record.sealed is None else self._sealer.unseal(record.sealed)

@@ -17,6 +17,8 @@ from warmfleet.policy.retries import back_off, next_try
 from warmfleet.settings import Settings
 from warmfleet.store.logs import LogStore, job_log
 
+_FAILURES = {"failed_setup": JobStatus.FAILED_SETUP, "bad_requirements": JobStatus.FAILED_PRECHECKS}
+
 
 @dataclass(eq=False)
 class Attempts:
@@ -106,7 +108,7 @@ class Attempts:
             note = f" That was the last of {len(job.history)} attempts." if len(job.history) > 1 else ""
             if lost and rules.recovery.strategy == "none":
                 note = " It is not started again, as its job_recovery is none."
-            status = JobStatus.FAILED_SETUP if outcome == "failed_setup" else JobStatus.FAILED
+            status = _FAILURES.get(outcome, JobStatus.FAILED)
             self._jobs.finish(job, status, f"{attempt.reason}{note}")
             return
         job.recoveries += step == "recover"

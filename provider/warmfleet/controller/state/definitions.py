@@ -12,7 +12,7 @@ from warmfleet.model.spec import JobRecovery, Spec, Upload
 from warmfleet.model.values import argument_values
 from warmfleet.policy.demand import Demand, demand_of, demand_of_workload
 from warmfleet.policy.retries import RetryRules
-from warmfleet.spec.redaction import redacted
+from warmfleet.spec.redaction import redacted, secret_values
 from warmfleet.store.journal import Journal
 from warmfleet.store.sealing import Sealer
 
@@ -50,6 +50,7 @@ class Task(Frozen):
         """
         conditions: list[object] = [
             self.spec.enforce_memory,
+            self.spec.requirements,
             self.function and self.function.load_timeout,
             self.workload,
             self.function and any(each.code and not each.source for each in self.function.sources),
@@ -62,7 +63,7 @@ class Task(Frozen):
     def is_secret(self) -> bool:
         """Whether it may hold a password: among its secrets, or among the constants that its function uses."""
         call = self.function
-        return bool(self.spec.secrets or (call and (call.masked or any(each.code for each in call.sources))))
+        return bool(secret_values(self.spec) or (call and (call.masked or any(each.code for each in call.sources))))
 
 
 class Definition:
@@ -104,6 +105,7 @@ class Definition:
             # A loader may read its environment, so that is part of what it has loaded.
             loaders = {name: (each.name, _what_it_says(each)) for name, each in task.function.warm.items()}
             inputs = json.dumps([loaders, spec.envs, spec.secrets, spec.setup, self.uploads], sort_keys=True)
+            inputs += spec.requirements.model_dump_json() if spec.requirements else ""
             self.warm_key = sealer.digest("warm", inputs)
         elif task.workload:
             # Not the workdir: each workload reads its DAG afresh, so a new DAG file needs no new process.

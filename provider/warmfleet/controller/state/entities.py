@@ -117,6 +117,10 @@ class Replica(ReplicaRecord):
         return self.status is ReplicaStatus.READY
 
     @property
+    def has_bad_requirements(self) -> bool:
+        return self.reported is not None and self.reported.failure == "requirements"
+
+    @property
     def gone(self) -> bool:
         return self.phase is ReplicaPhase.GONE
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import SpecError
-from warmfleet.model.spec import Bucket, JobOutputs, Source, Spec, Upload
+from warmfleet.model.spec import Bucket, JobOutputs, LocalPath, Source, Spec, Upload
 from warmfleet.store.archive_index import member_name
 from warmfleet.store.files import FileStore, LostFileError
 
@@ -16,6 +16,8 @@ class Sources:
 
     async def resolve_all(self, spec: Spec) -> Spec:
         """Return the spec with every source but a bucket replaced by an upload that is known to exist."""
+        if isinstance(spec.requirements, LocalPath):
+            raise SpecError("requirements: the controller cannot read the caller's files. Read them, as `Client` does.")
         if spec.workdir is None and not spec.file_mounts:
             return spec
         if isinstance(spec.workdir, Bucket):

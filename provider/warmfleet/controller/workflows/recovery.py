@@ -22,6 +22,7 @@ from warmfleet.controller.state.definitions import Definitions
 from warmfleet.controller.state.entities import Fleet, Job, Replica, stored_fields
 from warmfleet.controller.state.events import EventBus, ReplicaChanged
 from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.model.spec import BackendName
 from warmfleet.policy.demand import Demand
 from warmfleet.policy.retries import back_off
@@ -38,6 +39,7 @@ class Recovery:
     _clock: Clock
     _settings: Settings
     _definitions: Definitions
+    _resolutions: Resolutions
     _observer: Observer
     _versions: Versions
     _balancers: Balancers
@@ -51,6 +53,7 @@ class Recovery:
         state.ended_runs = {run.key: run for run in stored.ended_runs}
         for request_id, ids in stored.last_requests.items():
             self._submission.remember(request_id, ids)
+        self._resolutions.restore(stored.resolutions)
         self._restore_fleets(stored)
         self._restore_jobs(stored)
         for name in sorted(state.identity.backends):

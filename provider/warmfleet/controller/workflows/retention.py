@@ -8,6 +8,7 @@ from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.definitions import uploads_of
 from warmfleet.controller.state.events import FleetRemoved, ReplicaForgotten
 from warmfleet.controller.state.memory import State
+from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.controller.state.tasks import Tasks
 from warmfleet.model.errors import UnavailableError
 from warmfleet.model.records import JobRecord
@@ -33,6 +34,7 @@ class Retention:
     _settings: Settings
     _logs: LogStore
     _files: FileStore
+    _resolutions: Resolutions
 
     def on_fleet_removed(self, event: FleetRemoved) -> None:
         self._remove_after_commit(fleet_logs(event.fleet.id))
@@ -64,6 +66,7 @@ class Retention:
         # A job submitted during the read may use one again.
         for digest in set(unused) - {job.digest for job in state.jobs.values()} if unused else ():
             state.journal.delete(tables.definitions, (digest,))
+        self._resolutions.prune(before)
         for run in [run for run in state.ended_runs.values() if run.ended_at < before]:
             del state.ended_runs[run.key]
             state.journal.delete(tables.ended_runs, (run.key,), run)

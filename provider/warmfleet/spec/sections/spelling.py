@@ -20,7 +20,7 @@ from warmfleet.spec.sections.variables import FILLED_SECTIONS, FilledText
 from warmfleet.spec.yaml.tree import Tree
 
 # The fields that YAML writes differently from JSON. Every other field is written back as pydantic dumps it.
-_SPEC_NOTATIONS = {"workdir", "file_mounts", "resources", "service", "pool"}
+_SPEC_NOTATIONS = {"requirements", "workdir", "file_mounts", "resources", "service", "pool"}
 _RESOURCES_NOTATIONS = {"infra", "cpus", "memory", "ports"}
 _PLAIN_SPEC_KEYS = set(keys_of(Spec)) - _SPEC_NOTATIONS
 _PLAIN_RESOURCES_KEYS = set(keys_of(Resources)) - _RESOURCES_NOTATIONS
@@ -33,6 +33,7 @@ _REPLICA_POLICY_KEYS = set(keys_of(ServiceSection, InYaml.UNDER_REPLICA_POLICY))
 def spell(spec: Spec) -> Tree:
     """Return a tree that reads as `spec` again."""
     tree = _non_defaults(spec, _PLAIN_SPEC_KEYS)
+    tree["requirements"] = spec.requirements
     tree["workdir"] = _source(spec.workdir)
     tree["file_mounts"] = {destination: _source(source) for destination, source in spec.file_mounts.items()}
     tree["resources"] = _resources(spec)

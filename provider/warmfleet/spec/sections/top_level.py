@@ -6,6 +6,7 @@ from typing import Any
 from warmfleet.model.base import MAX_NAME_LENGTH
 from warmfleet.model.spec import Spec, SpecKind
 from warmfleet.spec.sections.fleets import read_pool, read_service
+from warmfleet.spec.sections.requirements import read_requirements
 from warmfleet.spec.sections.resources import NO_RESOURCES, RESOURCE_KEYS, ResourceSection, read_resources
 from warmfleet.spec.sections.schema import keys_of, readers_of
 from warmfleet.spec.sections.sources import read_file_mounts, read_workdir
@@ -106,6 +107,7 @@ _READERS = readers_of(
     Spec,
     without=("envs", "secrets", "resources", "service", "pool"),  # `read_spec` reads these, each with its context
     name=_read_name,
+    requirements=read_requirements,
     setup=_read_script,
     run=_read_script,
     workdir=read_workdir,

@@ -38,10 +38,11 @@ def read_spec_file(path: Path, source: str) -> str:
             f"{source}: is larger than {MAX_FILE_BYTES // MIB} MiB, the limit for a spec."
             " Move long scripts and data to files in the workdir."
         )
-    return _decode(data, source)
+    return decode_text(data, source)
 
 
-def _decode(data: bytes, source: str) -> str:
+def decode_text(data: bytes, source: str) -> str:
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32, with Unix line endings and no byte order mark."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -52,5 +53,5 @@ def _decode(data: bytes, source: str) -> str:
     if found := _FORBIDDEN_IN_YAML.search(text):
         what = "a NUL byte" if found.group() == "\0" else f"the control character U+{ord(found.group()):04X}"
         line = text.count("\n", 0, found.start()) + 1
-        raise spec_error(source, line, (), f"holds {what}, which YAML does not allow. Remove it.")
+        raise spec_error(source, line, (), f"holds {what}, which text may not hold. Remove it.")
     return text

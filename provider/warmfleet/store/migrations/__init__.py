@@ -9,7 +9,7 @@ from warmfleet.version import __version__
 
 VERSION_TABLE = "warmfleet_schema"
 # Oldest first. Named here so that an ordinary start does not have to load Alembic.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 
 def stored_revision(connection: Connection) -> str | None:

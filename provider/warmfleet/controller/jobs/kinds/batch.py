@@ -88,6 +88,8 @@ class BatchKind(Kind):
         if job.verdict is None and dependent.status is JobStatus.FAILED and (lost := self._find_lost_items(record)):
             # No other item can run either, whatever `max_failures` allows.
             self._jobs.stop(job, _unreadable(lost))
+        elif job.verdict is None and dependent.history and dependent.history[-1].outcome == "bad_requirements":
+            self._jobs.stop(job, Verdict(dependent.status, dependent.reason or ""))
         elif job.verdict is None and record.failed > options.max_failures:
             reason = (
                 f"{record.failed} of {record.total} items failed, more than max_failures ({options.max_failures}). "
