@@ -149,7 +149,7 @@ def test_a_batch_stops_when_its_items_are_damaged_under_it(controller, client, t
     ("text", "message"),
     [
         ('1\n{"a": NaN}\n', "line 2 holds NaN, which JSON does not have"),
-        ("[-Infinity]\n", "line 1 holds -Infinity"),
+        ("-Infinity\n", "line 1 holds -Infinity"),
         ('[\n  {"a": 1},\n  {"a": 2}\n]\n', "line 1 opens an array"),
         ('[{"a": 1},\n {"a": 2}]', "line 1 opens an array"),
         (f"{[1] * 50_000}\n1", "If the line is a list of all the items, write one item a line"),
