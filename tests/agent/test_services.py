@@ -79,6 +79,28 @@ def test_a_stranger_on_the_declared_port_is_never_probed(start_service, declared
 
 
 @pytest.mark.parametrize(
+    ("plan", "blamed"),
+    [
+        ({"run": "echo ModuleNotFoundError"}, False),
+        ({"run": "echo the database is in use"}, False),
+        ({"setup": "echo address already in use", "run": "true"}, False),
+        ({"run": "echo listen tcp :81: bind: address already in use"}, False),
+        ({"run": "echo \"bind on address ('0.0.0.0', 81): address already in use\""}, False),
+        ({"run": "echo Address already in use; : $WARMFLEET_PORT"}, False),
+        ({"run": "echo 12:30:45 listen EADDRINUSE: address already in use :::DECLARED; : $PORT"}, True),
+        ({"run": "echo 12:30:45 [Errno 98] Address already in use"}, True),
+    ],
+)
+def test_a_crash_is_blamed_on_a_busy_declared_port_only_if_the_server_says_so(start_service, declared, plan, blamed):
+    run = f"{plan['run'].replace('DECLARED', str(declared))}; exit 4"
+    with socket.create_server(("127.0.0.1", declared)):
+        state = start_service(**{**plan, "run": run}).line.phase("failed")
+    assert state.fixed_port == blamed
+    assert state.reason.startswith(f"Port {declared} is" if blamed else "The service's run failed with exit code 4.")
+    assert (str(declared) in state.reason) == blamed
+
+
+@pytest.mark.parametrize(
     ("plan", "failure", "words"),
     [
         ({"setup": "printf 'last words'; exit 3"}, "setup", "exit code 3"),

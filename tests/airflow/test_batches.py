@@ -2,6 +2,7 @@
 
 import json
 from datetime import date, timedelta
+from types import SimpleNamespace
 
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout
@@ -279,3 +280,28 @@ def test_a_sensor_can_wait_for_a_batch_that_was_left_running(run, pool):
 
     assert ended == {**started, "succeeded": 2}
     assert values(started) == [2, 4]
+
+
+def test_the_task_s_log_warns_of_a_chunk_s_short_list_and_of_a_failed_setup_command(run, pool, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(PoolBatchOperator, "log", SimpleNamespace(warning=lambda _, text: warnings.append(text)))
+    monkeypatch.setattr(PoolBatchOperator, "write", lambda *_: None)
+    run(batch(pool, [1, 2], 'echo [1] > "$WARMFLEET_RESULT"', chunk_size=2, spec={"setup": "false\ntrue"}))
+    assert "has 2 items, but returned a list of 1" in warnings[0]
+    assert warnings[1:] == ["Line 1 of setup failed with exit code 1, and the setup went on: false"]
+
+
+def never_loads():
+    import time
+
+    time.sleep(600)
+
+
+def ignore(item, model):
+    pass
+
+
+def test_a_loader_that_never_returns_fails_a_task_that_tolerates_any_failure(run, pool):
+    options = {"warm": {"model": never_loads}, "load_timeout": timedelta(seconds=0.2), "max_failures": None}
+    with pytest.raises(JobFailedError, match=r"longer than its limit of 0\.2 s"):
+        run(batch(pool, [1, 2], function=ignore, **options))

@@ -22,6 +22,7 @@ from warmfleet.balancer.listeners import Listeners
 from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.proxy import Proxy
 from warmfleet.balancer.replicas import IDLE_SECONDS
+from warmfleet.runtime.process_name import set_process_name
 
 _FINISH_SECONDS = 5
 _MAX_OPEN_FILES = (1_048_576, 65_536, 10_240)
@@ -97,6 +98,7 @@ def _raise_open_file_limit() -> None:
 
 
 def main() -> None:
+    set_process_name("warmfleet.balancer")
     try:
         launch = BalancerLaunch.model_validate_json(sys.stdin.buffer.read())
     except ValidationError:

@@ -10,6 +10,7 @@ import uvloop
 
 from warmfleet.controller.process.server import serve
 from warmfleet.model.errors import InvalidInputError, UnavailableError
+from warmfleet.runtime.process_name import set_process_name
 from warmfleet.store.database import LockHeldError
 
 # Trying again can cure 1. It cannot cure 2, and 3 means that there is no need.
@@ -38,6 +39,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    set_process_name("warmfleet.controller")
     status = main()
     sys.stderr.flush()
     # Stopping is the same as crashing, by design, so there is nothing in a thread or a long poll worth waiting for.

@@ -219,3 +219,14 @@ def test_the_page_rides_out_an_outage_and_says_when_the_login_has_expired(bare_s
 
     detail.context.clear_cookies()
     expect(detail.main).to_contain_text("Your login has expired")
+
+
+def test_a_command_that_failed_in_the_middle_of_a_setup_shows_on_its_pool_and_its_job(site, client, visit):
+    setup = f"true\nsh -c 'exit 7' '{MARKUP}'\ntrue"
+    warning = f"Line 2 of setup failed with exit code 7, and the setup went on: sh -c 'exit 7' '{MARKUP}'"
+    fleet = client.apply_pool("careless", {**POOL, "setup": setup}).fleet
+    job = client.submit({"setup": setup, "run": "true"}, "careless")
+    for path in (f"fleets/{fleet.id}", f"jobs/{job.id}"):
+        user = visit(site, f"/warmfleet/{path}")
+        expect(user.view.locator(".notice.warn")).to_have_text(warning)
+        expect(user.view.locator("img")).to_have_count(0)

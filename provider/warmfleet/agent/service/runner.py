@@ -18,7 +18,9 @@ from warmfleet.timeouts import with_timeout
 _STARTING_SECONDS = 0.1
 _UNREADY_SECONDS = 1
 _SHORTEST_DEADLINE_SECONDS = 1
-_BIND_FAILED = re.compile(rb"already in use|address in use|EADDRINUSE|is in use", re.IGNORECASE)
+_BIND_FAILED = re.compile(r"address (already |is )?in use|EADDRINUSE|port\b.*\bin use", re.IGNORECASE)
+_NAMED_PORT = re.compile(r"(?:port[: ]+|[.\]][0-9]*:|[a-z:]:| :|', )([0-9]{2,5})\b(?![.:][0-9])", re.IGNORECASE)
+_OFFERED_PORT = re.compile(r"\$\{?(WARMFLEET_)?PORT\b")
 
 
 class ServiceFailure(NamedTuple):
@@ -55,6 +57,8 @@ class ServiceRunner:
         watching = asyncio.ensure_future(self._watch())
         if not self._script:
             return await watching
+        pipe.drain()
+        began_at = context.log.size
         running = asyncio.ensure_future(
             context.shell.run(self._script, context.trees.create(), context.env, context.mounts.workdir, pipe)
         )
@@ -66,7 +70,8 @@ class ServiceRunner:
             watching.cancel()
             running.cancel()
         pipe.drain()
-        return self._exited(running.result())
+        printed = context.log.size - began_at
+        return self._exited(running.result(), context.log.recent[-printed:].decode(errors="replace") if printed else "")
 
     async def _watch(self) -> ServiceFailure:
         delay = self._probe["initial_delay_seconds"]
@@ -130,13 +135,20 @@ class ServiceRunner:
         """Return whether another program listens on the declared port, which a server that never passed may need."""
         return self._shared and not self._passed and self._listeners().others
 
-    def _exited(self, code: int) -> ServiceFailure:
+    def _failed_to_bind(self, output: str) -> bool:
+        """Return whether the output says that the server could not listen on its declared port."""
+        for line in filter(_BIND_FAILED.search, output.splitlines()):
+            named = [int(port) for port in _NAMED_PORT.findall(line)]
+            if self._declared in named or not (named or _OFFERED_PORT.search(self._script or "")):
+                return True
+        return False
+
+    def _exited(self, code: int, last_output: str) -> ServiceFailure:
         reason = f"The service's run {describe_exit(code)}."
-        if self._declared_port_is_taken():
-            if _BIND_FAILED.search(self._context.log.recent):
-                return self._port_taken(reason)
-            reason += f" If it listens on its declared port, note this. {self._conflict}"
-        elif code == 0:
+        # Popular ports are often busy, which by itself says nothing about why a server has crashed.
+        if self._failed_to_bind(last_output) and self._declared_port_is_taken():
+            return self._port_taken(reason)
+        if code == 0:
             reason += " It must keep the server in the foreground."
         return ServiceFailure("exited", reason)
 
@@ -144,8 +156,8 @@ class ServiceRunner:
         reason = f"{self._label} did not pass within initial_delay_seconds ({delay:g} s): {self._problem}."
         if self._problem != probe.REFUSED:
             return ServiceFailure("initial_delay", reason)
-        if self._declared_port_is_taken():
-            reason += f" {self._conflict}"
+        if self._declared_port_is_taken() and not _OFFERED_PORT.search(self._script or ""):
+            reason += f" Give it longer to start, unless it needs its declared port. {self._conflict}"
         else:
             where = f"$WARMFLEET_PORT or port {self._declared}" if self._shared else f"0.0.0.0:{self._declared}"
             reason += f" Have the server listen on {where}, or give it longer to start."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from airflow.sdk import Context, XComArg
@@ -12,6 +13,7 @@ from warmfleet.airflow.functions.context import EVERYDAY_NAMES, refuse_live_obje
 from warmfleet.airflow.functions.remote_function import Loaders, RemoteFunction
 from warmfleet.airflow.graph.enclosing import enclosing_pool, no_pool_error
 from warmfleet.airflow.graph.references import ScopedArg
+from warmfleet.airflow.operators.base import as_seconds
 from warmfleet.airflow.operators.inline_specs import check_inline_spec
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
 from warmfleet.airflow.xcoms.values import StoredValue, result_of, to_xcom
@@ -39,12 +41,21 @@ class PoolFunctionOperator(DecoratedOperator, WorkerPoolOperator):
         **WorkerPoolOperator.template_fields_renderers,
     }
 
-    def __init__(self, *, python_callable: Callable[..., Any], warm: Loaders | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        python_callable: Callable[..., Any],
+        warm: Loaders | None = None,
+        load_timeout: float | timedelta | None = None,
+        **kwargs: Any,
+    ) -> None:
         if kwargs.get("run") is not None:
             raise InvalidInputError("`@task.warmfleet` runs its function, and takes no `run`. Use a PoolJobOperator.")
-        remote = RemoteFunction(python_callable, warm)
+        seconds = None if load_timeout is None else as_seconds(load_timeout)
+        remote = RemoteFunction(python_callable, warm, load_timeout=seconds)
         super().__init__(python_callable=remote.without_warm_parameters(), **kwargs)
         self.warm = warm
+        self.load_timeout = load_timeout
         self._remote = remote
         refuse_live_objects(python_callable, vars(self), len(self.op_args), self.op_kwargs)
 
@@ -125,7 +136,8 @@ def warmfleet_task(
 
     :param multiple_outputs: push each key of a returned dict as an XCom of its own
     :param kwargs: the arguments of `PoolJobOperator` except `run`, and `warm`, which maps parameters to loaders. A
-        loader runs once in the worker's resident process, and every call there gets its value.
+        loader runs once in the worker's resident process, and every call there gets its value. `load_timeout`
+        limits the loaders, by default to an hour.
     """
 
     def decorate(function: Callable[..., Any]) -> PoolFunction:

@@ -27,12 +27,16 @@ class RemoteFunction:
 
     :param warm: for each parameter named, the function that loads its value
     :param takes_item: whether the worker also supplies the first argument, which is the item of a batch
+    :param load_timeout: the seconds that the loaders may take together
     """
 
-    def __init__(self, function: Any, warm: Loaders | None = None, *, takes_item: bool = False) -> None:
+    def __init__(
+        self, function: Any, warm: Loaders | None = None, *, takes_item: bool = False, load_timeout: float | None = None
+    ) -> None:
         if warm is not None and not isinstance(warm, Mapping):
             raise InvalidInputError('`warm` maps parameters to their loaders, as in warm={"model": load_model}.')
         self._function, self._warm = function, dict(warm or {})
+        self._load_timeout = load_timeout
         self._name = source_of(function).name
         self._loader_sources()
         allow_own_classes(function)
@@ -96,6 +100,7 @@ class RemoteFunction:
             args=values.data[:in_place],
             kwargs=dict(zip(named, values.data[in_place:], strict=True)),
             warm=self._loader_sources(folder),
+            load_timeout=self._load_timeout,
             encoded=values.encoded,
         )
 

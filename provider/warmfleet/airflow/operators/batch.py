@@ -42,6 +42,7 @@ class PoolBatchOperator(WorkerPoolOperator):
     :param run: a command, which finds its item in `$WARMFLEET_ITEM`
     :param function: instead of `run`, a function that is called with the item
     :param warm: for each parameter named, the function that loads its value once in each resident process
+    :param load_timeout: the limit for those loaders, which `item_timeout` does not cover; by default an hour
     :param op_kwargs: more arguments for `function`
     :param chunk_size: give each job a list of this many items
     :param max_concurrency: the most jobs that may run at once
@@ -64,6 +65,7 @@ class PoolBatchOperator(WorkerPoolOperator):
         items: Any,
         function: Callable[..., Any] | None = None,
         warm: Loaders | None = None,
+        load_timeout: float | timedelta | None = None,
         op_kwargs: Any = None,
         chunk_size: Any = None,
         max_concurrency: Any = None,
@@ -87,6 +89,7 @@ class PoolBatchOperator(WorkerPoolOperator):
         self.items = items
         self.function = function
         self.warm = warm
+        self.load_timeout = load_timeout
         self.op_kwargs = op_kwargs
         self.chunk_size = chunk_size
         self.max_concurrency = max_concurrency
@@ -94,7 +97,11 @@ class PoolBatchOperator(WorkerPoolOperator):
         self.item_timeout = item_timeout
         self.max_failures = max_failures
         self.resume_on_clear = resume_on_clear
-        self._remote = None if function is None else RemoteFunction(function, warm, takes_item=True)
+        seconds = None if load_timeout is None else as_seconds(load_timeout)
+        self._remote = (
+            None if function is None else RemoteFunction(function, warm, takes_item=True, load_timeout=seconds)
+        )
+        self._shown_warnings: tuple[str, ...] = ()
         if function is not None:
             refuse_live_objects(function, vars(self), 1, _names_in(op_kwargs or {}))
 
@@ -140,7 +147,7 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     def job_submitted(self, context: Context, job: Job) -> None:
         super().job_submitted(context, job)
-        self._submitted = job
+        self._submitted, self._shown_warnings = job, job.warnings
 
     def start(self, context: Context) -> Any:
         value = super().start(context)
@@ -167,11 +174,14 @@ class PoolBatchOperator(WorkerPoolOperator):
         return ""
 
     def _report(self, batch: Job | int) -> None:
-        """Log the output of the first failed items, and then the counts. An error here does not fail the task."""
+        """Log the first failed items, the warnings and the counts. An error here does not fail the task."""
         try:
             job = batch if isinstance(batch, Job) else self.hook.client.job(batch)
             for job_id in job.batch.first_failed_jobs if job.batch else ():
                 self._show_failure(self.hook.client.job(job_id))
+            for warning in job.warnings:
+                if warning not in self._shown_warnings:
+                    self.log.warning("%s", warning)
             self.write(summary_line(job))
         except WarmfleetError as error:
             self.log.warning("Could not read the output of the failed items: %s", error)
