@@ -59,6 +59,7 @@ class Exchange:
         self.configured = False
         self.running: dict[str, Any] = {}  # the jobs, by key
         self.usage: dict[str, Message] = {}  # of the jobs that have run long enough to be sampled, by key
+        self.sessions: dict[str, Any] = {}  # by id
         self.spool = Spool(os.path.join(config.folder, "spool"), self.report_within)
         self._config = config
         self._loop = asyncio.get_running_loop()
@@ -115,7 +116,7 @@ class Exchange:
             failures = 0
             self._acknowledge(sent)
             apply_orders(orders)
-            busy = sent.logs or sent.ended or orders.get("start") or time.monotonic() - began > 0.1
+            busy = sent.logs or sent.ended or self.sessions or orders.get("start") or time.monotonic() - began > 0.1
             idle_answers = 0 if busy else idle_answers + 1
             if orders.get("start"):
                 await self._sleep_unless_due(_LINGER_SECONDS)
@@ -174,6 +175,8 @@ class Exchange:
             "machine": self.machine,
             "state": self.state,
         }
+        if self.sessions:
+            report["sessions"] = {name: session.report() for name, session in self.sessions.items()}
         if self.usage:
             report["usage"] = self.usage
         if self._due:

@@ -71,6 +71,15 @@ class Shell:
             return [], env
         return [self._bash, "-c", 'exec "$@"', "bash"], self._startup.variables("", env)
 
+    def attach(
+        self, command: Sequence[str], tree: ProcessTree, env: Mapping[str, str], cwd: str, streams: Sequence[int] | str
+    ) -> asyncio.Future[int]:
+        """Start a command on the given streams, as a script would find it, and return its future exit code."""
+        if self._bash is None:
+            raise AgentError("There is no bash on the PATH. Use an image that has it.")
+        words = [self._bash, "-c", 'exec -- "$@"', "bash", *command]
+        return self._trees.spawn_with(tree, words, self._startup.variables("", env), cwd, streams)[1]
+
     def spawn(
         self,
         command: Sequence[str],

@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from warmfleet.agent.errors import AgentError
 from warmfleet.backoff import Backoff
@@ -70,9 +71,24 @@ class ProcessTrees:
 
         `output` becomes its standard output and error, and `channel` its descriptor 3.
         """
+        descriptors = [self._devnull, output, output] if channel is None else [self._devnull, output, output, channel]
+        return self.spawn_with(tree, command, env, cwd, descriptors)
+
+    def spawn_with(
+        self, tree: ProcessTree, command: Sequence[str], env: Mapping[str, str], cwd: str, streams: Sequence[int] | str
+    ) -> tuple[int, asyncio.Future[int]]:
+        """Start a command as `spawn` does. `streams` are its descriptors from 0 on, or the path of its terminal."""
         if self._killing_all:
             raise AgentError("The replica is stopping.")
-        descriptors = [self._devnull, output, output] if channel is None else [self._devnull, output, output, channel]
+        options: dict[str, Any]
+        if isinstance(streams, str):
+            # The leader of a new session makes the first terminal that it opens its controlling terminal.
+            opening = (os.POSIX_SPAWN_OPEN, 0, streams, os.O_RDWR, 0)
+            copies = [(os.POSIX_SPAWN_DUP2, 0, target) for target in (1, 2)]
+            options = {"setsid": True, "file_actions": [opening, *copies]}
+        else:
+            copies = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(streams)]
+            options = {"setpgroup": 0, "file_actions": copies}
         # posix_spawn is the cheapest way to start a process, but it passes on only the agent's own folder and limits.
         os.chdir(cwd)
         tags.tag_process(tree.tag)
@@ -81,10 +97,9 @@ class ProcessTrees:
                 command[0],
                 list(command),
                 {**env, "PWD": cwd, tags.VARIABLE: str(tree.tag)},
-                file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(descriptors)],
-                setpgroup=0,
                 setsigdef=_RESET_SIGNALS,
                 setsigmask=(),  # the watchdog has blocked the stop signals
+                **options,
             )
         finally:
             tags.tag_process(self._tag)
