@@ -220,15 +220,21 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._answer(404, b'{"code": "not_found", "message": "No such file."}')
 
-    def do_PUT(self):
-        body = self._body()
-        if self.path == f"/v1/files/{hashlib.sha256(body).hexdigest()}":
-            self.server.peer.files[self.path.rpartition("/")[2]] = body
-            self._answer(200)
-        else:
-            self._answer(422)
+    def _store(self):
+        body = bytearray()
+        while size := int(self.rfile.readline().strip() or "-1", 16):
+            if size < 0:
+                raise ConnectionResetError
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        digest = hashlib.sha256(body).hexdigest()
+        self.server.peer.files[digest] = bytes(body)
+        self._answer(200, b'{"digest": "%b"}' % digest.encode())
 
     def do_POST(self):
+        if self.path == "/v1/files/new":
+            self._store()
+            return
         line, body = self._line(), self._body()
         if line is None:
             self._answer(410)

@@ -59,7 +59,7 @@ def test_an_agents_token_reaches_only_its_own_work(controller, client, make_pool
         403,
     ]
     paths = {path for _, path in opened_by(controller, token)}
-    assert paths == {"/healthz", "/readyz", "/v1/agent.pyz", "/v1/agent/exchange", "/v1/files/digest"}
+    assert paths == {"/healthz", "/readyz", "/v1/agent.pyz", "/v1/agent/exchange", "/v1/files/digest", "/v1/files/new"}
     renamed = token.replace(replica.name, f"{replica.name}0")
     assert controller.request("GET", "/v1/agent.pyz", renamed).status_code == 401
 

@@ -10,7 +10,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 from warmfleet.agent.config import AgentConfig
 from warmfleet.agent.errors import AgentError
@@ -19,7 +19,9 @@ from warmfleet.agent.threads import in_thread, in_thread_to_completion
 
 # The modules that only a transfer needs are imported by the first transfer: they are a fifth of the agent's memory.
 if TYPE_CHECKING:
-    from http.client import HTTPResponse
+    from http.client import HTTPConnection, HTTPResponse
+
+T = TypeVar("T")
 
 _BLOCK_BYTES = 256 * 1024
 _SILENCE_SECONDS = 60
@@ -72,20 +74,12 @@ class Transfers:
 
     async def upload(self, folder: str) -> str:
         """Send the folder's content to the controller, and return the digest under which it is stored."""
-        import tempfile
-
         from warmfleet.system import archive
 
-        with tempfile.TemporaryFile(dir=self._folder) as file:
-            try:
-                await in_thread_to_completion(
-                    lambda: archive.pack(folder, archive.walk(folder), file, copy_linked_files=True)
-                )
-            except archive.ArchiveError as error:
-                raise AgentError(str(error)) from None
-            digest = await in_thread_to_completion(_digest, file)
-            await _retry_transfer(self._upload, digest, file)
-        return digest
+        try:
+            return await _retry_transfer(self._upload, folder)
+        except archive.ArchiveError as error:
+            raise AgentError(str(error)) from None
 
     async def post(self, path: str, message: dict[str, Any]) -> dict[str, Any]:
         """Send a message to one of the controller's routes, and return the answer."""
@@ -141,35 +135,62 @@ class Transfers:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(partial)
 
-    def _upload(self, digest: str, file: IO[bytes]) -> None:
-        with self._request("PUT", f"/v1/files/{digest}", file):
-            pass
+    def _upload(self, folder: str) -> str:
+        """Pack, hash and send in one pass, so that the controller stores the archive while it is being made."""
+        from warmfleet.agent.files.chunked_body import ChunkedBody
+        from warmfleet.system import archive
+
+        def send(data: bytes) -> None:
+            with _on_the_network():
+                connection.send(data)
+
+        body, digest = ChunkedBody(send), None
+        with self._connect() as connection:
+            # A refusal may cut the body short, so an answer is looked for even then.
+            with contextlib.suppress(_InterruptedError):
+                with _on_the_network():
+                    connection.putrequest("POST", f"{self._config.path}/v1/files/new")
+                    for name, value in {**self._config.headers, "Transfer-Encoding": "chunked"}.items():
+                        connection.putheader(name, value)
+                    connection.endheaders()
+                archive.pack(folder, archive.walk(folder), cast("IO[bytes]", body), copy_linked_files=True)
+                digest = body.finish()
+            with _on_the_network(), connection.getresponse() as response:
+                _raise_for_status(response)
+                stored: str = json.loads(response.read())["digest"]
+        if stored != digest:
+            raise _InterruptedError
+        return stored
 
     @contextlib.contextmanager
     def _request(self, method: str, target: str, body: IO[bytes] | None = None) -> Iterator[HTTPResponse]:
-        from http.client import HTTPConnection
-
-        config = self._config
-        connection = HTTPConnection(config.host, config.port, timeout=_SILENCE_SECONDS, blocksize=_BLOCK_BYTES)
-        headers = dict(config.headers)
-        if method == "POST":
-            headers["Content-Type"] = "application/json"
+        headers = dict(self._config.headers)
         if body is not None:
+            headers["Content-Type"] = "application/json"
             headers["Content-Length"] = str(body.seek(0, os.SEEK_END))
             body.seek(0)
-        with contextlib.closing(connection):
+        with self._connect() as connection:
             with _on_the_network():
-                connection.connect()
-                if config.tls is not None:
-                    connection.sock = config.tls.wrap_socket(connection.sock, server_hostname=config.host)
                 # A refusal may come, and the connection close, before the whole body is sent.
                 with contextlib.suppress(ConnectionError):
-                    connection.request(method, config.path + target, body, headers)
+                    connection.request(method, self._config.path + target, body, headers)
                 response = connection.getresponse()
             with response:
                 with _on_the_network():
                     _raise_for_status(response)
                 yield response
+
+    @contextlib.contextmanager
+    def _connect(self) -> Iterator[HTTPConnection]:
+        from http.client import HTTPConnection
+
+        config = self._config
+        with contextlib.closing(HTTPConnection(config.host, config.port, timeout=_SILENCE_SECONDS)) as connection:
+            with _on_the_network():
+                connection.connect()
+                if config.tls is not None:
+                    connection.sock = config.tls.wrap_socket(connection.sock, server_hostname=config.host)
+            yield connection
 
 
 @contextlib.contextmanager
@@ -201,13 +222,13 @@ def _raise_for_status(response: HTTPResponse) -> None:
         raise AgentError(f"The controller answered {response.status}: {message}")
 
 
-async def _retry_transfer(transfer: Callable[..., None], *arguments: object) -> None:
-    for failures in itertools.count():
+async def _retry_transfer(transfer: Callable[..., T], *arguments: object) -> T:
+    failures = itertools.count()
+    while True:
         try:
-            await in_thread(transfer, *arguments)
-            return
+            return await in_thread(transfer, *arguments)
         except _InterruptedError:
-            await asyncio.sleep(retry_delay(failures))
+            await asyncio.sleep(retry_delay(next(failures)))
 
 
 def _digest(file: IO[bytes]) -> str:

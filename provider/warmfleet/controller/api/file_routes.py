@@ -15,7 +15,8 @@ from warmfleet.controller.exchanges.agents import AgentExchanges
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, ForbiddenError, InvalidInputError
 from warmfleet.model.limits import MIB
-from warmfleet.store.files import FileStore
+from warmfleet.model.spec import Upload
+from warmfleet.store.files import FileStore, IncomingFile
 from warmfleet.store.patience import Patience
 
 Digest = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
@@ -47,27 +48,47 @@ def file_routes(state: State, files: FileStore, agents: AgentExchanges) -> APIRo
         authorize(request, digest)
         return await download(files, digest, path, "application/octet-stream")
 
-    @router.put("/files/{digest}", status_code=204)
-    async def upload(request: Request, digest: Digest) -> None:
+    async def receive(request: Request, digest: str | None) -> str:
         caller: Caller = request.scope["warmfleet.caller"]
         if caller.role == "agent" and caller.subject not in state.replicas:
             raise ForbiddenError("This replica is gone, and its token with it.")
         try:
             with files.begin() as incoming:
-                async for block in _in_large_blocks(request.stream()):
-                    await asyncio.to_thread(incoming.write, block)
-                await asyncio.to_thread(incoming.finish, digest)
+                await _copy(request.stream(), incoming)
+                return await asyncio.to_thread(incoming.finish, digest)
         except ClientDisconnect:
             raise InvalidInputError("The upload was cut short.") from None
         except OSError as error:
-            if patience.allows_retry(error, digest):
+            if patience.allows_retry(error, digest or caller.subject):
                 raise
             # Not a 5xx, which an agent would repeat for ever while its job holds the worker.
             raise ConflictError(
                 f"The controller cannot store the file: {error.strerror}. Check `files` in its state folder."
             ) from None
 
+    @router.put("/files/{digest}", status_code=204)
+    async def upload(request: Request, digest: Digest) -> None:
+        await receive(request, digest)
+
+    @router.post("/files/new")
+    async def upload_new(request: Request) -> Upload:
+        """Store a file whose digest the sender learns only while sending it."""
+        return Upload(digest=await receive(request, None))
+
     return router
+
+
+async def _copy(pieces: AsyncIterator[bytes], incoming: IncomingFile) -> None:
+    """Write a body to a file. A thread hashes and writes each block while the next one arrives."""
+    loop, writing = asyncio.get_running_loop(), None
+    try:
+        async for block in _in_large_blocks(pieces):
+            if writing is not None:
+                await writing
+            writing = loop.run_in_executor(None, incoming.write, block)
+    finally:
+        if writing is not None:
+            await writing
 
 
 async def _in_large_blocks(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
