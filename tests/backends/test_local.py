@@ -9,6 +9,7 @@ import zipfile
 
 import psutil
 import pytest
+from uv import find_uv_bin
 
 from tests.agent.peer import Peer
 from tests.backends.contract import BackendContract, Rig, Witness
@@ -63,14 +64,25 @@ def test_a_replica_inherits_only_what_is_allowed(rig, monkeypatch):
     assert "withheld" not in psutil.Process(replica.handle["pid"]).environ().values()
 
 
-def test_pip_installs_into_the_replica_alone(rig, tmp_path):
+@pytest.mark.parametrize(
+    "install",
+    [
+        "pip install",
+        # The dry run comes first, so that a failure of this test leaves the machine's Python as it was.
+        'uv pip install --system --dry-run --no-index $WHEEL 2>&1 | grep "environment at: $VIRTUAL_ENV$" &&'
+        " uv pip install --system",
+    ],
+    ids=["pip", "uv --system"],
+)
+def test_packages_are_installed_into_the_replica_alone(rig, tmp_path, install):
     wheel = tmp_path / "only_here-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as files:
         files.writestr("only_here.py", "print('installed')")
         files.writestr("only_here-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: only-here\nVersion: 1\n")
         files.writestr("only_here-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         files.writestr("only_here-1.dist-info/RECORD", "")
-    replica, other = rig.ready(setup=f"pip install --no-index {wheel}"), rig.ready()
+    setup = f'uv() {{ {find_uv_bin()} "$@"; }}; WHEEL={wheel}; {install} --no-index $WHEEL'
+    replica, other = rig.ready(setup=setup), rig.ready()
     assert output(replica, "python -c 'import only_here'") == "installed\n"
     assert other.line.run("python -c 'import only_here'").outcome == "failed"
     assert other.line.run("python3 -c 'import pydantic'").outcome == "failed"

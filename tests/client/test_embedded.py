@@ -3,11 +3,12 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.client.specs import SLEEPING_POOL
+from tests.client.specs import SLEEPING_POOL, ready_pool, service
 from tests.support.embedded import embedded_home
 from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
@@ -128,3 +129,19 @@ def test_it_gets_its_settings_and_what_replicas_inherit_but_no_other_variable(tm
     given = {**wanted, "KUBECONFIG": "kube.yaml", "AIRFLOW_CONN_DB": "1", "AWS_SECRET_ACCESS_KEY": "1", "HF_TOKEN": "1"}
     added = {"KUBECONFIG": str(tmp_path / "kube.yaml"), "WARMFLEET_HOME": str(Home.locate().path)}
     assert controller_environment(Home.locate(), given) == wanted | added
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux lets a process rename itself.")
+def test_a_clean_up_of_python_processes_would_find_only_the_user_s(home):
+    with Client() as client:
+        client.apply_service("web", service("hello"))
+        job = client.submit(pool=ready_pool(client), function={"function": {"name": "f", "source": "def f(): pass"}})
+        assert client.wait(job, timeout=120).status == "SUCCEEDED"
+        client.wait_ready("web", timeout=120)
+        # `pkill` and `killall` match the first file, and `pkill -f` the second.
+        names = [
+            [Path(f"/proc/{process.pid}/{file}").read_text().strip("\0\n") for file in ("comm", "cmdline")]
+            for process in processes_under(home.path, where=lambda each: "http.server" not in str(each.cmdline()))
+        ]
+    ours = ["agent", "agent", "balancer", "controller", "controller.supervisor", "resident"]
+    assert sorted(names) == [[f"warmfleet.{name}"[:15], f"warmfleet.{name}"] for name in ours]

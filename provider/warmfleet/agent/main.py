@@ -23,6 +23,9 @@ def main() -> None:
     from warmfleet.agent.config import AgentConfig, ConfigError
     from warmfleet.agent.console import note
     from warmfleet.agent.lifecycle import Agent
+    from warmfleet.runtime.process_name import AGENT_NAME, set_process_name
+
+    set_process_name(AGENT_NAME)
 
     async def run() -> None:
         await Agent(AgentConfig(os.environ), watchdog).run()

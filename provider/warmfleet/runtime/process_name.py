@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
+AGENT_NAME = "warmfleet.agent"
+
 # Fields of /proc/PID/stat, counted from the one after the name.
 _ARGUMENTS_START, _ARGUMENTS_END = 45, 46
 

@@ -72,6 +72,7 @@ class TaskOptions(OperatorOptions, total=False):
 
     worker_pool: str | Mapping[str, Any] | XComArg | None
     warm: Mapping[str, Callable[[], Any]] | None
+    load_timeout: float | timedelta | None
     connections: Collection[str | XComArg] | XComArg | None
     variables: Collection[str | XComArg] | XComArg | None
     envs: Mapping[str, Any] | XComArg | str | None

@@ -14,8 +14,10 @@ import psutil
 
 from warmfleet import agent_bundle
 from warmfleet.backends.local.environment import copy_uv_config, create_python
+from warmfleet.backends.local.system_python import create_system_python
 from warmfleet.backends.processes import ProcessId
 from warmfleet.home import write_private
+from warmfleet.runtime.process_name import AGENT_NAME
 from warmfleet.system import process_table, removal, tags
 
 _TAIL_BYTES = 4000
@@ -47,7 +49,8 @@ class LocalReplica:
 
     def _is_agent(self, process: ProcessId) -> bool:
         try:
-            return psutil.Process(process.pid).cmdline()[-1:] == [str(self._program)]
+            # An agent names itself once it has started, unless it runs on macOS or is of release 0.1.0.
+            return not {str(self._program), AGENT_NAME}.isdisjoint(psutil.Process(process.pid).cmdline())
         except psutil.Error:
             return False
 
@@ -58,6 +61,7 @@ class LocalReplica:
         home.mkdir()
         copy_uv_config(os.environ, home)
         create_python(python, self.folder / "pip")
+        system = create_system_python(self.folder / "system", python)
         self._program.write_bytes(agent_bundle.build())
         # Not synced to disk: the token need not outlast the machine, as the agent would not.
         (self.folder / "token").touch(mode=0o600)
@@ -68,7 +72,7 @@ class LocalReplica:
             **variables,
             "HOME": str(home),
             "VIRTUAL_ENV": str(python),
-            "PATH": os.pathsep.join([str(python / "bin"), variables.get("PATH", os.defpath)]),
+            "PATH": os.pathsep.join([str(python / "bin"), str(system), variables.get("PATH", os.defpath)]),
             "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
             "WARMFLEET_AGENT_TOKEN_FILE": str(self.folder / "token"),
             "WARMFLEET_AGENT_FOLDER": str(self.folder),
