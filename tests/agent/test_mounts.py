@@ -1,5 +1,6 @@
 import threading
 
+from tests.agent.test_functions import value
 from tests.support.waiting import wait_until
 
 
@@ -41,9 +42,54 @@ def test_a_job_s_workdir_is_private_fresh_and_fetched_once(start_worker, peer, m
     agent = start_worker(workdir=peer.share(make_folder({"main": "pool "})))
     own = peer.share(make_folder({"main": "job "}))
     for _ in range(2):
-        assert output(agent.line, "cat main ~/sky_workdir/main; echo changed > main", workdir=own) == ["job", "pool"]
+        assert output(agent.line, "cat main ~/sky_workdir/main; echo changed > main", workdir=own) == ["job", "job"]
     assert peer.downloads.count(own["digest"]) == 1
-    wait_until(lambda: not agent.job_files())
+    assert output(agent.line, "cat ~/sky_workdir/main") == ["pool"]
+    wait_until(lambda: not agent.job_files() and not list(agent.home.glob(".warmfleet-homes/*/sky_workdir")))
+
+
+def test_jobs_that_share_a_worker_each_find_their_own_workdir_in_the_home(worker, make_folder, tmp_path):
+    line, keys = worker.line, {}
+    script = f"echo up; until [ -e {tmp_path}/go ]; do sleep 0.02; done; find ~/sky_workdir -name '*.txt' | xargs cat"
+    for name in ("first", "second"):
+        files = {"who.txt": name, "run.sh": f"mkdir ~/made; touch ~/made/{name}; {script}"}
+        keys[name] = line.start("bash run.sh", workdir=worker.peer.share(make_folder(files)))
+        line.printed("up", keys[name])
+    (tmp_path / "go").touch()
+    for name, key in keys.items():
+        line.ending(key)
+        assert line.log(key).split() == ["up", name]
+    assert output(line, "ls ~/made; rm -r ~/made") == ["first", "second"]
+
+
+def test_what_such_a_job_does_to_the_home_lasts(start_worker, peer, make_folder):
+    line = start_worker(setup="cd; mkdir kept gone old new; echo old > old/a; echo new > new/a; echo 1 > edited").line
+    own = peer.share(make_folder({"main": ""}))
+    script = (
+        "cd ~/sky_workdir; cat data; cd; touch kept/a; rm -r gone; mv old older; mv new old; sed -i s/1/2/ edited; "
+        "mkdir tool; echo found > tool/a; echo $HOME/tool/a > path"
+    )
+    mounts = {"~/sky_workdir/data": peer.share(make_folder({"data": "mounted"}), "data")}
+    assert output(line, script, workdir=own, file_mounts=mounts) == ["mounted"]
+    assert output(line, "cd; cat old/a older/a edited $(cat path); ls kept") == ["new", "old", "2", "found", "a"]
+    assert output(line, "ls ~") == ["edited", "kept", "old", "older", "path", "sky_workdir", "tool"]
+
+
+def test_a_job_that_never_names_that_path_has_the_worker_s_home(worker, make_folder):
+    assert output(worker.line, "echo $HOME", workdir=worker.peer.share(make_folder({"main": ""}))) == [str(worker.home)]
+
+
+def test_a_function_finds_its_workdir_in_the_home_call_after_call(worker, make_folder):
+    text = """
+        def work():
+            import os
+            with open(os.path.expanduser("~/sky_workdir/calls"), "a+") as file:
+                file.write("+")
+            return os.getpid(), open("calls").read()
+    """
+    own = worker.peer.share(make_folder({"calls": "own"}))
+    (pid, first), (same_pid, second) = (value(worker.line, text, workdir=own, key="homes") for _ in range(2))
+    assert (same_pid, first, second) == (pid, "own+", "own++")
 
 
 def test_a_job_s_relative_mounts_lie_over_the_pool_s_workdir_without_changing_it(start_worker, peer, make_folder):

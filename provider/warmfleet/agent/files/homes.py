@@ -1,20 +1,28 @@
 """The `$HOME` of a job that has its own workdir, in which `~/sky_workdir` is that workdir.
 
-Several such jobs may share a worker, and a worker may have no right to mount anything. So each job gets a folder of
-links to all else in the worker's home. What it adds, replaces or removes at the top of that folder is carried over to
-the worker's home when it ends.
+Several such jobs may share a worker, and a worker may have no right to mount anything. So the job gets a folder with
+its workdir and with links to all else in the worker's home. What it adds, replaces or removes at the top of that folder
+is carried over to the worker's home when it ends.
+
+Some tools treat a link differently from a folder, as `find ~/data` does. So only a job that names `sky_workdir` gets
+such a home, and every other job has the worker's own.
 """
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+from typing import Any
 
+from warmfleet.agent.threads import in_thread, in_thread_to_completion
 from warmfleet.system.removal import remove
 
 WORKDIR = "sky_workdir"
 # Inside the worker's home, so that files move there by a rename.
 _HOMES = ".warmfleet-homes"
+_LARGEST_SCRIPT_BYTES = 1024**2
+_REMEMBERED_WORKDIRS = 1000
 
 
 class JobHome:
@@ -22,44 +30,59 @@ class JobHome:
 
     def __init__(self, real: str, number: int) -> None:
         self.path = os.path.join(real, _HOMES, str(number))
-        self.workdir = ""
+        self.workdir = os.path.join(self.path, WORKDIR)
+        self.origin = ""  # where the workdir was unpacked, which is now a link to it
         self.in_use = False
         self._real = real
         self._linked: dict[str, int] = {}  # the inode of what each link led to
         remove(self.path)
 
-    def enter(self, workdir: str) -> None:
-        self.workdir, self.in_use = workdir, True
+    def take(self, folder: str) -> None:
+        """Move a job's workdir here, unless an earlier call has, and link the rest. This call blocks."""
+        import shutil  # only here, as it adds to the memory of every agent that loads it
+
         os.makedirs(self.path, exist_ok=True)
-        link = os.path.join(self.path, WORKDIR)
-        if _target(link) != workdir:
-            remove(link)
-            os.symlink(workdir, link)
+        if _target(folder) != self.workdir:
+            remove(self.workdir)
+            shutil.move(folder, self.workdir)
+            os.symlink(self.workdir, folder)
         self._link_entries()
 
-    def leave(self) -> None:
-        """Carry the job's changes over to the worker's home. This call blocks."""
+    async def leave(self, *, keep_workdir: bool) -> None:
+        """Carry the job's changes over to the worker's home."""
         with contextlib.suppress(OSError):
             names = set(os.listdir(self.path)) - {WORKDIR, _HOMES}
-            for name in names:
-                with contextlib.suppress(OSError):
-                    self._carry_over(name, names)
-            for name in self._linked.keys() - names:
-                self._remove_real(name)
-            self._link_entries()
-        self.in_use = False
+            changed = [name for name in names if not self._is_link(name)]
+            if changed or self._linked.keys() - names:
+                await in_thread_to_completion(self._apply, changed, self._linked.keys() - names)
+        if keep_workdir:
+            self.in_use = False
+        else:
+            in_thread(remove, self.workdir).add_done_callback(lambda _: self._free())
 
-    def _carry_over(self, name: str, names: set[str]) -> None:
-        own, real = os.path.join(self.path, name), os.path.join(self._real, name)
-        target = _target(own)
-        if target == real:
-            return
-        self._remove_real(name)
-        folder, old_name = os.path.split(target)
-        # A job that renames a folder here renames only the link to it.
-        renamed = folder == self._real and old_name in self._linked and old_name not in names
-        _merge(target if renamed else own, real)
-        remove(own)
+    def _free(self) -> None:
+        self.origin, self.in_use = "", False
+
+    def _apply(self, changed: list[str], removed: set[str]) -> None:
+        # A job that renames a folder here renames only the link to it. The folder follows before anything is removed.
+        for name in changed:
+            own = os.path.join(self.path, name)
+            folder, old_name = os.path.split(_target(own))
+            if folder == self._real and (old_name in removed or old_name in changed):
+                with contextlib.suppress(OSError):
+                    os.unlink(own)
+                    os.rename(os.path.join(folder, old_name), own)
+        for name in (*removed, *changed):
+            self._remove_real(name)
+        for name in changed:
+            with contextlib.suppress(OSError):
+                _merge(os.path.join(self.path, name), os.path.join(self._real, name))
+                remove(os.path.join(self.path, name))
+        self._link_entries()
+
+    def _is_link(self, name: str) -> bool:
+        """Return whether this entry is the link to its namesake in the worker's home."""
+        return _target(os.path.join(self.path, name)) == os.path.join(self._real, name)
 
     def _remove_real(self, name: str) -> None:
         """Remove what a link led to, unless another job has put something else there since."""
@@ -77,25 +100,62 @@ class JobHome:
         for name in self._linked.keys() - present:
             os.symlink(os.path.join(self._real, name), os.path.join(self.path, name))
         for name in present - self._linked.keys():
-            if _target(os.path.join(self.path, name)) == os.path.join(self._real, name):
+            if self._is_link(name):
                 os.unlink(os.path.join(self.path, name))
 
 
 class JobHomes:
+    """Gives a home of its own to each job that needs one."""
+
     def __init__(self, real: str) -> None:
         self._real = real
         self._homes: list[JobHome] = []
+        self._named_in: dict[str, bool] = {}  # by the workdir's digest and path
 
-    def enter(self, workdir: str) -> JobHome:
-        """Return a home for this workdir. A resident process keeps its workdir between calls, and so its home."""
-        own = (home for home in self._homes if home.workdir == workdir)
-        free = (home for home in self._homes if not (home.in_use or os.path.exists(home.workdir)))
-        home = next(own, None) or next(free, None)
-        if home is None:
-            home = JobHome(self._real, len(self._homes) + 1)
-            self._homes.append(home)
-        home.enter(workdir)
+    async def enter(self, assignment: dict[str, Any], folder: str) -> JobHome | None:
+        """Return the home for a job whose workdir is in `folder`, or None if the worker's home will do."""
+        # A resident process keeps its workdir between calls, and so its home.
+        home = next((home for home in self._homes if home.origin == folder), None)
+        if home is None and not await self._names_workdir(assignment, folder):
+            return None
+        home = home or self._find_free()
+        home.origin, home.in_use = folder, True
+        try:
+            await in_thread_to_completion(home.take, folder)
+        except BaseException:
+            home.in_use = False
+            raise
         return home
+
+    def _find_free(self) -> JobHome:
+        for home in self._homes:
+            if not (home.in_use or os.path.lexists(home.origin)):
+                return home
+        self._homes.append(JobHome(self._real, len(self._homes) + 1))
+        return self._homes[-1]
+
+    async def _names_workdir(self, assignment: dict[str, Any], folder: str) -> bool:
+        """Return whether the job's scripts, variables, code, arguments or workdir hold the name."""
+        if WORKDIR in json.dumps(assignment):
+            return True
+        key = json.dumps(assignment["workdir"])
+        if key not in self._named_in:
+            found = await in_thread(_is_named_under, folder)
+            if len(self._named_in) >= _REMEMBERED_WORKDIRS:
+                self._named_in.clear()
+            self._named_in[key] = found
+        return self._named_in[key]
+
+
+def _is_named_under(folder: str) -> bool:
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT_BYTES:
+                    with open(path, "rb") as file:
+                        if WORKDIR.encode() in file.read():
+                            return True
+    return False
 
 
 def _target(path: str) -> str:

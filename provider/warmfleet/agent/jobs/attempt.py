@@ -13,6 +13,7 @@ from warmfleet.agent.console import note
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.errors import AgentError, RequirementsError
 from warmfleet.agent.files import results
+from warmfleet.agent.files.homes import JobHome
 from warmfleet.agent.jobs.time_limit import TimeLimit
 from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter
 from warmfleet.agent.link.exchange import JobEnding, Message
@@ -67,6 +68,7 @@ class JobAttempt:
         self._log = Log(context.exchange.spool, self.key, [*context.secrets, *secrets])
         self._pipe: OutputPipe | None = None
         self._private: str | None = None
+        self._home: JobHome | None = None
         self._environment: Environment | None = None
         self._values: CallValues | None = None
         self._shared_mounts: list[str] = []
@@ -133,6 +135,8 @@ class JobAttempt:
             in_thread(remove, self._outputs)
         if self._environment is not None:
             self._environment.release_after(self._resident and self._resident.exited)
+        if self._home is not None:
+            await self._home.leave(keep_workdir=self._resident is not None)
         if self._shared_mounts:
             await self._context.mounts.release_shared(self._shared_mounts)
         if self._private is not None:
@@ -169,6 +173,10 @@ class JobAttempt:
         if assignment.get("resolution"):
             self._environment = await context.environments.for_job(assignment, context.env | envs, cwd, self._log)
             envs |= self._environment.variables(context.env | envs)
+        if assignment.get("workdir") and envs.get("HOME", context.env["HOME"]) == context.home:
+            self._home = await context.mounts.job_homes.enter(assignment, cwd)
+            if self._home is not None:
+                envs["HOME"], cwd = self._home.path, self._home.workdir
         if assignment.get("setup") and (code := await self._set_up(assignment["setup"], envs, cwd)):
             return {"outcome": "failed_setup", "reason": f"The job's setup {describe_exit(code)}.", **exit_fields(code)}
         if resident is None:
