@@ -1,9 +1,12 @@
 """Files as editors, Windows and hurried people leave them."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+from warmfleet.model.errors import SpecError
+from warmfleet.model.requests import NewJob
 from warmfleet.spec import load_spec
 
 SAVED = {
@@ -96,3 +99,47 @@ def test_a_relative_path_is_tried_in_the_folder_and_then_here(tmp_path, monkeypa
 )
 def test_a_file_that_is_not_text(refusal, content, cause):
     assert cause in refusal(content)
+
+
+@pytest.mark.parametrize("sample", sorted(Path(__file__).with_name("samples").iterdir()), ids=lambda path: path.stem)
+def test_a_no_break_space_anywhere_is_harmless_or_named(sample, tmp_path):
+    text, file = sample.read_text(), tmp_path / "spec.yaml"
+
+    def read(text):
+        file.write_text(text)
+        spec = load_spec(file)
+        return spec.model_dump(exclude={"text"}), " ".join(spec.warnings)
+
+    clean = read(text)
+    for found in re.finditer(r"(?<! ) | (?! )|(?=\n)", text):
+        line = text.count("\n", 0, found.start()) + 1
+        try:
+            outcome = read(f"{text[: found.start()]}\xa0{text[found.end() :]}")
+        except SpecError as error:
+            outcome = str(error)
+        if isinstance(outcome, str):
+            assert f"line {line}: has a no-break" in outcome
+        else:
+            assert outcome == clean or "no-break" in outcome[1], line
+
+
+def test_a_no_break_space_that_is_meant_is_left_alone(tmp_path):
+    (tmp_path / "spec.yaml").write_text("envs: {PRICE: 5\xa0€}\nrun: echo '5\xa0€'\n")
+    assert load_spec(tmp_path / "spec.yaml").warnings == ()
+    (tmp_path / "spec.yaml").write_text("envs: {PRICE: 5\xa0€}\nrnu: echo\n")
+    with pytest.raises(SpecError, match="Did you mean `run`"):
+        load_spec(tmp_path / "spec.yaml")
+
+
+@pytest.mark.parametrize(
+    "name", ["👩\u200d💻 tools", "🏳️\u200d🌈", "می\u200cشود", "🏴\U000e0067\U000e0062\U000e007f", "🫨"]
+)
+def test_joined_symbols_are_printable(name):
+    spec = load_spec({"name": name, "run": "true", "file_mounts": {name: "."}})
+    assert NewJob(spec=spec, name=name, key=name).name == spec.name == name
+
+
+@pytest.mark.parametrize("name", ["a\u200db", "\u200d", "👩\u200d", "é\u202eé", "a\U000e0067"])
+def test_an_invisible_character_is_not_printable(name):
+    with pytest.raises(SpecError, match="printable"):
+        load_spec({"name": name, "run": "true"})

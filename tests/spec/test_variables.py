@@ -1,5 +1,7 @@
 import pytest
 
+from warmfleet.client.uploads.uploader import Uploader
+from warmfleet.model.errors import SpecError
 from warmfleet.model.spec import Bucket
 from warmfleet.spec import load_spec
 
@@ -75,3 +77,19 @@ def test_two_destinations_that_become_one(refusal):
 def test_the_environment_of_the_process_is_never_read(monkeypatch):
     monkeypatch.setenv("PLACE", "here")
     assert load_spec({"workdir": "$PLACE", "envs": {"A": "a"}}).workdir.path == "$PLACE"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"workdir": "$DATA"},
+        {"file_mounts": {"$DATA": "."}},
+        *(
+            {"file_mounts": {"in": source}}
+            for source in ["$DATA", "${DATA}/", "job://$DATA", "s3://$DATA/", "$DATA/no"]
+        ),
+    ],
+)
+def test_an_empty_variable_is_named_as_the_cause(fields):
+    with pytest.raises(SpecError, match=r"variable DATA(, which)? is empty"):
+        Uploader(send=None).prepare(load_spec({"envs": {"DATA": ""}, "run": "true", **fields}))

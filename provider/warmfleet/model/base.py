@@ -1,5 +1,6 @@
 """The base classes and field types of every message that is sent over HTTP."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
@@ -13,6 +14,11 @@ API_VERSION_HEADER = "x-warmfleet-api"
 CONTROLLER_HEADER = "x-warmfleet-controller"
 
 MAX_NAME_LENGTH = 200
+_PART_OF_A_SYMBOL = re.compile(
+    r"(?<=[^\0-\x7f\u200c\u200d])[\u200c\u200d](?=[^\0-\x7f\u200c\u200d])"  # a joiner, in an emoji or a Persian word
+    r"|\U0001f3f4[\U000e0020-\U000e007e]+\U000e007f"  # a region's flag
+    r"|[\U0001f300-\U0001faff]"  # an emoji, which may be newer than this Python
+)
 
 FleetKind = Literal["service", "pool"]
 JobKind = Literal["command", "function", "batch", "reservation"]
@@ -41,8 +47,13 @@ class Report(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, defer_build=True)
 
 
+def is_printable(text: str) -> bool:
+    """Return whether a reader can see all of the text. Unlike `str.isprintable`, this accepts every emoji."""
+    return text.isprintable() or _PART_OF_A_SYMBOL.sub("", text).isprintable()
+
+
 def _printable(text: str) -> str:
-    if not text.isprintable():
+    if not is_printable(text):
         raise ValueError("must hold only printable characters")
     return text
 

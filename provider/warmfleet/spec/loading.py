@@ -1,7 +1,8 @@
 """Turns a path, a dict or a loaded spec, with the caller's variables and overrides, into a `Spec`."""
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from warmfleet.model.errors import SpecError
@@ -11,6 +12,7 @@ from warmfleet.spec.overrides import merge
 from warmfleet.spec.redaction import secret_values
 from warmfleet.spec.sections.spelling import spell
 from warmfleet.spec.sections.top_level import check_kind, read_spec
+from warmfleet.spec.yaml import spaces
 from warmfleet.spec.yaml.fields import Field, Origin
 from warmfleet.spec.yaml.files import find_spec_file, read_spec_file
 from warmfleet.spec.yaml.parsing import parse_yaml
@@ -39,28 +41,40 @@ def load_spec(
     :param require_secrets: if false, a secret with no value is only a warning. Use this to validate a spec; never
         apply or submit the result.
     """
+    read = functools.partial(
+        _read, kind=kind, envs=envs, secrets=secrets, overrides=overrides, require_secrets=require_secrets
+    )
     origin = Origin("spec", None if folder is None else os.path.abspath(folder))
-    text = None
     if isinstance(spec, dict | Mapping):
-        written = tree_from_python(spec, origin.source)
-    elif isinstance(spec, Spec):
+        return read(tree_from_python(spec, origin.source), None, origin)
+    if isinstance(spec, Spec):
         if not (envs or secrets or overrides):
             check_kind(Field(None, origin), spec.kind, kind)
             return spec
-        written, text = spell(spec), spec.text or None
         origin.warnings += spec.warnings
-    elif isinstance(spec, str | os.PathLike):
-        written, text = _read_file(os.fsdecode(spec), origin)
-    else:
-        raise SpecError(f"A spec must be a path, a dict or a loaded spec, not of type {type(spec).__name__}.")
+        return _keep_filled_in(spec, read(spell(spec), spec.text or None, origin))
+    if isinstance(spec, str | os.PathLike):
+        return _load_file(os.fsdecode(spec), origin.folder, read)
+    raise SpecError(f"A spec must be a path, a dict or a loaded spec, not of type {type(spec).__name__}.")
 
+
+def _read(
+    written: Tree,
+    text: str | None,
+    origin: Origin,
+    *,
+    kind: SpecKind | None,
+    envs: Mapping[str, Any] | None,
+    secrets: Mapping[str, Any] | None,
+    overrides: Mapping[str, Any] | None,
+    require_secrets: bool,
+) -> Spec:
+    """Read a tree, with the caller's changes. A fleet's spec also gets the text to show for it."""
     changes = None if overrides is None else _argument(overrides, "overrides", origin).value
     tree = merge(written, changes) if changes else written
     given = {"envs": envs, "secrets": secrets}
     supplied = {name: _argument(value, name, origin) for name, value in given.items() if value is not None}
     loaded = read_spec(Field(tree, origin), kind, supplied, require_secrets=require_secrets)
-    if isinstance(spec, Spec):
-        loaded = _keep_filled_in(spec, loaded)
     if not (loaded.service or loaded.pool):
         return loaded
 
@@ -87,17 +101,26 @@ def _keep_filled_in(before: Spec, after: Spec) -> Spec:
     return after.model_copy(update={"filled_in": tuple(sorted({*before.filled_in, *after.filled_in}))})
 
 
-def _read_file(given: str, origin: Origin) -> tuple[Tree, str]:
-    """Return the file's tree and text, and record in `origin` where they came from."""
-    path = find_spec_file(given, origin.folder)
-    origin.source, origin.folder, origin.is_file = given, str(path.parent), True
+def _load_file(given: str, folder: str | None, read: Callable[[Tree, str, Origin], Spec]) -> Spec:
+    path = find_spec_file(given, folder)
+
+    def read_text(text: str) -> Spec:
+        root = Field(parse_yaml(text, given), Origin(given, str(path.parent), is_file=True))
+        if root.value is None:
+            root.refuse("is empty. A spec needs at least a `run`, `service` or `pool` field.")
+        if not isinstance(root.value, dict):
+            root.expected("a YAML map of `key: value` lines, such as `run: echo hello`")
+        if spaces.SPECIAL_SPACE.search(text):
+            spaces.warn_of_special_spaces(root)
+        return read(root.value, text, root.origin)
+
     text = read_spec_file(path, given)
-    root = Field(parse_yaml(text, given), origin)
-    if root.value is None:
-        root.refuse("is empty. A spec needs at least a `run`, `service` or `pool` field.")
-    if not isinstance(root.value, dict):
-        root.expected("a YAML map of `key: value` lines, such as `run: echo hello`")
-    return root.value, text
+    try:
+        return read_text(text)
+    except SpecError as error:
+        if (line := spaces.line_to_blame(text, error, read_text)) is None:
+            raise
+    raise spec_error(given, line, (), spaces.PROBLEM)
 
 
 def _argument(value: object, name: str, origin: Origin) -> Field:

@@ -44,6 +44,15 @@ class Uploader:
             spec = spec.model_copy(update={"requirements": self._read_requirements(spec.requirements)})
         if not (spec.workdir or spec.file_mounts):
             return spec
+        try:
+            return self._upload_sources(spec)
+        except SpecError as error:
+            # A warning about the same field, such as of an empty variable in it, is the likely cause.
+            field = str(error).partition(": ")[0]
+            causes = [each.removeprefix(f"{field}: ") for each in spec.warnings if each.startswith(f"{field}: ")]
+            raise SpecError(" It ".join([str(error), *causes])) from None
+
+    def _upload_sources(self, spec: Spec) -> Spec:
         if isinstance(spec.workdir, LocalPath) and not locate(spec.workdir, "workdir").is_dir():
             raise SpecError(f"workdir: {spec.workdir.path} is a file. Name its folder, or put it in `file_mounts`.")
         workdir = spec.workdir and self._replace(spec.workdir, "workdir")

@@ -4,6 +4,7 @@ import re
 
 from pydantic import BaseModel
 
+from warmfleet.model.base import is_printable
 from warmfleet.model.spec import Bucket, GitRepository, JobOutputs, LocalPath
 from warmfleet.spec.yaml.fields import Field, Reader
 
@@ -25,6 +26,10 @@ def read_local_path(field: Field, wanted: str = "a path") -> LocalPath:
     path = field.text(wanted)
     if not path.strip() or "\n" in path:
         field.expected(wanted)
+    if name := field.empty_variable():
+        if not path.strip("/"):
+            field.refuse("would send the whole disk.")
+        field.warn(f"holds the variable {name}, which is empty.")
     return LocalPath(path=path, spec_folder=field.origin.folder)
 
 
@@ -48,7 +53,7 @@ def read_workdir(field: Field) -> BaseModel:
 def read_file_mounts(field: Field) -> dict[str, BaseModel]:
     mounts = {}
     for entry in field.entries("a map from destination to source"):
-        if not entry.key.strip() or not entry.key.isprintable() or ".." in entry.key.split("/"):
+        if not entry.key.strip() or not is_printable(entry.key) or ".." in entry.key.split("/"):
             entry.refuse("is not a usable destination. Give a path on the replica, with no `..` in it.")
         mounts[entry.key] = _read_mount(entry)
     return mounts
@@ -66,6 +71,8 @@ def _read_mount(field: Field) -> BaseModel:
     text = field.text(wanted)
     if text.startswith("job://"):
         return _read_job_outputs(field)
+    if _URL.match(text) and not text.partition("://")[2].strip("/"):
+        field.refuse("names no bucket.")
     return Bucket(storage=field.word(wanted)) if _URL.match(text) else read_local_path(field, wanted)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from warmfleet.model.base import MAX_NAME_LENGTH
+from warmfleet.model.base import MAX_NAME_LENGTH, is_printable
 from warmfleet.model.spec import Spec, SpecKind
 from warmfleet.spec.sections.fleets import read_pool, read_service
 from warmfleet.spec.sections.requirements import read_requirements
@@ -12,6 +12,7 @@ from warmfleet.spec.sections.schema import keys_of, readers_of
 from warmfleet.spec.sections.sources import read_file_mounts, read_workdir
 from warmfleet.spec.sections.variables import FILLED_SECTIONS, VariableFiller, read_variables
 from warmfleet.spec.yaml.fields import Field
+from warmfleet.spec.yaml.spaces import warn_in_script
 
 
 def read_spec(root: Field, kind: SpecKind | None, supplied: Mapping[str, Field], *, require_secrets: bool) -> Spec:
@@ -25,7 +26,9 @@ def read_spec(root: Field, kind: SpecKind | None, supplied: Mapping[str, Field],
     if supplied or "envs" in fields or "secrets" in fields:
         values["envs"], values["secrets"] = read_variables(fields, supplied, require_secrets=require_secrets)
         root.origin.secrets += values["secrets"].values()
-        filler = VariableFiller(values["envs"] | values["secrets"])
+        variables = values["envs"] | values["secrets"]
+        root.origin.empty_variables = {name for name, value in variables.items() if not value.strip()}
+        filler = VariableFiller(variables)
         for key in FILLED_SECTIONS:
             if key in fields:
                 fields[key].value = filler.fill(fields[key])
@@ -91,7 +94,7 @@ def _check_no_job_fields(kind: str, fields: Mapping[str, Field], resources: Reso
 def _read_name(field: Field) -> str:
     wanted = f"1 to {MAX_NAME_LENGTH} printable characters (no tab, line break, no-break space or invisible one)"
     name = field.text(wanted)
-    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not is_printable(name):
         field.expected(wanted)
     return name
 
@@ -99,7 +102,9 @@ def _read_name(field: Field) -> str:
 def _read_script(field: Field) -> str:
     if isinstance(field.value, bool):  # what another YAML reader has made of `run: true`
         return str(field.value).lower()
-    return field.text("a script (for several lines, write `|` and indent them below it)")
+    script = field.text("a script (for several lines, write `|` and indent them below it)")
+    warn_in_script(field, script)
+    return script
 
 
 _KEYS = frozenset(keys_of(Spec))

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import yaml
 from pydantic import JsonValue
 
+from warmfleet.model.base import is_printable
 from warmfleet.model.limits import MAX_QUANTITY
 from warmfleet.spec.redaction import mask
 from warmfleet.spec.yaml.tree import Scalar, Step, as_written, spec_error
@@ -36,6 +37,7 @@ class Origin:
     missing_secrets: set[str] = field(default_factory=set)  # names with no value yet; only validation allows any
     warnings: list[str] = field(default_factory=list)
     is_file: bool = False
+    empty_variables: set[str] = field(default_factory=set)
 
 
 class Field:
@@ -71,7 +73,14 @@ class Field:
         """Raise a `SpecError` that says where this field is and what its problem is."""
         overridden = self.origin.is_file and self.path and self.line is None
         source = f"the caller's overrides of {self.origin.source}" if overridden else self.origin.source
+        if name := self.empty_variable():
+            problem += f" The variable {name} is empty: give it a value."
         raise spec_error(source, self.line, self.path, problem) from None
+
+    def empty_variable(self) -> str | None:
+        """Return the name of an empty variable that was filled into this field's value or key, if one was."""
+        written = " ".join(getattr(each, "unfilled", None) or "" for each in (self.value, *self.path[-1:]))
+        return next((name for name in re.findall(r"\$\{?(\w+)", written) if name in self.origin.empty_variables), None)
 
     def warn(self, problem: str) -> None:
         """Record a warning. Warnings are stored with the spec, so they leave out the file and line, which are not."""
@@ -142,7 +151,7 @@ class Field:
     def word(self, wanted: str = "one line of text") -> str:
         """Return one line of printable text, stripped and not empty."""
         text = self.text(wanted).strip()
-        if not text or not text.isprintable():
+        if not text or not is_printable(text):
             self.expected(wanted)
         return text
 

@@ -185,8 +185,6 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     # A key that the parser took for a value is noticed only at the next key, past any blank lines and comments.
     before = next((index for index in reversed(range(at)) if lines[index].lstrip(" ")[:1] not in ("", "#")), at)
     for index in (at, before):
-        if re.match(r" *([\w-]+:)?[\xa0\u2000-\u200b\u202f\u3000]", lines[index]):
-            return index + 1, "has a no-break or other special space, as pasted text often does. Use plain spaces."
         if re.match(r" *[\w-]+:[^\s/]", lines[index]):
             return index + 1, "has no space after the colon. Write `key: value`."
     if lines[at].startswith("```"):
