@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 import traceback
+from typing import TYPE_CHECKING
 
 from warmfleet.agent.config import AgentConfig
 from warmfleet.agent.console import note
@@ -20,6 +21,9 @@ from warmfleet.agent.watchdog import Watchdog
 from warmfleet.system import machine, tags
 from warmfleet.system.exit_codes import describe_exit
 from warmfleet.timeouts import with_timeout
+
+if TYPE_CHECKING:
+    from warmfleet.agent.sessions.runner import SessionRunner
 
 _FINAL_REPORTS_SECONDS = 2
 
@@ -41,6 +45,7 @@ class Agent:
         self._exchange = Exchange(config, resources)
         self._context: ReplicaContext | None = None
         self._jobs: JobRunner | None = None
+        self._sessions: SessionRunner | None = None
         self._service: object = None  # kept, so that its claims on ports last for as long as the agent does
         self._pipe: OutputPipe | None = None
         self._main_task: asyncio.Future[None] | None = None
@@ -110,6 +115,12 @@ class Agent:
             self._exchange.configured = True
         if self._jobs is not None:
             self._jobs.apply(orders)
+        if self._context is not None and (orders.get("sessions") or self._exchange.sessions):
+            # Imported only here, since most replicas never see a session.
+            from warmfleet.agent.sessions.runner import SessionRunner
+
+            self._sessions = self._sessions or SessionRunner(self._context)
+            self._sessions.apply(orders.get("sessions", []))
 
     def _set_lifetime(self, seconds: float | None) -> None:
         if self._expiry is not None:

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from warmfleet.cli import options, terminal
 from warmfleet.cli.exit_status import BAD_INPUT
@@ -12,6 +12,15 @@ from warmfleet.version import __version__
 
 class _Parser(argparse.ArgumentParser):
     """An argument parser whose errors are short, and quote no value that may be a secret."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        # Before Python 3.13, argparse loses an optional command that follows an option, and each `--` within it.
+        if self.get_default("command") is None or "--" not in args:
+            return super().parse_known_args(args, namespace)
+        split = args.index("--")
+        parsed, unknown = super().parse_known_args(args[:split], namespace)
+        parsed.command = [*parsed.command, *args[split + 1 :]]
+        return parsed, unknown
 
     def error(self, message: str) -> NoReturn:
         # What was not understood may be a secret after a mistyped flag.
@@ -89,6 +98,7 @@ def _add_serve(commands: _Commands) -> None:
 
     _add_status(commands, "service").add_argument("--endpoint", action="store_true", help="print only the endpoint")
     _add_fleet_logs(commands, "replica", balancer=True)
+    _add_fleet_exec(commands, "replica")
     _add_down(commands, "service", "replica").set_defaults(cancel_jobs=False)
 
 
@@ -100,6 +110,7 @@ def _add_pool(commands: _Commands) -> None:
     _add_applying(apply)
     _add_status(commands, "pool").set_defaults(endpoint=False)
     _add_fleet_logs(commands, "worker", balancer=False)
+    _add_fleet_exec(commands, "worker")
     down = _add_down(commands, "pool", "worker")
     down.add_argument("--cancel-jobs", action="store_true", help="cancel unfinished jobs; else they make it refuse")
 
@@ -134,6 +145,18 @@ def _add_fleet_logs(commands: _Commands, member: str, balancer: bool) -> None:
             *flags, dest="source", action="store_const", const="balancer", help="the balancer's instead"
         )
     options.add_log_options(logs)
+
+
+def _add_fleet_exec(commands: _Commands, member: str) -> None:
+    parser = commands.add("exec", "sessions.in_replica", f"run a command or a shell in a {member}", prints=False)
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("replica", metavar=f"{member.upper()}_ID", type=whole_number(0))
+    _add_remote_command(parser)
+
+
+def _add_remote_command(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", metavar="COMMAND", nargs="*", default=[], help="put -- before it; default: a shell")
+    parser.add_argument("-T", "--no-tty", action="store_true", help="give it no terminal, although this is one")
 
 
 def _add_down(commands: _Commands, kind: str, member: str) -> argparse.ArgumentParser:
@@ -183,6 +206,11 @@ def _add_jobs(commands: _Commands) -> None:
     logs.add_argument("--attempt", type=whole_number(1), metavar="N", help="default: all, in order")
     logs.add_argument("--rank", type=whole_number(0), metavar="N", help="the node, of a job that has several")
     options.add_log_options(logs)
+
+    beside = commands.add("exec", "sessions.beside_job", "run a command or a shell beside a job", prints=False)
+    beside.add_argument("id", metavar="ID", type=whole_number(0))
+    beside.add_argument("--rank", type=whole_number(0), default=0, metavar="N", help="the node; default: the first")
+    _add_remote_command(beside)
 
     outputs = commands.add("outputs", "jobs.outputs", "download the files that a job left")
     outputs.add_argument("id", metavar="ID", type=whole_number(0))

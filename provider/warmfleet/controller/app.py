@@ -8,6 +8,7 @@ from warmfleet.backends.registry import create_backend
 from warmfleet.controller.exchanges.agents import AgentExchanges
 from warmfleet.controller.exchanges.assignments import Assignments
 from warmfleet.controller.exchanges.balancers import BalancerExchanges
+from warmfleet.controller.exchanges.sessions import Sessions
 from warmfleet.controller.exchanges.watchdog import Watchdog
 from warmfleet.controller.fleets.applying import Applier
 from warmfleet.controller.fleets.balancer_processes import BalancerProcesses
@@ -178,8 +179,9 @@ class Controller:
 
         # exchanges/
         assignments = Assignments(identity.id, settings, files, backends, resolutions, definitions)
+        self.sessions = sessions = Sessions(state, clock, event_log)
         self.agent_exchanges = AgentExchanges(
-            state, events, clock, logs, replicas, lifetimes, attempts, dispatcher, assignments, resolutions
+            state, events, clock, logs, replicas, lifetimes, attempts, dispatcher, assignments, resolutions, sessions
         )
         self.balancer_exchanges = BalancerExchanges(state, clock, event_log, lifetimes)
         self._watchdog = Watchdog(state, clock, settings, backends, replicas, balancers)

@@ -25,6 +25,7 @@ from pydantic import Field, JsonValue
 from warmfleet.model.base import Count, Digest, Report
 from warmfleet.model.limits import MAX_WAIT_SECONDS
 from warmfleet.model.requests import FunctionCall, Workload
+from warmfleet.model.sessions import CommandState, SessionOrder
 from warmfleet.model.spec import Port, ReadinessProbe, Requirements, Upload
 from warmfleet.model.usage import Load, Usage
 
@@ -107,6 +108,7 @@ class AgentReport(Report):
     state: ReplicaState
     running: tuple[Text, ...] = ()  # keys of attempts that have been started and are not in `ended`
     usage: dict[Text, LiveUsage] = Field(default_factory=dict)  # by key, of the attempts that have been sampled
+    sessions: dict[Text, CommandState] = Field(default_factory=dict)  # by id
     logs: tuple[LogChunk, ...] = ()
     ended: tuple[Ending, ...] = ()
 
@@ -169,6 +171,7 @@ class AgentOrders(Report):
     # The keys of attempts to stop. A key is sent until its attempt ends, but only a new key cuts a long poll short.
     stop: tuple[str, ...] = ()
     overdue: tuple[str, ...] = ()  # attempts past their time limit, to stop unless they are only sending outputs
+    sessions: tuple[SessionOrder, ...] = ()
     lifetime: float | None = None  # seconds from now, after which the agent stops everything and exits
 
 

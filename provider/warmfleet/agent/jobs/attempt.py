@@ -51,6 +51,7 @@ class JobAttempt:
         assignment: Message,
     ) -> None:
         self.key: str = assignment["key"]
+        self.place: tuple[dict[str, str], str] | None = None  # its own variables and its folder, once it has them
         self._context = context
         self._assignment = assignment
         self._stem = os.path.join(context.folder, str(next(_numbers)))
@@ -177,6 +178,7 @@ class JobAttempt:
             self._home = await context.mounts.job_homes.enter(assignment, cwd)
             if self._home is not None:
                 envs["HOME"], cwd = self._home.path, self._home.workdir
+        self.place = envs, cwd
         if assignment.get("setup") and (code := await self._set_up(assignment["setup"], envs, cwd)):
             return {"outcome": "failed_setup", "reason": f"The job's setup {describe_exit(code)}.", **exit_fields(code)}
         if resident is None:

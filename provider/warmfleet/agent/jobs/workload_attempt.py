@@ -34,6 +34,7 @@ class WorkloadAttempt(JobAttempt):
 
     async def _work(self) -> Message:
         envs = self._prepare_variables()
+        self.place = envs, self._context.mounts.workdir
         self._pipe = OutputPipe(self._log)
         reply = await self._workloads.run(self._server, self._assignment, envs, self._tree, self._pipe)
         return {"outcome": "failed" if "reason" in reply else "succeeded", **reply}

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from warmfleet.client.handles import FleetHandle, JobRef, job_controller, job_id
 from warmfleet.client.http.wire import Call, Model, build, encode, with_query
-from warmfleet.model import requests, views
+from warmfleet.model import requests, sessions, views
 from warmfleet.model.base import FleetKind
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.limits import MAX_WAIT_SECONDS
@@ -170,6 +170,22 @@ def outputs(job: JobRef, sink: IO[bytes], path: str = "") -> Call[None]:
 def result_page(job: JobRef, offset: int, limit: int | None) -> Call[views.ResultPage]:
     path = with_query(f"{_job_path(job)}/results", offset=offset, limit=limit)
     return Call("GET", path, views.ResultPage.model_validate_json, None, job_controller(job))
+
+
+def open_session(request: sessions.OpenSession, controller_id: str | None) -> Call[sessions.Session]:
+    return Call("POST", "/v1/sessions", sessions.Session.model_validate_json, encode(request), controller_id)
+
+
+def exchange_session(
+    session: sessions.Session, state: sessions.CallerState | None, after: int, wait: float
+) -> Call[sessions.CommandState]:
+    path = f"/v1/sessions/{quote(session.id, safe='')}/exchange"
+    body = _body(sessions.ExchangeSession, state=state, after=after, wait=wait)
+    return Call("POST", path, sessions.CommandState.model_validate_json, body, session.controller_id, wait)
+
+
+def close_session(session: sessions.Session) -> Call[None]:
+    return Call("POST", f"/v1/sessions/{quote(session.id, safe='')}/close", _ignore_body, None, session.controller_id)
 
 
 def _long_poll(path: str, answer: type[Model], controller_id: str | None, wait: float, **query: Any) -> Call[Model]:

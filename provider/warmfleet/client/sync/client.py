@@ -12,13 +12,14 @@ from warmfleet.client.handles import JobRef, split_outputs
 from warmfleet.client.http import calls
 from warmfleet.client.sync.fleets import FleetMethods
 from warmfleet.client.sync.jobs import JobMethods
+from warmfleet.client.sync.sessions import SessionMethods
 from warmfleet.model.errors import WarmfleetError
 from warmfleet.model.identity import Owner
 from warmfleet.model.spec import LocalPath, Upload
 from warmfleet.model.views import Changes, ControllerInfo
 
 
-class Client(FleetMethods, JobMethods):
+class Client(FleetMethods, JobMethods, SessionMethods):
     """A synchronous client of one controller. Threads may share it, and so may the children of a fork."""
 
     def info(self) -> ControllerInfo:

@@ -15,6 +15,7 @@ from warmfleet.controller.api.job_routes import JobHandlers, job_routes
 from warmfleet.controller.api.logs import LogPages
 from warmfleet.controller.api.parsing import invalid
 from warmfleet.controller.api.requirement_routes import requirement_routes
+from warmfleet.controller.api.session_routes import session_routes
 from warmfleet.controller.api.views import Views
 from warmfleet.controller.app import Controller
 from warmfleet.model.base import Frozen
@@ -43,6 +44,7 @@ def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> G
             views,
             log_pages,
         ),
+        session_routes(state.identity.id, parts.sessions),
         file_routes(state, files, parts.agent_exchanges),
         requirement_routes(state, parts.resolutions),
         controller_routes(

@@ -6,6 +6,7 @@ import logging
 from dataclasses import dataclass, field
 
 from warmfleet.controller.exchanges.assignments import Assignments
+from warmfleet.controller.exchanges.sessions import Sessions
 from warmfleet.controller.fleets.lifetimes import Lifetimes
 from warmfleet.controller.jobs.attempts import Attempts
 from warmfleet.controller.jobs.dispatcher import Dispatcher
@@ -44,6 +45,7 @@ class AgentExchanges:
     _dispatcher: Dispatcher
     _assignments: Assignments
     _resolutions: Resolutions
+    _sessions: Sessions
     _patience: Patience = field(default_factory=Patience, init=False)
     _dropping_logs: bool = field(default=False, init=False)
 
@@ -80,7 +82,8 @@ class AgentExchanges:
             if replica.phase.dismissed:
                 raise await self._dismissal()
             start, stop = self._orders(replica, report) if current else ((), frozenset())
-            if start or not stop <= replica.stops_sent or (seconds := deadline - clock.now()) <= 0:
+            sessions, has_news = self._sessions.orders(replica, report)
+            if start or has_news or not stop <= replica.stops_sent or (seconds := deadline - clock.now()) <= 0:
                 break
             await state.feed.wait(replica, seconds)
         replica.stops_sent, replica.due = stop, clock.now()
@@ -94,6 +97,7 @@ class AgentExchanges:
             start=start,
             stop=tuple(stop),
             overdue=overdue,
+            sessions=sessions,
             lifetime=lifetime,
         )
 
@@ -122,6 +126,7 @@ class AgentExchanges:
         replica.due = self._clock.now()
         for chunk in report.logs:
             self._append(replica, chunk)
+        self._sessions.take_report(replica, report)
         for key, live in report.usage.items():
             # Not saved for its own sake: it goes into the database with the job's next change.
             if allocation := replica.allocations.get(key):

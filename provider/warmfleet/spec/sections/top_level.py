@@ -85,7 +85,8 @@ def _check_spot(resources: ResourceSection, *, is_service: bool) -> None:
 def _check_no_job_fields(kind: str, fields: Mapping[str, Field], resources: ResourceSection) -> None:
     for field in resources.given("job_recovery"):
         field.refuse(f"is for jobs: a {kind} replaces lost replicas itself. Remove it.")
-    for field in resources.given("enforce_memory"):
+    if resources.spec_values.get("enforce_memory"):
+        field = next(iter(resources.given("enforce_memory")))
         field.refuse(f"is for jobs, and a {kind} is not one. Set it in the resources of each job, beside its `memory`.")
     if "timeout" in fields:
         fields["timeout"].refuse(f"is a job's time limit. Set it on the job, or use `{kind}.max_lifetime`.")

@@ -1,0 +1,1 @@
+"""Commands and shells that a caller runs beside the work, as `warmfleet.model.sessions` describes."""
