@@ -17,8 +17,9 @@ from warmfleet.airflow.executor.tickets import Outcome, Ticket, Tickets
 from warmfleet.airflow.executor.watcher import Watcher
 from warmfleet.model.statuses import JobStatus
 
-# After these the same try goes on, and the scheduler would take a late word of its end for a state mismatch.
-_UNFINISHED_STATES = ("deferred", "up_for_reschedule", "awaiting_input", "duplicate")
+# After these the task goes on, and Airflow knows it. The scheduler would take a late word of the job's end for a state
+# mismatch, or let it hide a failure of the next try.
+_UNFINISHED_STATES = ("deferred", "up_for_reschedule", "awaiting_input", "up_for_retry", "duplicate")
 _END_SECONDS = 3
 
 

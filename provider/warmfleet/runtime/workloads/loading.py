@@ -31,6 +31,7 @@ _MODULES = (
     "airflow.sdk.execution_time.task_runner",
     "airflow.sdk.serde",
     "httpcore",
+    "jinja2.ext",
     "setproctitle",
 )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import shutil
 import signal
@@ -34,7 +35,11 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     workload = workload_adapter().validate_python({**body["workload"], "token": request["workload"]["token"]})
     if body["bundle"]:
         _configure_bundle(body["bundle"], request["bundle_folder"], body["is_dags_folder"])
-    log = _LogCopy(getattr(workload, "log_path", None))
+    # The supervisors of the other workloads print their logs themselves.
+    is_task = workload.type == "ExecuteTask"
+    log = _LogCopy(workload.log_path if is_task else None)
+    if is_task:
+        _quieten_supervisor()
     states = _watch_supervisor(log)
     try:
         code = int(BaseExecutor.run_workload(workload))
@@ -134,6 +139,14 @@ class _LogCopy:
         if self._file is not None:
             self._file.close()
             Path(self._file.name).unlink(missing_ok=True)
+
+
+def _quieten_supervisor() -> None:
+    """Keep the supervisor's routine messages out of the task's log. Other executors leave them in the worker's log."""
+    from airflow.sdk._shared.logging.structlog import PER_LOGGER_LEVELS
+
+    if PER_LOGGER_LEVELS[""] == logging.INFO:
+        PER_LOGGER_LEVELS.setdefault("supervisor", logging.WARNING)
 
 
 def _watch_supervisor(log: _LogCopy) -> list[str]:
