@@ -19,7 +19,7 @@ x-airflow: &airflow
     AIRFLOW__API__SECRET_KEY: ${AIRFLOW_SECRET_KEY:?run python3 deploy/compose/make_env.py}
     AIRFLOW__API_AUTH__JWT_SECRET: ${AIRFLOW_JWT_SECRET:?run python3 deploy/compose/make_env.py}
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
-    AIRFLOW__CORE__EXECUTOR: LocalExecutor
+    AIRFLOW__CORE__EXECUTOR: LocalExecutor,warm:warmfleet.airflow.WarmfleetExecutor
     AIRFLOW__CORE__FERNET_KEY: ${AIRFLOW_FERNET_KEY:?run python3 deploy/compose/make_env.py}
     AIRFLOW__CORE__LOAD_EXAMPLES: "false"
     AIRFLOW__CORE__PARALLELISM: "8"

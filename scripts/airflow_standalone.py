@@ -7,8 +7,11 @@ from examples import ROOT, example_airflow
 
 from warmfleet.home import Home
 
-# Paused, so that an example on a schedule starts only when asked to.
-OPTIONS = {"core.dags_are_paused_at_creation": True, "core.test_connection": "Enabled"}
+OPTIONS = {
+    "core.dags_are_paused_at_creation": True,  # so that an example on a schedule starts only when asked to
+    "core.executor": "LocalExecutor,warm:warmfleet.airflow.WarmfleetExecutor",
+    "core.test_connection": "Enabled",
+}
 
 if __name__ == "__main__":
     with example_airflow("airflow", port=8080, options=OPTIONS) as airflow:

@@ -8,6 +8,7 @@ from tests.docs.pages import manual_page
     [
         ("reference/spec.md", ["pool", "service", "job", "job", "job", "service"]),
         ("reference/kubernetes-backend.md", ["pool"]),
+        ("how-to/run-any-task-on-a-pool.md", ["pool"]),
         ("how-to/share-a-pool.md", ["pool"]),
         ("how-to/release-a-service.md", ["service"]),
     ],

@@ -67,3 +67,18 @@ export function plainLog(text) {
   const lastState = (line) => line.split("\r").findLast(Boolean) ?? "";
   return text.replace(ESCAPES, "").split("\n").map(lastState).join("\n");
 }
+
+/** Return the log of an Airflow task, whose lines are JSON records, as lines that a person can read. */
+export function taskLog(text) {
+  function readable(line) {
+    try {
+      const { timestamp, level, event, error_detail: errors = [] } = JSON.parse(line);
+      if (/^::(end)?group::/.test(event)) return [];
+      const head = `${clock(Date.parse(timestamp) / 1000)} ${level.toUpperCase()} ${event}`;
+      return [head, ...errors.map((error) => `${error.exc_type}: ${error.exc_value}`)];
+    } catch {
+      return [line];
+    }
+  }
+  return plainLog(text.split("\n").flatMap(readable).join("\n"));
+}

@@ -8,7 +8,7 @@ import { refreshNow } from "../live.js";
 const PAGE_BYTES = 256 * 1024;
 const KEPT_BYTES = 4 * PAGE_BYTES;
 
-export function liveLog(path, query) {
+export function liveLog(path, query, format = plainLog) {
   const box = document.createElement("pre");
   box.className = "log";
   box.tabIndex = 0;
@@ -24,7 +24,7 @@ export function liveLog(path, query) {
 
   function block({ offset, text }) {
     const node = document.createElement("span");
-    node.textContent = plainLog(text);
+    node.textContent = format(text);
     return { offset, text, node };
   }
 
@@ -33,7 +33,7 @@ export function liveLog(path, query) {
     const open = blocks.at(-1);
     if (open && !open.text.endsWith("\n") && open.text.length < PAGE_BYTES && page.offset === last.next_offset) {
       open.text += page.text;
-      open.node.textContent = plainLog(open.text);
+      open.node.textContent = format(open.text);
     } else {
       blocks.push(block(page));
       box.append(blocks.at(-1).node);

@@ -3,7 +3,7 @@
 import { DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { dateTime, duration, mebibytes, now, number, plainLog } from "../format.js";
+import { dateTime, duration, mebibytes, now, number, plainLog, taskLog } from "../format.js";
 import { cancelButton } from "../parts/actions.js";
 import { badge, chooser, code, crumbs, facts, link, muted, notice, section, table, taskLink } from "../parts/basics.js";
 import { liveLog } from "../parts/log.js";
@@ -23,7 +23,8 @@ export function jobView(query, id, inTab = false) {
     if (job.kind === "batch") return { job, items: await readJobs(query, { conn: job.conn_id, batch: id }, signal) };
     if (job.kind === "reservation") return { job };
     const attempt = Number(query.attempt) || Math.max(1, job.attempts);
-    if (log?.attempt !== attempt) log = { attempt, ...liveLog(`jobs/${id}/logs`, { conn, attempt, rank }) };
+    const format = job.workload ? taskLog : plainLog;
+    if (log?.attempt !== attempt) log = { attempt, ...liveLog(`jobs/${id}/logs`, { conn, attempt, rank }, format) };
     await log.read(signal);
     return { job };
   }
@@ -37,7 +38,7 @@ export function jobView(query, id, inTab = false) {
       job.reason && notice(job.status.includes("FAILED") ? "bad" : "idle", null, plainLog(job.reason)),
       job.warnings.map((warning) => notice("warn", null, warning)),
       troubled && section("Attempts", attempts(job)),
-      result(job),
+      !job.workload && result(job),
       items && section("Items", jobList(query, items, "No item has been queued yet.", { pools: false })),
       log && section("Log", logChoices(job, query), log.draw()),
     ];
@@ -56,7 +57,7 @@ function header(job, inTab) {
     "header.card",
     h(".title", h("h1", name), badge(job.status), h(".buttons", cancelButton(job))),
     facts([
-      ["Kind", KINDS[job.kind]],
+      ["Kind", job.workload ? "Airflow task" : KINDS[job.kind]],
       ["Task", !inTab && taskLink(job)],
       ["Pool", poolLink(job)],
       ["Worker", job.replica_id && workerLink(job, job.replica_id)],
