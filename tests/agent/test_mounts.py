@@ -156,3 +156,10 @@ def test_a_mount_outlives_the_job_that_had_another_around_it(worker, make_folder
     line.ending(inner)
     assert line.log(inner) == "up\nfile\n"
     assert not (worker.home / "outer").exists()
+
+
+def test_an_archive_that_was_changed_on_the_worker_is_fetched_again(worker, make_folder):
+    own = worker.peer.share(make_folder({"main": "whole"}))
+    assert output(worker.line, "cat main", workdir=own) == ["whole"]
+    (worker.folder / "archives" / own["digest"]).write_bytes(bytes(1024))
+    assert output(worker.line, "cat main", workdir=own) == ["whole"]

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_SET_ASIDE = ".damaged"
 _FRESH_SECONDS = 3600
 _VERIFIED_FILES = 10_000
 _INDEXED_ENTRIES = 200_000  # about 60 MiB
@@ -54,6 +55,9 @@ class _MismatchError(Exception):
 class FileStore:
     def __init__(self, root: Path) -> None:
         self._root = root
+        with contextlib.suppress(OSError):
+            root.mkdir(exist_ok=True)
+        self._refused: dict[str, tuple[tuple[int, ...], str]] = {}  # how each bad file looked, and its problem
         self._verified: dict[str, tuple[int, ...]] = {}  # how each file looked when it was last found whole
         self._indexes: dict[str, ArchiveIndex | None] = {}  # the least recently used first
         self._scans: dict[tuple[Callable[[str], Any], str], asyncio.Future[Any]] = {}
@@ -138,21 +142,24 @@ class FileStore:
     @contextlib.contextmanager
     def open(self, digest: str) -> Iterator[IO[bytes]]:
         """Open a file without checking its content. An error in opening or reading it becomes `LostFileError`."""
-        path, aside = self._root / digest, self._root / f"{digest}.damaged"
+        path = self._root / digest
         try:
             with path.open("rb") as file:
+                signature, problem = self._refused.get(digest, ((), ""))
+                if signature == _signature(file):
+                    raise LostFileError(digest, problem)
                 try:
                     yield file
                 except _MismatchError:
-                    # A new upload may have replaced it meanwhile.
-                    with contextlib.suppress(OSError):
-                        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                            self._verified.pop(digest, None)
-                            logger.error("%s does not match its digest, and is set aside as %s.", path, aside.name)
-                            path.replace(aside)
-                    raise LostFileError(digest, "is damaged") from None
+                    raise self._refuse(digest, file, "is damaged") from None
+                except OSError as error:
+                    if error.errno != errno.EIO:
+                        raise
+                    raise self._refuse(digest, file, f"cannot be read: {error.strerror}") from None
         except FileNotFoundError:
-            raise LostFileError(digest, "is damaged" if aside.exists() else "is missing") from None
+            raise LostFileError(
+                digest, "is damaged" if path.with_suffix(_SET_ASIDE).exists() else "is missing"
+            ) from None
         except OSError as error:
             if error.errno in _PASSING_ERRORS:
                 raise
@@ -171,6 +178,19 @@ class FileStore:
                     path.unlink()
                     removed += 1
         return removed
+
+    def _refuse(self, digest: str, file: IO[bytes], problem: str) -> LostFileError:
+        """Set a bad file aside. If that fails, remember it, or a download would be cut short and repeated for ever."""
+        path = self._root / digest
+        logger.error("%s %s.", path, problem)
+        self._verified.pop(digest, None)
+        try:
+            # A new upload may have replaced it meanwhile.
+            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                path.replace(path.with_suffix(_SET_ASIDE))
+        except OSError:
+            self._refused[digest] = _signature(file), problem
+        return LostFileError(digest, problem)
 
     def _read_index(self, digest: str) -> ArchiveIndex | None:
         with self.open(digest) as file:

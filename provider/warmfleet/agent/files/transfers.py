@@ -41,7 +41,7 @@ class Transfers:
         self._config = config
         self._folder = os.path.join(config.folder, "archives")
         self._downloads: dict[str, asyncio.Future[None]] = {}
-        self._cached: dict[str, int] = {}  # sizes, the least recently used first
+        self._cached: dict[str, os.stat_result] = {}  # as each was when it arrived, the least recently used first
         self._readers: Counter[str] = Counter()
         os.makedirs(self._folder, exist_ok=True)
 
@@ -100,19 +100,24 @@ class Transfers:
                 answer.write(block)
 
     def _mark_used(self, name: str) -> bool:
-        """Count the archive as the most recently used one. Return False if it is not on disk."""
-        self._cached.pop(name, None)
+        """Count the archive as the most recently used one. Return False unless it is on disk as it was downloaded."""
+        arrived = self._cached.pop(name, None)
         with contextlib.suppress(FileNotFoundError):
-            self._cached[name] = os.path.getsize(os.path.join(self._folder, name))
+            now = os.stat(os.path.join(self._folder, name))
+            if arrived is not None and (now.st_size, now.st_mtime_ns) == (arrived.st_size, arrived.st_mtime_ns):
+                self._cached[name] = arrived
         return name in self._cached
 
     def _downloaded(self, name: str) -> None:
-        del self._downloads[name]
-        self._mark_used(name)
+        download = self._downloads.pop(name)
+        if not download.cancelled() and download.exception() is None:
+            with contextlib.suppress(FileNotFoundError):
+                self._cached[name] = os.stat(os.path.join(self._folder, name))
 
     def _trim(self) -> None:
         for name in list(self._cached):
-            full = len(self._cached) > _CACHE_ENTRIES or sum(self._cached.values()) > _CACHE_BYTES
+            size = sum(status.st_size for status in self._cached.values())
+            full = len(self._cached) > _CACHE_ENTRIES or size > _CACHE_BYTES
             if full and name not in self._readers:
                 del self._cached[name]
                 with contextlib.suppress(OSError):
