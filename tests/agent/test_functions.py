@@ -107,7 +107,7 @@ def test_a_traceback_shows_the_dag_file_and_the_process_stays_warm(worker):
         ("return {'a': [1, object()]}", "result['a'][1] is of type object"),
         ("return {print: 3}", "result has a key that is of type builtin_function_or_method"),
         ("x = []; x.append(x); return x", "result contains itself"),
-        ("return OUTER", "Import or define that name inside it"),
+        ("return OUTER", "name 'OUTER' is not defined"),
         ("return (", "SyntaxError"),
         ("raise SystemExit(3)", "exit code 3"),
         ("raise ValueError('\\ud800\\0' + 'x' * 50_000)", "ValueError"),

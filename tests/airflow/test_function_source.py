@@ -3,7 +3,6 @@
 import copy
 import functools
 import json
-import os
 import runpy
 from datetime import date
 from pathlib import Path
@@ -15,84 +14,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmfleet.airflow import PoolBatchOperator
-from warmfleet.airflow.functions.source import source_of
+from warmfleet.airflow.functions.source import Sources
 from warmfleet.client.uploads.json_values import as_json
 from warmfleet.model.errors import InvalidInputError
-
-LIMIT = 3
-hex = "a builtin's name, taken"  # noqa: A001
 
 
 def loader():
     return 1
 
 
-def in_the_body():
-    return LIMIT, os.sep
-
-
-def in_a_default(limit=LIMIT):
-    return limit
-
-
-def in_a_comprehension():
-    return [lambda: [LIMIT for _ in "a"] for _ in "b"]
-
-
-def in_a_class():
-    class Inner:
-        own = 1
-        other = own + LIMIT
-
-    return Inner
-
-
-def assigned():
-    global LIMIT
-    LIMIT = 4
-
-
-def shadowed():
-    return hex
-
-
-def of_the_file():
-    return __file__
-
-
-def closures():
-    count = 0
-
-    def reads():
-        return count, loader
-
-    def writes():
-        nonlocal count
-        count += 1
-
-    return reads, writes
-
-
-@pytest.mark.parametrize(
-    ("function", "names"),
-    [
-        (in_the_body, "'LIMIT', 'os'"),
-        (in_a_default, "'LIMIT'"),
-        (in_a_comprehension, "'LIMIT'"),
-        (in_a_class, "'LIMIT'"),
-        (assigned, "'LIMIT'"),
-        (shadowed, "'hex'"),
-        (of_the_file, "'__file__'"),
-        (closures()[0], "'count', 'loader'"),
-        (closures()[1], "'count'"),
-    ],
-)
-def test_every_outer_variable_is_named(function, names):
-    with pytest.raises(InvalidInputError, match=f"'{function.__name__}' uses {names} from outside"):
-        task.warmfleet(worker_pool="p")(function)
-
-
-def test_the_source_stands_alone_with_its_own_lines_and_strings():
+def test_a_function_that_stands_alone_keeps_its_own_lines_and_strings():
     def unchanged(function):
         return function
 
@@ -104,13 +35,13 @@ def test_the_source_stands_alone_with_its_own_lines_and_strings():
         import sys
 
         class Local:
-            text: Path = """first
+            text = """first
   second
         third"""
 
-        return nested(depth - 1) if depth else (Local.text, os.sep, bool(__name__), sys._getframe().f_lineno)
+        return Local.text, os.sep * depth, bool(__name__), sys._getframe().f_lineno
 
-    sent, scope = source_of(nested, folder=Path(__file__).parent), {}
+    sent, scope = Sources(nested, {}).collect(Path(__file__).parent).function, {}
     exec("from __future__ import annotations" + "\n" * (sent.first_line - 1) + sent.source, scope)
 
     assert scope["nested"](2) == nested(2)
@@ -123,8 +54,8 @@ def test_another_function_is_never_sent_from_a_file_that_has_changed(tmp_path):
     first = runpy.run_path(str(file))["first"]
     file.write_text("def inserted():\n    return 0\n" + file.read_text())
 
-    with pytest.raises(InvalidInputError, match="'first' has moved"):
-        source_of(first)
+    with pytest.raises(InvalidInputError, match="'first' is a function that has moved"):
+        Sources(first, {}).check()
 
 
 def takes_one(model):
@@ -144,12 +75,9 @@ def sourceless():
 @pytest.mark.parametrize(
     ("function", "warm", "message"),
     [
-        (lambda: 1, None, "is a lambda"),
-        (functools.partial(takes_one, 1), None, "of type partial"),
-        (functools.cache(takes_one), None, "'takes_one' is wrapped by a decorator"),
-        (sourceless(), None, "'typed' has no source file"),
+        (functools.cache(takes_one), None, "'takes_one' is a function that a library has wrapped.*with `@`"),
+        (sourceless(), None, "'typed' is a function with no source file"),
         (takes_one, {"model": loader()}, "For 'model', the warm loader is of type int.*do not call it"),
-        (takes_one, {"model": in_the_body}, "warm loader 'in_the_body' uses 'LIMIT'"),
         (takes_one, {"model": takes_one}, "called with no arguments"),
         (takes_one, {"modle": loader}, "'modle', but 'takes_one' has no such parameter"),
         (takes_one, [loader], "maps parameters to their loaders"),

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .definitions import define
+from .definitions import Definitions
 from .isolation import environment, process_pools, streams
 from .isolation.boundary import CallBoundary
 from .usage import CallMeter
@@ -33,6 +33,7 @@ class FunctionHost:
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self._send = send
         self._boundary = CallBoundary()
+        self._definitions = Definitions()
         self._warm: dict[str, Any] | None = None  # None until every loader has returned
         self._subject = "The function"  # what is running, for the reason of a failure
         self._envs: dict[str, str] = {}
@@ -44,6 +45,7 @@ class FunctionHost:
         self._set_envs(request["envs"], request["base_envs"])
         os.chdir(request["cwd"])
         try:
+            self._definitions.begin(request["call"], request["code_folder"])
             if self._warm is None:
                 self._load(request)
             value = self._boundary.call(lambda: self._call(request), request["tag"])
@@ -55,6 +57,7 @@ class FunctionHost:
             reply = _exited(error, self._subject, loading=self._warm is None)
         except BaseException as error:
             text, summary = _describe(error)
+            text = self._definitions.explain(error, text)
             self._boundary.streams.write_error(text)
             reply = {"exit_code": 1, "reason": f"{self._subject} raised {summary}\n\n{text.rstrip()}"}
         if os.getpid() != self._pid:
@@ -73,7 +76,7 @@ class FunctionHost:
         warm = {}
         for name, loader in request["call"].get("warm", {}).items():
             self._subject = f"The warm loader of {name!r}"
-            warm[name] = self._boundary.load(define(loader))
+            warm[name] = self._boundary.load(self._definitions.define(loader))
         os.chdir(request["cwd"])
         self._boundary.finish_loading()
         self._warm, self._subject = warm, "The function"
@@ -82,8 +85,8 @@ class FunctionHost:
     def _call(self, request: dict[str, Any]) -> Any:
         assert self._warm is not None
         call = request["call"]
-        function = define(call["function"])
-        args, kwargs = _arguments(request)
+        function = self._definitions.define(call["function"])
+        args, kwargs = _arguments(request, self._definitions)
         return function(*args, **{**kwargs, **self._warm})
 
     def _set_envs(self, envs: dict[str, str], base: dict[str, str]) -> None:
@@ -96,14 +99,14 @@ class FunctionHost:
         self._envs = envs
 
 
-def _arguments(request: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(request: dict[str, Any], definitions: Definitions) -> tuple[list[Any], dict[str, Any]]:
     """Return the arguments of a call. A call with only plain JSON, in and out, never imports `values`."""
     if request["values"] is None:
         return [*request["item"], *request["call"].get("args", ())], request["call"].get("kwargs", {})
-    from .values import DecodingError, calls, records
+    from .values import DecodingError, calls
 
     try:
-        return calls.decode_arguments(request, records.loaded_class)
+        return calls.decode_arguments(request, definitions.find_class)
     except DecodingError as error:
         raise _TransferError(f"The function's arguments cannot be read. {error}") from None
 
@@ -142,15 +145,12 @@ def _describe(error: BaseException) -> tuple[str, str]:
     while frames is not None and _is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
-    if type(error) is NameError:
-        text += (
-            "Only the function's own source is sent to the worker. "
-            "Import or define that name inside it, or pass it as an argument.\n"
-        )
     return text, traceback.format_exception_only(type(error), error)[-1].strip()
 
 
 def _is_ours(filename: str) -> bool:
+    if "importlib" in filename:  # through which the runtime imports what the function uses
+        return True
     return filename == ast.__file__ or filename.startswith(os.path.dirname(__file__) + os.sep)
 
 

@@ -37,6 +37,8 @@ class ResidentProcess(asyncio.Protocol):
         self.warm_key = warm_key
         self.tree = context.trees.create()
         self.folder = os.path.join(context.folder, f"resident-{self.tree.tag:x}")  # for a job's own workdir
+        self._code_folder = f"{self.folder}.code"
+        self._unpacked: set[str] = set()  # the digests of the modules in that folder
         self.secrets: set[str] = set()  # of the latest call, and those that a loader may have kept
         self.loaded = False  # all its warm loaders have returned
         self.answered = False  # it has replied to the latest call
@@ -79,6 +81,10 @@ class ResidentProcess(asyncio.Protocol):
         """
         assert self._transport is not None
         assert self._pipe is not None
+        modules = assignment["function"].get("modules")
+        if modules and modules["digest"] not in self._unpacked:
+            await self._context.transfers.unpack(modules, os.path.join(self._code_folder, modules["digest"]))
+            self._unpacked.add(modules["digest"])
         base = self._context.env
         request = {
             "call": assignment["function"],
@@ -87,6 +93,7 @@ class ResidentProcess(asyncio.Protocol):
             "envs": envs,
             "base_envs": {name: base[name] for name in self._overridden - envs.keys() if name in base},
             "cwd": cwd,
+            "code_folder": self._code_folder,
             "tag": str(tree.tag),
             "max_result_bytes": results.MAX_RESULT_BYTES,
         }
@@ -130,6 +137,7 @@ class ResidentProcess(asyncio.Protocol):
         if self._pipe is not None:
             self._pipe.close()
         in_thread(remove, self.folder)
+        in_thread(remove, self._code_folder)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

@@ -62,7 +62,7 @@ class JobAttempt:
         if assignment["kind"] == "function":
             self._residents = get_residents()
             self._resident = self._residents.claim(assignment)
-            self._resident.expect_secrets(secrets)
+            self._resident.expect_secrets(secrets.union(assignment["function"].get("masked", ())))
             secrets = self._resident.secrets
         elif assignment["kind"] == "workload":
             secrets.add(assignment["workload"]["token"])

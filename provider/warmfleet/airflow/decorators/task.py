@@ -11,6 +11,7 @@ from warmfleet.airflow.compat import DagContext, DecoratedOperator, _TaskDecorat
 from warmfleet.airflow.failures import JobFailedError
 from warmfleet.airflow.functions.context import EVERYDAY_NAMES, refuse_live_objects
 from warmfleet.airflow.functions.remote_function import Loaders, RemoteFunction
+from warmfleet.airflow.functions.source import as_task_function
 from warmfleet.airflow.graph.enclosing import enclosing_pool, no_pool_error
 from warmfleet.airflow.graph.references import ScopedArg
 from warmfleet.airflow.operators.base import as_seconds
@@ -58,6 +59,11 @@ class PoolFunctionOperator(DecoratedOperator, WorkerPoolOperator):
         self.load_timeout = load_timeout
         self._remote = remote
         refuse_live_objects(python_callable, vars(self), len(self.op_args), self.op_kwargs)
+
+    def prepare_template(self) -> None:
+        """Check the code again. Airflow calls this once it has read the whole DAG file."""
+        super().prepare_template()
+        self._remote.check()
 
     def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
         call = self._remote.call(list(self.op_args), self.op_kwargs, context, self.dag_folder, client)
@@ -141,6 +147,7 @@ def warmfleet_task(
     """
 
     def decorate(function: Callable[..., Any]) -> PoolFunction:
+        function = as_task_function(function)
         # A mapped task makes no operator until it runs, so check the function now, while the DAG is parsed.
         RemoteFunction(function, kwargs.get("warm"))
         options = dict(kwargs)

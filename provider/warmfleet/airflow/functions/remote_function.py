@@ -10,13 +10,13 @@ from typing import Any
 
 from warmfleet.airflow.functions.arguments import EncodedValues
 from warmfleet.airflow.functions.context import context_arguments
-from warmfleet.airflow.functions.source import source_of
+from warmfleet.airflow.functions.source import Sources, innermost, name_of
 from warmfleet.airflow.xcoms.values import allow_own_classes
 from warmfleet.client import Client
 from warmfleet.client.http.wire import build
 from warmfleet.model.errors import InvalidInputError
 from warmfleet.model.limits import MAX_RESULT_BYTES
-from warmfleet.model.requests import FunctionCall, FunctionSource
+from warmfleet.model.requests import FunctionCall
 
 Loaders = Mapping[str, Callable[[], Any]]
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -37,8 +37,9 @@ class RemoteFunction:
             raise InvalidInputError('`warm` maps parameters to their loaders, as in warm={"model": load_model}.')
         self._function, self._warm = function, dict(warm or {})
         self._load_timeout = load_timeout
-        self._name = source_of(function).name
-        self._loader_sources()
+        self._name = name_of(function)
+        self._sources = Sources(function, self._warm)
+        self.check()
         allow_own_classes(function)
         whole = inspect.signature(function)
         self._parameters = list(whole.parameters.values())
@@ -52,9 +53,18 @@ class RemoteFunction:
             left = left[1:]
         self._signature = whole.replace(parameters=left)
 
+    def check(self) -> None:
+        """Raise if the code uses something that cannot travel. A name that is not defined yet passes."""
+        self._sources.check()
+
     def without_warm_parameters(self) -> Callable[..., Any]:
         """Return a copy of the function without the warm parameters, for which Airflow would demand values."""
-        own = self._function
+
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            return self._function(*args, **kwargs)
+
+        # Airflow never calls the copy, but shows its source and its name.
+        own: Any = innermost(self._function) or stand_in
         copy: Any = FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
         functools.update_wrapper(copy, own)
         del copy.__wrapped__
@@ -72,7 +82,7 @@ class RemoteFunction:
     ) -> FunctionCall:
         """Return the call to send to the worker. The function gets the values of `context` that it asks for.
 
-        :param folder: the DAG's folder, as in `source_of`
+        :param folder: the DAG's folder, to which the file names in tracebacks are relative
         :param client: uploads the frames, arrays and large values among the arguments
         :param classes: the user's classes that the function's other values need, such as a batch's items
         """
@@ -82,7 +92,9 @@ class RemoteFunction:
             named = {**kwargs, **context_arguments(self._signature, {*given, *kwargs, *self._warm}, context)}
             self._signature.bind(*args, **named)
         except TypeError as error:
-            raise InvalidInputError(f"The arguments do not fit {self._name}{self._signature}: {error}.") from None
+            raise InvalidInputError(
+                f"The arguments do not fit {self._name}({', '.join(parameters)}): {error}."
+            ) from None
         if both := sorted(named.keys() & self._warm.keys()):
             raise InvalidInputError(f"{both[0]!r} is both an argument of {self._name!r} and warm. Remove one.")
         # Warm values are passed by name, so whatever stands after one must be too.
@@ -93,19 +105,15 @@ class RemoteFunction:
         named |= dict(zip(names[in_place:], args[in_place:], strict=False))
         labels = [f"In the call of {self._name!r}, the argument {name}" for name in (*names[:in_place], *named)]
         values = EncodedValues([*args[:in_place], *named.values()], labels.__getitem__, MAX_RESULT_BYTES, client)
-        classes = [*classes, *values.classes]
+        code = self._sources.collect(folder, [*classes, *values.classes])
         return build(
             FunctionCall,
-            function=source_of(self._function, folder=folder),
+            **code.fields(client.upload),
             args=values.data[:in_place],
             kwargs=dict(zip(named, values.data[in_place:], strict=True)),
-            warm=self._loader_sources(folder),
             load_timeout=self._load_timeout,
             encoded=values.encoded,
         )
-
-    def _loader_sources(self, folder: Path | None = None) -> dict[str, FunctionSource]:
-        return {name: source_of(each, f"For {name!r}, the warm loader", folder) for name, each in self._warm.items()}
 
     def _has_varargs(self) -> bool:
         """Tell whether the function takes `*args`."""
@@ -116,8 +124,11 @@ class RemoteFunction:
             inspect.signature(loader).bind()
         except TypeError as error:
             raise InvalidInputError(
-                f"The warm loader of {name!r} is called with no arguments ({error}). Give it settings through `envs`."
+                f"The warm loader of {name!r} is called with no arguments ({error}). "
+                "Give it some with functools.partial."
             ) from None
+        except ValueError:  # a loader that is written in C may have no signature
+            pass
         kind = next((each.kind for each in self._parameters if each.name == name), None)
         if kind is None and not any(each.kind is Parameter.VAR_KEYWORD for each in self._parameters):
             raise InvalidInputError(f"`warm` names {name!r}, but {self._name!r} has no such parameter. Add it.")

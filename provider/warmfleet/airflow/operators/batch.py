@@ -117,6 +117,12 @@ class PoolBatchOperator(WorkerPoolOperator):
         """The reference to the items' results, for `WarmfleetHook.results` or another batch's `items`."""
         return XComArg(self, key="results")
 
+    def prepare_template(self) -> None:
+        """Check the code again. Airflow calls this once it has read the whole DAG file."""
+        super().prepare_template()
+        if self._remote is not None:
+            self._remote.check()
+
     def render_template(self, content: Any, context: Context, *args: Any, **kwargs: Any) -> Any:
         """Render a field, but only resolve the XComArgs in a list of items.
 
