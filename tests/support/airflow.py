@@ -21,6 +21,7 @@ from tests.support.waiting import wait_until
 ROOT = Path(__file__).parents[2]
 PATIENCE = 400
 QUICK_OPTIONS = {
+    "core.executor": "LocalExecutor,warm:warmfleet.airflow.WarmfleetExecutor",
     "core.test_connection": "Enabled",
     "dag_processor.min_file_process_interval": 3600,
     "dag_processor.refresh_interval": 3600,

@@ -5,12 +5,11 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import shutil
 import socket
 
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.errors import AgentError
-from warmfleet.agent.functions.resident import PYTHON_VARIABLE
+from warmfleet.agent.functions.python import python_command
 from warmfleet.agent.functions.runtime_copy import runtime_launcher
 from warmfleet.agent.link.exchange import Message
 from warmfleet.agent.processes.output import OutputPipe
@@ -80,16 +79,12 @@ class ForkServer:
         context, cwd = self._context, self._context.mounts.workdir
         # The scheduler's options apply only where the pool's spec and its image set no other value.
         options = {name: value for name, value in context.env.items() if name.startswith(_OPTION_PREFIX)}
-        env = {**context.env, **assignment.get("envs", {}), **assignment.get("secrets", {}), **options}
-        env["WARMFLEET_SERVER_FOLDER"] = self._folder
-        wanted = context.expand_home(env.get(PYTHON_VARIABLE) or "python3")
-        python = shutil.which(os.path.join(cwd, wanted) if "/" in wanted else wanted, path=env.get("PATH"))
-        if python is None:
-            raise AgentError(f"There is no {wanted} to run Airflow. Set {PYTHON_VARIABLE} in envs to its path.")
+        given = {**context.env, **assignment.get("envs", {}), **assignment.get("secrets", {}), **options}
+        python, env = python_command(context, {**given, "WARMFLEET_SERVER_FOLDER": self._folder}, cwd, "Airflow")
         os.makedirs(os.path.join(self._folder, "config"))
         for path, upload in assignment.get("file_mounts", {}).items():
             await context.transfers.unpack(upload, os.path.join(self._folder, path))
-        command = [python, "-u", runtime_launcher(context.folder), "workloads.server"]
+        command = [*python, runtime_launcher(context.folder), "workloads.server"]
         with self._theirs as theirs:
             self._pid, self._exited = context.shell.spawn(command, self._tree, env, cwd, self._pipe, theirs.fileno())
         line = await _read_line(self._control)

@@ -10,9 +10,10 @@ _REQUEST_SECONDS = 10
 _LOOKUP_SECONDS = 5
 
 
-def executor_hook() -> WarmfleetHook:
+def executor_hook(*, start_embedded: bool = True) -> WarmfleetHook:
     """Return a hook whose client tries each call once. Its callers have their own ways to ride out an outage."""
-    return WarmfleetHook(config.text("executor_conn_id"), retry_seconds=0, request_timeout=_REQUEST_SECONDS)
+    conn_id = config.text("executor_conn_id")
+    return WarmfleetHook(conn_id, retry_seconds=0, request_timeout=_REQUEST_SECONDS, start_embedded=start_embedded)
 
 
 class ControllerLink:

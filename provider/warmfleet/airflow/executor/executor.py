@@ -12,7 +12,7 @@ from warmfleet.airflow.compat import BaseExecutor, ExecuteCallback, ExecuteTask,
 from warmfleet.airflow.executor.controller import ControllerLink
 from warmfleet.airflow.executor.pools import default_queue
 from warmfleet.airflow.executor.sender import Sender
-from warmfleet.airflow.executor.task_logs import AUDIT_EVENT, read_task_log
+from warmfleet.airflow.executor.task_logs import read_task_log
 from warmfleet.airflow.executor.tickets import Outcome, Ticket, Tickets
 from warmfleet.airflow.executor.watcher import Watcher
 from warmfleet.model.statuses import JobStatus
@@ -72,18 +72,20 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
             return
         cause = self._link.problem or (ticket.job and ticket.job.reason) or "Its worker had not started it yet."
         limit = conf.getfloat("scheduler", "task_queued_timeout")
-        message = (
+        ticket.note = (
             f"The task did not start on the pool {ticket.queue!r} within [scheduler] task_queued_timeout, {limit:g} s. "
             f"{cause} If the pool needs longer to wake or to work off its queue, raise that option."
         )
-        self._explain(ticket, message)
+        self.log.warning("%s: %s", ticket.key, ticket.note)
         self._withdraw(ticket, "Airflow took the task back, as it had been queued for too long.")
 
     def try_adopt_task_instances(self, tis: Sequence[Any]) -> Sequence[Any]:
         """Take over the tasks of a scheduler that has stopped, and return those that must start afresh."""
         unadopted = []
         for ti in tis:
-            if ti.state != TaskInstanceState.QUEUED:
+            # A task that has no id was queued by another executor, unless it names this one by its bare class name.
+            is_ours = ti.external_executor_id or ti.executor == type(self).__name__
+            if is_ours and ti.state != TaskInstanceState.QUEUED:
                 self._track(Ticket(ti.key, TaskTry.of(ti), ti.queue))
             elif ti.external_executor_id and ti.dag_version_id:
                 # The job may or may not have been submitted. If it has, its key makes this submission find it.
@@ -127,18 +129,11 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
     def _report(self, ticket: Ticket, outcome: Outcome) -> None:
         self._forget(ticket)
         if outcome.failure is not None:
-            if ticket.job is None:
-                self._explain(ticket, outcome.failure)
-            elif ticket.job.status is JobStatus.FAILED_SETUP:
+            if ticket.job and ticket.job.status is JobStatus.FAILED_SETUP:
                 self._sender.reapply_pool(ticket.queue)
             self.fail(ticket.key, outcome.failure)
         elif outcome.state not in (None, *_UNFINISHED_STATES):
             self.success(ticket.key)
-
-    def _explain(self, ticket: Ticket, message: str) -> None:
-        """Put a message in the scheduler's log and in the task's audit log, from where its own log shows it too."""
-        self.log.warning("%s: %s", ticket.key, message)
-        self.log_task_event(event=AUDIT_EVENT, extra=message, ti_key=ticket.key)
 
 
 def _ticket_for(workload: Any) -> Ticket:

@@ -7,7 +7,7 @@ from airflow.sdk import conf
 
 from warmfleet.airflow import compat, config
 from warmfleet.client import Client
-from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError
+from warmfleet.model.errors import ConflictError, InvalidInputError, NotFoundError
 from warmfleet.model.spec import MAX_TASKS_PER_WORKER
 
 # [core] parallelism limits its tasks, as it does the local executor's.
@@ -24,10 +24,8 @@ def default_queue() -> str:
 
 
 def spec_files() -> dict[str, Path]:
-    """Return the spec of each queue that has one. A relative folder is taken from Airflow's home."""
-    if not (folder := config.text("executor_pools")):
-        return {}
-    paths = sorted(Path(compat.AIRFLOW_HOME, Path(folder).expanduser()).glob("[!.]*"))
+    """Return the spec of each queue that has one."""
+    paths = sorted(folder.glob("[!.]*")) if (folder := _specs_folder()) else []
     return {path.stem: path for path in paths if path.suffix in (".yaml", ".yml") and path.is_file()}
 
 
@@ -60,7 +58,7 @@ class QueuePools:
         elif queue == default_queue() and self._runs_locally:
             self._client.apply_pool(queue, _DEFAULT_POOL, if_exists="reuse")
         else:
-            folder = config.text("executor_pools") or "a folder that [warmfleet] executor_pools names"
+            folder = _specs_folder() or "a folder that [warmfleet] executor_pools names"
             raise NotFoundError(
                 f"The queue {queue!r} has no pool. Put a pool's spec named {queue}.yaml in {folder}, "
                 f"or run `warmfleet pool apply SPEC --pool {queue}`."
@@ -71,11 +69,14 @@ class QueuePools:
         try:
             if (applied := self._client.apply_pool(queue, path)).changed:
                 logger.info("Applied %s as version %d of the pool %r", path, applied.version, queue)
-        except LimitError:
-            raise
         except (InvalidInputError, ConflictError) as error:
             self._refusals[queue] = f"The spec of the queue {queue!r} cannot be applied. {error}"
             logger.error("%s", self._refusals[queue])
+
+
+def _specs_folder() -> Path | None:
+    folder = config.text("executor_pools")
+    return Path(compat.AIRFLOW_HOME, Path(folder).expanduser()) if folder else None
 
 
 def _content_of(path: Path) -> bytes:

@@ -11,7 +11,7 @@ from warmfleet.airflow.cleanup.states import no_longer_queued
 from warmfleet.airflow.executor.controller import ControllerLink
 from warmfleet.airflow.executor.jobs import JobBuilder
 from warmfleet.airflow.executor.pools import QueuePools, spec_files
-from warmfleet.airflow.executor.task_logs import jobs_of
+from warmfleet.airflow.executor.task_logs import add_to_task_log, jobs_of
 from warmfleet.airflow.executor.threads import SteadyThread
 from warmfleet.airflow.executor.tickets import Outcome, Ticket, Tickets
 from warmfleet.client import Client
@@ -24,6 +24,7 @@ from warmfleet.model.errors import (
     WarmfleetError,
     WrongControllerError,
 )
+from warmfleet.model.views import Job
 
 _CHECK_SECONDS = 2
 # A request that fails in one of these ways would fail again. Any other error is waited out.
@@ -55,9 +56,13 @@ class Sender(SteadyThread):
             self._target.pools.reapply(queue)
 
     def step(self) -> float:
+        for ticket in self._tickets.open():
+            if ticket.note and ticket.task:
+                add_to_task_log(ticket.task, ticket.note)
+                ticket.note = None
         # Cancelling comes first, so that a requeued task's old job is gone before its new job exists.
         for ticket in self._tickets.open():
-            if ticket.withdrawn:
+            if ticket.withdrawn and not ticket.note:
                 self._cancel(ticket)
         check_is_due = time.monotonic() >= self._next_check
         if check_is_due:
@@ -120,8 +125,8 @@ class Sender(SteadyThread):
             ticket.job = client.job(jobs[-1])
             self._on_job()
         else:
-            failure = "The task was running under a scheduler that has stopped, and the controller has no job for it."
-            self._tickets.close(ticket, Outcome(failure=failure))
+            lost = "The task was running under a scheduler that has stopped, and the controller has no job for it."
+            self._fail([ticket], NotFoundError(lost))
 
     def _submit_or_fail(self, target: _Target, tickets: list[Ticket]) -> None:
         """Submit the tickets of one queue and one DAG run. A ticket that is refused fails, and the others go on."""
@@ -141,16 +146,19 @@ class Sender(SteadyThread):
     def _submit(self, target: _Target, tickets: list[Ticket]) -> None:
         client, builder, pools = target
         queue, owner = tickets[0].queue, builder.owner_of(tickets[0])
-        jobs = [builder.build(ticket) for ticket in tickets]
+
+        def submit() -> list[Job]:
+            return client.submit_many([builder.build(ticket) for ticket in tickets], queue, owner=owner)
+
         try:
-            accepted = client.submit_many(jobs, queue, owner=owner)
-        except (NotFoundError, SpecError) as error:
-            # The controller lacks the pool, or one of the files.
-            if isinstance(error, NotFoundError):
-                pools.create(queue)
-            else:
-                builder.uploads.forget()
-            accepted = client.submit_many([builder.build(ticket) for ticket in tickets], queue, owner=owner)
+            accepted = submit()
+        except NotFoundError:
+            pools.create(queue)
+            accepted = submit()
+        except SpecError:
+            # The controller may have removed an upload, or a file may have changed while it was being packed.
+            builder.uploads.forget()
+            accepted = submit()
         for ticket, job in zip(tickets, accepted, strict=True):
             ticket.job = job
         self._on_job()
@@ -161,4 +169,6 @@ class Sender(SteadyThread):
             logger.error("The Warmfleet executor could not make a job", exc_info=error)
             failure = f"The executor could not make its job: {type(error).__name__}: {error}"
         for ticket in tickets:
+            if ticket.task is not None:
+                add_to_task_log(ticket.task, failure)
             self._tickets.close(ticket, Outcome(failure=failure))

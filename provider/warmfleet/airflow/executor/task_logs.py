@@ -11,14 +11,14 @@ from warmfleet.airflow.compat import Log, create_session
 from warmfleet.airflow.deployment.database import deployment_name
 from warmfleet.airflow.executor.controller import executor_hook
 from warmfleet.client import Client
+from warmfleet.home import Home
 from warmfleet.model.errors import WarmfleetError
 from warmfleet.model.views import Job
 
 # The event in Airflow's audit log under which the executor says what no job can, such as why there is no job.
-AUDIT_EVENT = "warmfleet executor"
+_AUDIT_EVENT = "warmfleet executor"
 
 _JOBS_PER_PAGE = 1000
-_REQUEST_SECONDS = 5
 
 
 def jobs_of(client: Client, task: TaskTry) -> list[Job]:
@@ -33,12 +33,20 @@ def jobs_of(client: Client, task: TaskTry) -> list[Job]:
     return [job for job in reversed(jobs) if job.workload and job.work and job.work.try_number == task.try_number]
 
 
+def add_to_task_log(task: TaskTry, message: str) -> None:
+    """Store a message in Airflow's audit log, from where `read_task_log` shows it too."""
+    # Not through the executor's `log_task_event`, whose records Airflow 3.3 fails to save.
+    with create_session(scoped=False) as session:
+        session.add(Log(event=_AUDIT_EVENT, extra=message, **task._asdict()))  # type: ignore[no-untyped-call]
+
+
 def read_task_log(ti: Any, try_number: int) -> tuple[list[str], list[str]]:
     """Return the sources of a try's log and the text of each, as Airflow wants them from an executor."""
     task = TaskTry.of(ti)._replace(try_number=try_number)
     sources, texts = [], _audit_records(task)
     try:
-        with executor_hook().impatient_client(_REQUEST_SECONDS) as client:
+        # An embedded controller that has run on this machine is started again, as after a reboot.
+        with executor_hook(start_embedded=Home.locate().token.exists()).client as client:
             for job in jobs_of(client, task):
                 sources.append(f"Warmfleet job {job.id} on the pool {job.pool!r}")
                 texts.append(_text_of(client, job))
@@ -62,7 +70,7 @@ def _text_of(client: Client, job: Job) -> str:
 
 def _audit_records(task: TaskTry) -> list[str]:
     with create_session(scoped=False) as session:
-        rows = session.execute(select(Log.dttm, Log.extra).filter_by(event=AUDIT_EVENT, **task._asdict()))
+        rows = session.execute(select(Log.dttm, Log.extra).filter_by(event=_AUDIT_EVENT, **task._asdict()))
         return [_record(at.timestamp(), "error", message) for at, message in rows]
 
 

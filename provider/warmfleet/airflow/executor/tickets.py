@@ -29,6 +29,7 @@ class Ticket:
     outcome: Outcome | None = None
     # Why it is no longer wanted. From then on the scheduler hears nothing of it.
     withdrawn: str | None = None
+    note: str | None = None  # for the task's log, until the sender has stored it
 
 
 @dataclass(eq=False)

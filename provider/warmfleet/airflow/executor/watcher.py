@@ -62,6 +62,6 @@ class Watcher(SteadyThread):
 
 
 def _outcome_of(job: Job) -> Outcome:
-    if isinstance(job.result, dict):
+    if isinstance(job.result, dict) and "state" in job.result:
         return Outcome(state=str(job.result["state"]))
     return Outcome(failure=f"Job {job.id} on the pool {job.pool!r} ended as {job.status}. {job.reason or ''}".strip())

@@ -47,10 +47,17 @@ def borrow_schedulers_python() -> None:
     """
     scheduler = _scheduler()
     python = scheduler["python"]
-    if python == sys.executable or any(metadata.distributions()) or not os.access(python, os.X_OK):
+    is_empty = "WARMFLEET_PYTHON" not in os.environ and not any(metadata.distributions())
+    if not is_empty or not os.access(python, os.X_OK):
         return
-    variables = {**os.environ, "PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)])}
-    os.execve(python, [python, "-u", sys.argv[0], "workloads.server"], {**variables, **scheduler["embedded_variables"]})
+    theirs = scheduler["embedded_variables"]
+    paths = {
+        "PATH": [os.path.dirname(python), theirs.get("PATH"), os.environ.get("PATH")],
+        "PYTHONPATH": [os.environ.get("PYTHONPATH"), theirs.get("PYTHONPATH")],
+    }
+    joined = {name: os.pathsep.join(filter(None, parts)) for name, parts in paths.items() if any(parts)}
+    variables = {**os.environ, **theirs, **joined, "WARMFLEET_PYTHON": python}
+    os.execve(python, [python, "-u", sys.argv[0], "workloads.server"], variables)
 
 
 def load_airflow() -> None:

@@ -10,24 +10,20 @@ write a line of JSON with the fields of the job's ending.
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import json
 import os
-import resource
 import select
 import socket
-import sys
 import traceback
 from typing import Any, NoReturn
 
+from ..isolation.ownership import tag_process
 from ..usage import CallMeter
 from . import loading, supervising
 
 _CONTROL = 3
 _TAG_DIGITS = 19
-_TAG_VARIABLE = "WARMFLEET_MARK"
-_RLIMIT_LOCKS = 10
 _REAP_SECONDS = 5
 
 
@@ -75,7 +71,7 @@ def _serve(control: socket.socket) -> None:
 def _run_fork(tag: str, channel_descriptor: int, log_descriptor: int) -> NoReturn:
     try:
         os.setpgid(0, 0)
-        _tag_process(tag)
+        tag_process(tag)
         os.dup2(log_descriptor, 1)
         os.dup2(log_descriptor, 2)
         os.close(log_descriptor)
@@ -96,14 +92,6 @@ def _run_fork(tag: str, channel_descriptor: int, log_descriptor: int) -> NoRetur
         traceback.print_exc()
     finally:
         os._exit(0)
-
-
-def _tag_process(tag: str) -> None:
-    """Tag this process and its descendants, as `warmfleet.system.tags` describes."""
-    os.environ[_TAG_VARIABLE] = tag
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, ValueError, OverflowError):
-            resource.setrlimit(_RLIMIT_LOCKS, (int(tag), resource.RLIM_INFINITY))
 
 
 def _send(channel: socket.socket, message: dict[str, Any]) -> None:

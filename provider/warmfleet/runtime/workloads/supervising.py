@@ -143,7 +143,7 @@ class _LogCopy:
 
 def _quieten_supervisor() -> None:
     """Keep the supervisor's routine messages out of the task's log. Other executors leave them in the worker's log."""
-    from airflow.sdk._shared.logging.structlog import PER_LOGGER_LEVELS
+    from airflow._shared.logging.structlog import PER_LOGGER_LEVELS
 
     if PER_LOGGER_LEVELS[""] == logging.INFO:
         PER_LOGGER_LEVELS.setdefault("supervisor", logging.WARNING)

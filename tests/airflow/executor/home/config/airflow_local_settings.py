@@ -1,0 +1,2 @@
+def dag_policy(dag):
+    dag.doc_md = "seen by the cluster policy"
