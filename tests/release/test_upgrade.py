@@ -18,7 +18,7 @@ import requests
 import warmfleet
 from tests.support.board import Board
 from tests.support.controller import Controller
-from tests.support.processes import processes_under
+from tests.support.processes import is_running, processes_under
 from tests.support.waiting import wait_until
 from warmfleet.model.requests import Batch, FunctionCall
 
@@ -101,6 +101,8 @@ def test_this_checkout_takes_over_from_a_running_release(release, upgrade, new_d
             assert_the_pool_takes_every_kind_of_work(client, old["loaded"], tmp_path)
             assert replicas_and_balancer(controller, client) == before
 
+            assert_a_job_with_a_new_feature_gets_a_new_agent(client, board, before["pool"])
+
             # The old balancer follows the new controller's routes to a replica with the new agent.
             client.wait_ready(client.apply_service("service", {**SERVICE, "envs": {"WORD": "new"}}), timeout=90)
             wait_until(lambda: "new" in answers, what="the new version to answer")
@@ -120,6 +122,30 @@ def assert_the_pool_takes_every_kind_of_work(client, resident_pid, folder):
     doubling = {"run": "echo $((2 * WARMFLEET_ITEM)) > $WARMFLEET_RESULT"}
     batch = client.wait(client.submit(doubling, pool="pool", batch=Batch(items=client.upload_items([1, 2, 3]))), 90)
     assert [item.result for item in client.results(batch)] == [2, 4, 6]
+
+
+def assert_a_job_with_a_new_feature_gets_a_new_agent(client, board, old_agent):
+    """The old agent would ignore the limit on memory, and let the job succeed."""
+    limited = {
+        "run": "python3 -c 'import time; held = b\"x\" * 300_000_000; time.sleep(20)'",
+        "resources": {"memory": 0.1, "enforce_memory": True},
+    }
+    reservation = client.submit(pool="pool", reserve=True)
+    refused = client.wait(client.submit(limited, reservation=reservation), timeout=90)
+    assert (refused.status, refused.attempts) == ("FAILED_NO_RESOURCE", 0)
+    assert "whose agent is of an earlier release" in refused.reason
+    client.cancel(reservation)
+
+    busy = client.submit({"run": board.hold("busy")}, pool="pool")
+    board.wait_for("busy")
+    waiting = client.submit(limited, pool="pool")
+    assert "needs a newer agent" in waiting.reason
+    board.open("busy")
+    busy, ended = client.wait_all([busy, waiting], timeout=90)
+    assert (busy.status, busy.attempts, busy.replica_id) == ("SUCCEEDED", 1, 1)
+    assert (ended.status, ended.replica_id) == ("FAILED", 2)
+    assert "memory" in ended.reason
+    wait_until(lambda: not is_running(old_agent), what="the old agent to exit")
 
 
 def assert_old_command_line_lists_the_pool(controller, release):
