@@ -8,9 +8,13 @@ EXAMPLES = {
     for path, text in page.files().items()
     if path.startswith("dags/")
 }
+# These would start by themselves, so they run only in the Airflow of their own test.
+SCHEDULED = ("nightly_scores",)
 
 
 def write_documented_dags(folder):
     for name, text in EXAMPLES.items():
+        if name.removesuffix(".py") in SCHEDULED:
+            continue
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

@@ -7,7 +7,7 @@ import pytest
 from airflow.sdk import BaseOperator
 
 import warmfleet.airflow as provider
-from tests.airflow.manual import EXAMPLES
+from tests.airflow.manual import EXAMPLES, SCHEDULED
 from tests.docs.pages import manual_page, manual_pages
 from warmfleet.airflow.provider_info import OPTIONS
 
@@ -25,8 +25,8 @@ def tutorial(airflow):
 def test_every_example_is_run():
     dags = [example for page in manual_pages() for example in page.examples("python") if "DAG(" in example]
 
-    assert len(dags) == len(TUTORIAL + GUIDES)
-    assert {name.removesuffix(".py") for name in EXAMPLES if name.endswith(".py")} == {*TUTORIAL, *GUIDES}
+    assert len(dags) == len(SCHEDULED + TUTORIAL + GUIDES)
+    assert {name.removesuffix(".py") for name in EXAMPLES if name.endswith(".py")} == {*SCHEDULED, *TUTORIAL, *GUIDES}
 
 
 def test_the_example_in_the_reference_builds_its_operator():

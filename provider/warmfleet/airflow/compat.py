@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from airflow.models import TaskInstance as TaskInstance
     from airflow.models import Trigger as Trigger
     from airflow.models import Variable as Variable
+    from airflow.models.renderedtifields import RenderedTaskInstanceFields as RenderedTaskInstanceFields
+    from airflow.models.serialized_dag import SerializedDagModel as SerializedDagModel
     from airflow.models.xcom import XComModel as XComModel
     from airflow.sdk import BaseOperator
     from airflow.sdk._shared.secrets_masker import should_hide_value_for_key as should_hide_value_for_key
@@ -62,6 +64,7 @@ if TYPE_CHECKING:
     from airflow.sdk.serde import allow_class as allow_class
     from airflow.sdk.types import Operator as Operator
     from airflow.utils.session import create_session as create_session
+    from airflow.utils.types import DagRunType as DagRunType
 
 # For each module of Airflow, the names taken from it, and for each name the members that must exist.
 REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
@@ -101,17 +104,29 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     # In the scheduler and the API server, which may read Airflow's database.
     "airflow.models": {
         "Connection": ("conn_id", "conn_type", "get_team_name"),
-        "DagModel": ("dag_id", "get_team_name", "is_paused"),
-        "DagRun": ("dag", "dag_id", "run_id", "start_date", "state"),
+        "DagModel": (
+            "dag_id",
+            "get_team_name",
+            "has_import_errors",
+            "is_paused",
+            "is_stale",
+            "next_dagrun_create_after",
+        ),
+        "DagRun": ("dag", "dag_id", "id", "run_after", "run_id", "run_type", "start_date", "state"),
         "Log": ("dttm", "extra"),
         "TaskInstance": ("dag_id", "map_index", "run_id", "state", "task", "task_id", "trigger_id", "try_number"),
         "Trigger": ("classpath", "id"),
         "Variable": ("key", "val"),
     },
+    "airflow.models.renderedtifields": {
+        "RenderedTaskInstanceFields": ("dag_id", "rendered_fields", "run_id", "task_id"),
+    },
+    "airflow.models.serialized_dag": {"SerializedDagModel": ("dag", "dag_id", "data", "get", "last_updated")},
     "airflow.models.xcom": {"XComModel": ("dag_id", "key", "map_index", "run_id", "task_id", "value")},
     "airflow.sdk.execution_time.supervisor": {"ensure_secrets_backend_loaded": ()},
     "airflow.secrets.metastore": {"MetastoreBackend": ()},
     "airflow.utils.session": {"create_session": ()},
+    "airflow.utils.types": {"DagRunType": ()},
     # In the executor.
     "airflow.configuration": {"AIRFLOW_HOME": (), "conf": ()},
     "airflow.dag_processing.bundles.local": {"LocalDagBundle": ("path",)},

@@ -25,8 +25,10 @@ def on_starting(component: Any) -> None:
         if compat.is_scheduler(component):
             from warmfleet.airflow.cleanup.cleaner import cleaner
             from warmfleet.airflow.preloading import preload_for_local_tasks
+            from warmfleet.airflow.prewarm.waker import start_waking
 
             cleaner().start_sweeping()
+            start_waking()
             preload_for_local_tasks()
     except Exception:
         logger.exception("Warmfleet could not start its part in the scheduler")

@@ -27,6 +27,7 @@ from warmfleet.spec import Spec
 WaitFor = Literal["ready", "registered"] | None
 _SUFFIX_LENGTH = 10
 _ENDPOINT_SECONDS = 120
+_MAX_PREWARM_SECONDS = 24 * 3600
 
 
 class ApplyOperator(SpecOperator):
@@ -187,6 +188,8 @@ class PoolUpOperator(UpOperator):
 
     :param workers: how many workers, or `(min, max)` for a pool that grows with its queue; by default the spec's, or 1
     :param name: a pool with a name is shared, and stays until it is taken down. A pool without belongs to the DAG run.
+    :param prewarm: have a sleeping shared pool awake this long before each scheduled run of the DAG, with the loaders
+        of the last run loaded; in seconds or as a timedelta
     :param owned: make a named pool belong to the DAG run. Its name then gets a suffix for the run.
     :param if_exists: `"update"` the existing pool, `"reuse"` it as it is, or `"fail"`
     :param wait_for: `"ready"`, `"registered"`, or None, which never defers
@@ -202,12 +205,23 @@ class PoolUpOperator(UpOperator):
     """
 
     kind = "pool"
-    template_fields: Sequence[str] = ("workers", *UpOperator.template_fields)
+    template_fields: Sequence[str] = ("workers", "prewarm", *UpOperator.template_fields)
     pool_block: XComArg | None = None  # the `warm_pool` block that this task is the setup of
 
-    def __init__(self, *, spec: Any = None, workers: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *, spec: Any = None, workers: Any = None, prewarm: float | timedelta | None = None, **kwargs: Any
+    ) -> None:
         self.workers = workers  # first, since the base checks it with the spec
         super().__init__(spec=spec, **kwargs)
+        # The task never reads this. As a template field, it is stored with the DAG, where the scheduler finds it.
+        self.prewarm = _prewarm_seconds(prewarm, shared=self.name is not None and not self.owned)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        if "prewarm" in kwargs:
+            # The name may be what it is mapped over.
+            kwargs["prewarm"] = _prewarm_seconds(kwargs["prewarm"], shared=not kwargs.get("owned"))
+        return super().partial(**kwargs)
 
     def load_spec(self, kind: SpecKind, **fields: Any) -> Spec:
         return super().load_spec(kind, pool=pool_section(self.workers, self.spec), **fields)
@@ -235,6 +249,20 @@ class ServiceUpOperator(UpOperator, ServiceEndpoints):
     """
 
     kind = "service"
+
+
+def _prewarm_seconds(prewarm: object, *, shared: bool) -> float | None:
+    if prewarm is None:
+        return None
+    seconds = prewarm.total_seconds() if isinstance(prewarm, timedelta) else prewarm
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds <= _MAX_PREWARM_SECONDS:
+        raise ValueError(
+            f"`prewarm` is {prewarm!r}. Give a timedelta or a number of seconds, from zero to a day. "
+            "It cannot be a template, since it is needed before there is a run."
+        )
+    if seconds and not shared:
+        raise ValueError("`prewarm` needs a shared pool, which outlives its run. Give a `name`, and leave `owned` out.")
+    return seconds
 
 
 def require_choice(argument: str, value: object, choices: tuple[object, ...]) -> None:

@@ -20,13 +20,13 @@ from warmfleet.controller.state.memory import State
 from warmfleet.model.base import MAX_NAME_LENGTH
 from warmfleet.model.errors import ConflictError
 from warmfleet.model.records import Share
-from warmfleet.model.requests import Prewarm
+from warmfleet.model.requests import FunctionSource, Prewarm
 from warmfleet.model.spec import JobRecovery
 from warmfleet.policy.admission import Limits
 from warmfleet.policy.workers import Worker
 from warmfleet.store import queries
 
-_NO_OP = {"name": "prewarm", "source": "def prewarm(**loaded):\n    pass\n", "filename": "<prewarm>", "first_line": 1}
+_NO_OP = FunctionSource(name="prewarm", source="def prewarm(**loaded):\n    pass\n")
 # A value may expire during a long wait, and is then loaded again. But a loader that fails, or loaders that evict each
 # other, must not run without a break.
 _RELOAD_SECONDS = 600
@@ -131,6 +131,6 @@ def _only_loading(task: Task) -> Task | None:
     call = task.function
     if call is None or not call.warm:
         return None
-    no_op = call.model_copy(update={"function": call.function.model_copy(update=_NO_OP), "args": (), "kwargs": {}})
+    no_op = call.model_copy(update={"function": _NO_OP, "args": (), "kwargs": {}})
     spec = task.spec.model_copy(update={"num_nodes": 1, "job_recovery": JobRecovery(strategy="none")})
     return task.model_copy(update={"spec": spec, "function": no_op, "batch": None})
