@@ -57,6 +57,10 @@ def produce(number, frame):
 def consume(number, table, left_at, frame):
     import time
 
+    # The file is mapped, so reading it counts as done only when each page has been touched.
+    for name in table.select_dtypes("number"):
+        table[name].to_numpy()[::256].sum()
+    table.shop[::128].str.endswith("0").sum()
     seconds = time.time() - left_at
     assert (table.id[0], table.shape) == (number, frame.shape)
     return seconds

@@ -9,6 +9,7 @@ import tempfile
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
+from unittest import mock
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -255,9 +256,24 @@ def assert_same_frame(arrived, frame):
 
 
 @settings(quick, max_examples=120)
-@given(frames())
-def test_a_frame_comes_back_with_its_index_and_dtypes(frame):
-    assert_same_frame(round_trip(frame), frame)
+@given(frames(), st.sampled_from([0, 2**30]))
+def test_a_frame_comes_back_with_its_index_and_dtypes(frame, mapped_from):
+    with mock.patch("warmfleet.runtime.values.frames._MAPPED_BYTES", mapped_from):
+        assert_same_frame(round_trip(frame), frame)
+
+
+def test_changing_a_large_frame_leaves_its_file_as_it_is(tmp_path):
+    count = np.arange(800_000)
+    frame = pd.DataFrame({"n": count, "at": count.astype("M8[s]"), "maybe": pd.array(count), "odd": count % 2 == 1})
+    reference = Encoder(folder=str(tmp_path)).encode(frame)
+    decoder = Decoder(locate=lambda each: str(tmp_path / each["path"]), scratch=tempfile.mkdtemp)
+    first = decoder.decode(reference)
+
+    for column in range(4):
+        first.iloc[0, column] = frame.iloc[1, column]
+
+    assert first.iloc[0].tolist() == frame.iloc[1].tolist()
+    pd.testing.assert_frame_equal(decoder.decode(reference), frame)
 
 
 def test_the_frames_of_everyday_operations_come_back_and_can_be_changed():
@@ -278,6 +294,7 @@ def test_the_frames_of_everyday_operations_come_back_and_can_be_changed():
     assert round_trip(base).local.tolist() == base.local.tolist()
     for series in (base.groupby(["shop", "day"]).n.sum(), pd.Series([1.5]), base.bin.value_counts()):
         pd.testing.assert_series_equal(round_trip(series), series)
+    pd.testing.assert_extension_array_equal(round_trip(base.bin.unique()), base.bin.unique())
     pd.testing.assert_index_equal(round_trip(base.columns), base.columns)
 
 

@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 _SET_ASIDE = ".damaged"
 _FRESH_SECONDS = 3600
+_WRITE_AHEAD_BYTES = 4 * MIB
+_CACHED_BYTES = 32 * MIB
 _VERIFIED_FILES = 10_000
 _INDEXED_ENTRIES = 200_000  # about 60 MiB
 # Fewer than the event loop has threads, so that a read of the database never waits behind large files.
@@ -237,7 +239,7 @@ class IncomingFile:
         descriptor, self._temporary = tempfile.mkstemp(dir=root, prefix=".incoming-")
         self._file = os.fdopen(descriptor, "wb")
         self._hash = hashlib.sha256()
-        self.size = 0
+        self.size = self._advised = 0
 
     def __enter__(self) -> "IncomingFile":
         return self
@@ -251,10 +253,12 @@ class IncomingFile:
     def write(self, data: bytes) -> None:
         self._hash.update(data)
         self._file.write(data)
-        if sys.platform == "linux" and len(data) >= MIB:
-            # This starts the write to the disk, so that `finish` has little left to wait for.
-            os.posix_fadvise(self._file.fileno(), self.size, len(data), os.POSIX_FADV_DONTNEED)
         self.size += len(data)
+        if sys.platform == "linux" and self.size - self._advised >= _WRITE_AHEAD_BYTES:
+            # This starts the write to the disk, so that `finish` has little left to wait for. It also frees what has
+            # been written of a large file, which would otherwise crowd the page cache.
+            os.posix_fadvise(self._file.fileno(), min(self._advised, _CACHED_BYTES), 0, os.POSIX_FADV_DONTNEED)
+            self._advised = self.size
 
     def finish(self, expected: str | None = None) -> str:
         """Make the file durable and return its digest. This blocks."""

@@ -34,6 +34,7 @@ class ChunkedBody:
 
     def _flush(self) -> None:
         if data := b"".join(self._held):
-            self._send(b"%x\r\n%b\r\n" % (len(data), data))
+            for part in (b"%x\r\n" % len(data), data, b"\r\n"):
+                self._send(part)
             self._hash.update(data)
         self._held, self._sent = [], self._size

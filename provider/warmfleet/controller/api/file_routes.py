@@ -79,25 +79,30 @@ def file_routes(state: State, files: FileStore, agents: AgentExchanges) -> APIRo
 
 
 async def _copy(pieces: AsyncIterator[bytes], incoming: IncomingFile) -> None:
-    """Write a body to a file. A thread hashes and writes each block while the next one arrives."""
+    """Write a body to a file. A thread hashes and writes each part while the next one arrives."""
     loop, writing = asyncio.get_running_loop(), None
+
+    def write(group: list[bytes]) -> None:
+        for piece in group:
+            incoming.write(piece)
+
     try:
-        async for block in _in_large_blocks(pieces):
+        async for group in _in_groups(pieces):
             if writing is not None:
                 await writing
-            writing = loop.run_in_executor(None, incoming.write, block)
+            writing = loop.run_in_executor(None, write, group)
     finally:
         if writing is not None:
             await writing
 
 
-async def _in_large_blocks(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Join the pieces of a body, since handing a small piece to a thread costs more than storing it."""
-    held, size = [], 0
+async def _in_groups(pieces: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    """Group the pieces of a body, since handing a small piece to a thread costs more than storing it."""
+    group, size = [], 0
     async for piece in pieces:
-        held.append(piece)
+        group.append(piece)
         size += len(piece)
-        if size >= 2 * MIB:
-            yield b"".join(held)
-            held, size = [], 0
-    yield b"".join(held)
+        if size >= MIB:
+            yield group
+            group, size = [], 0
+    yield group

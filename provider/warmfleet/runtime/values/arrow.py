@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import re
 from typing import Any
 
@@ -31,6 +32,23 @@ def read(source: str | bytes) -> Any:
     arrow = pyarrow()
     with arrow.memory_map(source) if isinstance(source, str) else arrow.BufferReader(source) as file:
         return arrow.ipc.open_file(file).read_all()
+
+
+class PrivateMapping:
+    """The table in a file that is mapped copy-on-write: its memory can be changed, and the file stays as it is."""
+
+    def __init__(self, path: str) -> None:
+        with open(path, "rb") as file:
+            self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self._buffer = pyarrow().py_buffer(self._memory)
+        self.table = pyarrow().ipc.open_file(self._buffer).read_all()
+
+    def writable(self, values: Any) -> Any:
+        """Return a NumPy array that can be changed. One that is a view of the table needs no copy for that."""
+        offset = values.ctypes.data - self._buffer.address
+        if not (values.flags.c_contiguous and 0 <= offset <= self._buffer.size - values.nbytes):
+            return values.copy()
+        return library("numpy", "A frame").frombuffer(self._memory, values.dtype, len(values), offset)
 
 
 def write_parquet(table: Any, path: str) -> None:

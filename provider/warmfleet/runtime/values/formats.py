@@ -76,6 +76,7 @@ _FORMATS = {
         Format("pandas", "DataFrame", ".arrow", frames.write_frame, frames.read_frame),
         Format("pandas", "Series", ".arrow", frames.write_series, frames.read_series),
         Format("pandas", "Index", ".arrow", frames.write_index, frames.read_index),
+        Format("pandas.api.extensions", "ExtensionArray", ".arrow", frames.write_array, frames.read_array),
         Format("polars", "DataFrame", ".arrow", _write_polars, _read_polars),
         Format("polars", "Series", ".arrow", _write_polars, lambda path, _: _read_polars(path, _).to_series()),
         Format("pyarrow", "Table", ".arrow", lambda v, path, _: arrow.write(v, path), lambda path, _: arrow.read(path)),
@@ -96,7 +97,10 @@ def format_of(value: Any) -> Format | None:
         if is_instance(value, each.module, each.class_name):
             cls = type(value)
             # A subclass from elsewhere, or a masked array, holds more than the file would.
-            if cls.__module__.partition(".")[0] != each.module or cls.__name__ in ("MaskedArray", "matrix"):
+            if cls.__module__.partition(".")[0] != each.module.partition(".")[0] or cls.__name__ in (
+                "MaskedArray",
+                "matrix",
+            ):
                 raise EncodingError(f"is a {cls.__name__}, which would arrive as {each.noun}. Convert it to one.")
             return each
     return None

@@ -10,6 +10,7 @@ from __future__ import annotations
 import base64
 import datetime
 import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,10 @@ from .nodes import dumps
 Convert = Callable[[Any], Any]
 Note = dict[str, Any]
 _METADATA_KEY = b"warmfleet"
+# A large frame's numbers stay in a mapping of its file. A small frame is copied, since a mapping takes a descriptor,
+# and so is a wide one, since pandas is slow on many columns that are not in one block.
+_MAPPED_BYTES = 16 * 1024**2
+_MOST_MAPPED_COLUMNS = 64
 
 
 def write_frame(frame: Any, path: str, encode: Convert) -> None:
@@ -40,12 +45,17 @@ def write_frame(frame: Any, path: str, encode: Convert) -> None:
 
 
 def read_frame(path: str, decode: Convert) -> Any:
-    pandas, table = _pandas(), arrow.read(path)
-    about = _about(table)
-    index = _index_of(table, decode)
+    pandas = _pandas()
+    mapping = arrow.PrivateMapping(path) if os.path.getsize(path) >= _MAPPED_BYTES else None
+    table = arrow.read(path) if mapping is None else mapping.table
+    about, index = _about(table), _index_of(table, decode)
     columns = {at: _from_arrow(table[at], note, decode) for at, note in enumerate(about["columns"])}
-    # The one copy, which takes the data out of the read-only mapping of the file.
-    frame = pandas.DataFrame(columns, index=pandas.RangeIndex(len(index)), copy=True)
+    copy = True
+    if mapping is not None and len(columns) <= _MOST_MAPPED_COLUMNS:
+        copy = False
+        for at, note in enumerate(about["columns"]):
+            columns[at] = mapping.writable(columns[at].to_numpy()) if note["as"] == "numpy" else columns[at].copy()
+    frame = pandas.DataFrame(columns, index=pandas.RangeIndex(len(index)), copy=copy)
     frame.index, frame.columns = index, _index_from_text(about["labels"], decode)
     frame.attrs = decode(about["attrs"])
     return frame
@@ -62,6 +72,14 @@ def read_series(path: str, decode: Convert) -> Any:
     series = frame.pop("values")
     series.name, series.attrs = frame.attrs["name"], frame.attrs["attrs"]
     return series
+
+
+def write_array(array: Any, path: str, encode: Convert) -> None:
+    write_series(_pandas().Series(array), path, encode)
+
+
+def read_array(path: str, decode: Convert) -> Any:
+    return read_series(path, decode).array
 
 
 def write_index(index: Any, sink: Any, encode: Convert) -> None:
