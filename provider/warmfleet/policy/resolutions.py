@@ -13,7 +13,7 @@ _SOURCE_VARIABLE = re.compile(
     r"|EXCLUDE_NEWER|PRERELEASE|RESOLUTION|TORCH_BACKEND)"
 )
 _CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
-_RELATIVE_PATH = re.compile(r"(^|@ |(-f|--find-links)[= ])(?![a-z+]+://|/|\$)(\.|\S+\.whl\b|(?<=[sf][= ])\S)")
+_FILES = re.compile(r"(?:-f|--find-links)[= ](.+)|([^\s@]+\.(?:whl|tar\.gz|zip))\b")
 
 
 def question_of(spec: Spec, uploads: tuple[str, ...]) -> str:
@@ -27,7 +27,7 @@ def question_of(spec: Spec, uploads: tuple[str, ...]) -> str:
     text = requirements.model_dump_json(exclude_defaults=True)
     variables = {name: value for name, value in spec.envs.items() if f"${{{name}}}" in text}
     variables |= {name: value for name, value in (spec.envs | spec.secrets).items() if _SOURCE_VARIABLE.fullmatch(name)}
-    files = uploads if any(map(_RELATIVE_PATH.search, requirements.lines)) else ()
+    files = uploads if any(map(_names_workdir, requirements.lines)) else ()
     return _CREDENTIALS.sub("", json.dumps([text, variables, files], sort_keys=True))
 
 
@@ -45,6 +45,12 @@ def pins_everything(spec: Spec, packages: tuple[str, ...]) -> bool:
     assert requirements is not None
     written = {_normal(line) for line in (*requirements.lines, *requirements.constraints)}
     return requirements.complete or all("==" in package and _normal(package) in written for package in packages)
+
+
+def _names_workdir(line: str) -> bool:
+    """Whether the line names a package's file, or a folder of them, by a relative path."""
+    found = _FILES.search(line)
+    return found is not None and "://" not in line and not (found[1] or found[2]).startswith("/")
 
 
 def _normal(line: str) -> str:

@@ -10,6 +10,7 @@ from tests.airflow.runner import WORD_SERVICE
 from tests.airflow.ui.browsing import expect
 from tests.airflow.ui.site import EMPTY_POOL, POOL, owner
 from tests.support.controller import unique_name
+from tests.support.packages import build_wheel
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
@@ -107,6 +108,14 @@ def test_a_service_shows_its_traffic_and_its_update_and_can_go_either_way(site, 
     user.link("Logs").click()
     user.view.get_by_label("Log of").select_option("Balancer")
     expect(user.log).to_contain_text("The balancer started")
+
+
+def test_a_version_shows_what_its_requirements_were_resolved_to(site, client, visit, tmp_path):
+    build_wheel(tmp_path, "tiny", "1.2")
+    pool = client.apply_pool("resolved", {**POOL, "requirements": ["--no-index", f"-f {tmp_path}", "tiny"]})
+    user = visit(site, f"/warmfleet/fleets/{pool.fleet.id}")
+    user.link("Versions").click()
+    expect(user.view.get_by_label("Packages of version 1")).to_have_text("tiny==1.2")
 
 
 def test_a_job_shows_its_log_live_and_then_its_attempts_and_result(site, client, pool, visit, tmp_path):

@@ -15,7 +15,7 @@ from warmfleet.model.views import Event, Fleet, LogPage, Sample, Version
 
 router = APIRouter(prefix="/fleets")
 
-_NOT_IN_A_LISTING = {"replicas", "past_replicas", "versions", "text", "log_tail", "warnings"}
+_NOT_IN_A_LISTING = {"replicas", "past_replicas", "versions", "text", "log_tail", "packages", "warnings"}
 _EVENTS = 500
 _VERSIONS = 50
 

@@ -12,7 +12,8 @@ from warmfleet.spec.yaml.fields import Field
 _WANTED = "a list of packages, or the path of a requirements.txt, pyproject.toml or uv.lock"
 _FILE = re.compile(r".*(/.*|\.(txt|in|pip|toml|lock))")
 _URL = re.compile(r"[a-z][a-z0-9+]*://")
-_ARCHIVE = re.compile(r"\S+\.(whl|tar\.gz|zip)(\[[^]]*\])?(\s*;.*)?")
+_FOLDER = re.compile(r"([\w.\[\], -]+@ ?)?([./~]|file:)")
+_ARCHIVE = re.compile(r"(\S+ @ )?\S+\.(whl|tar\.gz|zip)(\[[^]]*\])?(\s*;.*)?")
 _SOURCE_OPTION = re.compile(
     r"(-i|-f|--index-url|--extra-index-url|--find-links|--trusted-host|--no-binary|--only-binary)[= ]\s*\S+"
     r"|--no-index|--pre|--prefer-binary|--require-hashes"
@@ -51,9 +52,9 @@ def in_order(lines: list[str]) -> tuple[str, ...]:
 def problem_with(line: str) -> str | None:
     """Return why a line of a `requirements.txt` cannot be used, if it cannot. The line itself may hold a password."""
     requirement = line.partition(" --hash")[0]
-    if _SOURCE_OPTION.fullmatch(line) or _URL.match(line) or _ARCHIVE.fullmatch(requirement):
+    if _SOURCE_OPTION.fullmatch(line) or _ARCHIVE.fullmatch(requirement):
         return None
-    if line.startswith(("-e", "--editable", ".", "/", "~")):
+    if line.startswith(("-e", "--editable")) or _FOLDER.match(line):
         return (
             "names a folder or an editable package, whose code may change, so it cannot be part of a cached "
             "environment. Install it in `setup`, as with `pip install -e .`."
@@ -62,6 +63,8 @@ def problem_with(line: str) -> str | None:
         return "names another file. Give the path of a file as `requirements`, in place of the list."
     if line.startswith("-"):
         return "is an option that `requirements` does not take. Remove it, or run pip with it in `setup`."
+    if _URL.match(line):
+        return None
     try:
         Requirement(re.sub(r"\$\{\w+\}", "0", requirement))
     except InvalidRequirement as error:

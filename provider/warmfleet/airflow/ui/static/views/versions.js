@@ -26,12 +26,18 @@ function card(fleet, version, previous) {
     h(".title", h("h2", `Version ${number}`), badge(status), when, ownerLink(version.owner), buttons),
     reasonNote(toneOf(status), version.reason),
     difference && changes(difference, previous.number),
+    Object.entries(version.packages).map(([platform, packages]) => resolved(number, platform, packages)),
     text && h("details", { open: !difference }, h("summary", "Spec"), code(`Spec of version ${number}`, text)),
   );
 }
 
+function resolved(number, platform, packages) {
+  const list = code(`Packages of version ${number} for ${platform}`, packages.join("\n"));
+  return h("details", { key: platform, open: packages.length <= 20 }, h("summary", `Packages for ${platform}`), list);
+}
+
 function changes(lines, since) {
-  if (!lines.length) return h("p.muted", `The same spec as version ${since}. A secret may differ.`);
+  if (!lines.length) return h("p.muted", `The same spec as version ${since}. A secret or a package may differ.`);
   const line = (text) => h("span.diff", { class: LINE_KINDS[text[0]] }, text[0] === "@" ? "⋯" : text);
   return code(`Changes since version ${since}`, lines.slice(1).map(line));
 }
