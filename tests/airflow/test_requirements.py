@@ -1,6 +1,5 @@
 """`requirements=` on operators: what the task's log shows, and that a conflict uses none of its retries."""
 
-import logging
 import uuid
 
 import pytest
@@ -9,6 +8,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from tests.support.packages import build_wheel
 from warmfleet.airflow import PoolBatchOperator, PoolJobOperator, PoolUpOperator
+from warmfleet.airflow.triggers import FleetTrigger
 from warmfleet.model.errors import SpecError
 
 
@@ -26,15 +26,17 @@ def envs(package, tmp_path):
 
 @pytest.mark.parametrize("deferrable", [False, True])
 def test_the_log_of_a_pools_task_shows_the_versions_from_a_file_beside_the_dag(
-    run, package, envs, tmp_path, caplog, deferrable
+    run, package, envs, tmp_path, monkeypatch, deferrable
 ):
     (tmp_path / "requirements.txt").write_text(package)
     with DAG("d") as dag:
         dag.fileloc = str(tmp_path / "dag.py")
         up = PoolUpOperator(task_id="up", name="p", requirements="requirements.txt", envs=envs, deferrable=deferrable)
-    with caplog.at_level(logging.INFO):
-        run(up)
-    assert caplog.text.count(f"{package}==1.0") == 1
+    records = []
+    monkeypatch.setattr(PoolUpOperator, "write", staticmethod(records.append))
+    monkeypatch.setattr(FleetTrigger, "_write", staticmethod(records.append))
+    run(up)
+    assert "\n".join(records).count(f"{package}==1.0") == 1
 
 
 def test_a_jobs_requirements_are_templated(run, pool, package, envs):

@@ -3,11 +3,14 @@
 import contextlib
 import datetime
 import ipaddress
+import os
+import sys
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from uv import find_uv_bin
 
 from tests.environments.steps import BUILDING, run, start_pool, worker_logs
 from tests.support.packages import Index, build_wheel, only_from
@@ -104,3 +107,23 @@ def test_the_users_uv_toml_comes_before_pips_index(start_controller, index, pack
         (tmp_path / "uv/uv.toml").write_text(f'[[index]]\nurl = "{other.url}"\ndefault = true\n')
         with start_controller(env={**only_from(index), "XDG_CONFIG_HOME": str(tmp_path)}).client() as client:
             assert run(client, start_pool(client, requirements=[package]), package) == "0.1"
+
+
+# A controller that tells its workers of no uv, and whose own uv is for another processor, as if they were remote.
+ELSEWHERE = """
+import platform, runpy, warmfleet.backends.local.backend as local
+local.find_uv_bin, platform.machine = str, lambda: "another"
+runpy.run_module("warmfleet.controller", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_that_cannot_use_the_controllers_uv_installs_one_with_pip(start_controller, index, package):
+    index.publish("uv", "1.0", script=f'#!/bin/sh\nexec {find_uv_bin()} "$@"\n')
+    controller = start_controller(
+        env={**only_from(index), "PATH": os.defpath}, command=(sys.executable, "-c", ELSEWHERE)
+    )
+    with controller.client() as client:
+        pool = start_pool(client, requirements=[package])
+        assert run(client, pool, package) == "1.0"
+        assert "Installing uv with pip" in worker_logs(client, pool)

@@ -9,22 +9,30 @@ import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 
-def build_wheel(folder, name, version, requires=(), body=""):
-    """Write a wheel of one module, which has a `VERSION`, and of a command of the same name that prints it."""
+def build_wheel(folder, name, version, requires=(), body="", script=None):
+    """Write a wheel of one module, which has a `VERSION`, and of a command of the same name that prints it.
+
+    `body` is added to the module, and `script` replaces the command.
+    """
     info = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
     files = {
         f"{name}/__init__.py": f"VERSION = {version!r}\ndef main(): print(VERSION)\n{body}",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nGenerator: test\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
     }
+    if script is None:
+        files[f"{info}/entry_points.txt"] = f"[console_scripts]\n{name} = {name}:main\n"
+    else:
+        files[f"{name}-{version}.data/scripts/{name}"] = script
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}-{version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
         for inner, text in files.items():
-            wheel.writestr(zipfile.ZipInfo(inner), text, zipfile.ZIP_DEFLATED)
+            member = zipfile.ZipInfo(inner)
+            member.external_attr = 0o100755 << 16
+            wheel.writestr(member, text, zipfile.ZIP_DEFLATED)
     return path
 
 
@@ -64,8 +72,8 @@ class Index:
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
-    def publish(self, name, version, requires=(), body=""):
-        return build_wheel(self.folder / name, name, version, requires, body)
+    def publish(self, name, version, requires=(), **content):
+        return build_wheel(self.folder / name, name, version, requires, **content)
 
     def close(self):
         self._server.shutdown()

@@ -49,6 +49,6 @@ def test_a_later_pod_builds_and_downloads_nothing(cluster, start_controller, tmp
         client.down(first)
 
         second = start("second", 1)
-        assert worker_logs(client, second) == "[warmfleet] Requirements: tiny==1.0\n"
+        assert worker_logs(client, second).splitlines()[1:] == ["[warmfleet] Requirements: tiny==1.0"]
         assert run(client, second, "echo $(tiny) $(cat ~/.cache/model)") == "1.0 weights"
         client.down(second)

@@ -46,7 +46,7 @@ async def _from_controller(folder: str, transfers: Transfers, commands: Commands
 async def _from_index(folder: str, python: Interpreter, commands: Commands) -> str:
     commands.say("The controller's uv does not run on this machine. Installing uv with pip.")
     target = os.path.join(folder, "packages")
-    problem = "its Python has no pip"
+    problem = "its Python has no pip."
     if python.pip:
         finished = await commands.run(python.executable, python.pip, "install", "--quiet", "--target", target, "uv")
         problem = f"pip cannot install it: {finished.output}"
