@@ -3,7 +3,7 @@ FROM python:3.11-slim-bookworm AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY provider /source/provider
 RUN python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[kubernetes,postgres]"
+    && /opt/venv/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[examples,kubernetes,postgres]"
 
 FROM python:3.11-slim-bookworm
 # git fetches a workdir that is given as a repository.

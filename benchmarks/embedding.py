@@ -1,7 +1,8 @@
-"""dags/embed_documents.py under a real scheduler, as it is and without `warm`. It downloads the model."""
+"""dags/embed_documents.py under a real scheduler: with nothing cached, again, and without `warm`."""
 
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.fan_out import DEFAULT_TIMING, run_seconds
 from benchmarks.measure import Measure
@@ -9,29 +10,41 @@ from tests.support.airflow import ROOT, Airflow
 from tests.support.waiting import wait_until
 
 ON_DEMAND = {'schedule="@daily"': "schedule=None", "is_paused_upon_creation=True": "is_paused_upon_creation=False"}
-# The process and its imports stay even so. Only the model is loaded again for each chunk.
-WITHOUT_WARM = {
-    'warm={"model": load_model},': "",
-    "def embed(passages, model):": "def embed(passages):\n    from encoder import Encoder\n    model = Encoder()",
-}
+# The process and its imports stay even so. Only the model is loaded again for each shard.
+WITHOUT_WARM = {'warm={"model": Encoder},': "", "def embed(shard, model):": "def embed(shard):\n    model = Encoder()"}
+
+
+class Timing(NamedTuple):
+    run: float
+    batch: float
+    shards: int
 
 
 def run() -> list[Measure]:
+    # The controller's state folder is new, and so are the environments and the caches in it.
     with tempfile.TemporaryDirectory() as temporary:
         airflow = Airflow(Path(temporary), dags=(ROOT / "dags",), options=DEFAULT_TIMING)
         for dag_id, changes in (("warm", {}), ("cold", WITHOUT_WARM)):
             text = _edited({**ON_DEMAND, **changes, '"embed_documents"': f'"{dag_id}"'})
             (airflow.folder / "dags" / f"{dag_id}.py").write_text(text)
         with airflow.running():
-            (warm, warm_run, passages), (cold, cold_run, _) = _time(airflow, "warm"), _time(airflow, "cold")
+            first, second, cold = (_time(airflow, dag_id) for dag_id in ("warm", "warm", "cold"))
     return [
         Measure(
-            f"embedding {passages} passages with `warm` against without",
-            cold / warm,
+            "the second run of embed_documents against the first, which has nothing cached",
+            second.run / first.run,
+            "times as long",
+            f"{second.run:.0f} s against {first.run:.0f} s, of which {second.batch:.0f} s and {first.batch:.0f} s "
+            "are the batch; one run each",
+            at_most=1 / 3,
+        ),
+        Measure(
+            f"embedding {second.shards} shards of passages with `warm` against without",
+            cold.batch / second.batch,
             "times as fast",
-            f"{warm:.1f} s against {cold:.1f} s for the batch; {warm_run:.0f} s against {cold_run:.0f} s for the whole "
-            "DAG run, which also installs the libraries and the model for the pool and for the service; one run each",
-        )
+            f"{second.batch:.1f} s against {cold.batch:.1f} s for the batch; {second.run:.0f} s against "
+            f"{cold.run:.0f} s for the whole DAG run; one run each, both with everything cached",
+        ),
     ]
 
 
@@ -44,9 +57,9 @@ def _edited(changes: dict[str, str]) -> str:
     return text
 
 
-def _time(airflow: Airflow, dag_id: str) -> tuple[float, float, int]:
+def _time(airflow: Airflow, dag_id: str) -> Timing:
     dag_run = airflow.run(dag_id)
     wait_until(lambda: dag_run.state in ("success", "failed"), 1800, "the example to end")
     (batch,) = dag_run.wait().jobs("embed")
     airflow.client.down("document-search")  # or the next run would find nothing to release
-    return batch["ended_at"] - batch["started_at"], run_seconds(dag_run), batch["batch"]["total"]
+    return Timing(run_seconds(dag_run), batch["ended_at"] - batch["started_at"], batch["batch"]["total"])

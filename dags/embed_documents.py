@@ -6,11 +6,15 @@ The service is shared, so it stays until `warmfleet serve down document-search`.
 
 from datetime import datetime
 
+import pyarrow
 import requests
 from airflow.sdk import DAG, Param, task
+from embedding.corpus import passages, read_documents
+from embedding.encoder import Encoder
 
 from warmfleet.airflow import PoolBatchOperator, WarmfleetHook, gated_release, warm_pool
 
+SHARD_PASSAGES = 32
 # Model-labelled: a language model wrote each question, and chose the topic that answers it.
 QUESTIONS = {
     "How do I step through my program and set breakpoints?": "debugger",
@@ -28,24 +32,18 @@ QUESTIONS = {
 }
 
 
-def load_model():
-    from encoder import Encoder
+@task.warmfleet
+def split(params=None):
+    """Cut the documents into passages, and deal those into shards."""
+    found = list(passages(read_documents("documents" if params["folder"] else None)))
+    if not found:
+        raise ValueError("The folder has no .md, .rst or .txt file with any text")
+    return [found[start : start + SHARD_PASSAGES] for start in range(0, len(found), SHARD_PASSAGES)]
 
-    return Encoder()
 
-
-def embed(passages, model):
-    """Vectors are large, so they go into the job's outputs, and the result only says where they are."""
-    import json
-    import os
-    from pathlib import Path
-
-    import numpy
-
-    outputs = Path(os.environ["WARMFLEET_OUTPUTS"])
-    numpy.save(outputs / "vectors.npy", [model.encode(passage["text"]) for passage in passages])
-    (outputs / "passages.json").write_text(json.dumps(passages))
-    return f"job://{os.environ['WARMFLEET_JOB_ID']}"
+def embed(shard, model):
+    """The table is stored as an Arrow file, and the item's result is a reference to that."""
+    return pyarrow.Table.from_pylist([{**passage, "vector": model.encode(passage["text"])} for passage in shard])
 
 
 @task
@@ -55,8 +53,7 @@ def mount_documents(params=None):
 
 @task
 def mount_shards(results):
-    shards = dict.fromkeys(item.result for item in WarmfleetHook().results(results))
-    return {"file_mounts": {f"shards/{number}": source for number, source in enumerate(shards)}}
+    return {"file_mounts": {f"shards/{item.index}.arrow": item.result for item in WarmfleetHook().results(results)}}
 
 
 @task
@@ -81,7 +78,7 @@ with DAG(
     start_date=datetime(2025, 1, 1),
     catchup=False,
     max_active_runs=1,
-    is_paused_upon_creation=True,  # a run downloads its libraries and the model
+    is_paused_upon_creation=True,  # the first run downloads its libraries and the model
     params={
         "folder": Param(None, type=["null", "string"], description="A folder of .md, .rst and .txt files"),
         "questions": Param(QUESTIONS, type="object", minProperties=1, description="Each with its document's path"),
@@ -91,31 +88,10 @@ with DAG(
 ):
     documents = mount_documents()
 
-    with warm_pool("embedder", spec="specs/embedder.yaml") as workers:
-
-        @task.warmfleet(worker_pool=workers, spec_overrides=documents)
-        def split(params=None):
-            import json
-            import os
-
-            from corpus import passages, read_documents
-
-            texts = read_documents("documents" if params["folder"] else None)
-            lines = [json.dumps(passage) + "\n" for passage in passages(texts)]
-            if not lines:
-                raise ValueError("The folder has no .md, .rst or .txt file with any text")
-            with open(f"{os.environ['WARMFLEET_OUTPUTS']}/passages.jsonl", "w") as file:
-                file.writelines(lines)
-            return len(lines)
-
+    with warm_pool("embedder", workers=2, requirements="embedding/requirements.txt"):
+        shards = split.override(spec_overrides=documents)()
         vectors = PoolBatchOperator(
-            task_id="embed",
-            worker_pool=workers,
-            items=split()["outputs"],
-            function=embed,
-            warm={"model": load_model},
-            chunk_size=16,
-            item_retries=1,
+            task_id="embed", items=shards, function=embed, warm={"model": Encoder}, item_retries=1
         )
 
     index = mount_shards(vectors.results)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from local_airflow import AirflowError, LocalAirflow
+from sample_shop import create_shop, last_weeks_orders
 
 from warmfleet.client import Client, embedded
 from warmfleet.home import Home
@@ -37,6 +39,7 @@ def example_airflow(
             os.environ.pop(variable, None)
         os.environ["WARMFLEET_HOME"] = str(state / "warmfleet")
         env = {variable: value for variable, value in os.environ.items() if variable.startswith("WARMFLEET_")}
+        env["AIRFLOW_CONN_SHOP"] = json.dumps(create_shop(state / "shop.db", last_weeks_orders()))
         if fresh:
             shutil.rmtree(state / "airflow", ignore_errors=True)
         airflow = LocalAirflow(state / "airflow", ROOT / "dags", port, options, env)

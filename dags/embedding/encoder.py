@@ -1,31 +1,25 @@
 """The sentence model: text in, unit vectors out."""
 
-from pathlib import Path
-
 import numpy
-import onnxruntime
-from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
-FOLDER = Path.home() / "model"
 MAX_TOKENS = 256
-
-
-def download():
-    from huggingface_hub import hf_hub_download
-
-    for name in ("onnx/model.onnx", "tokenizer.json"):
-        hf_hub_download(MODEL, name, local_dir=FOLDER)
 
 
 class Encoder:
     def __init__(self):
-        self.tokenizer = Tokenizer.from_file(str(FOLDER / "tokenizer.json"))
+        # Only the workers have these libraries. Airflow imports this module too, whenever it parses the DAG.
+        import onnxruntime
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        # The files go to ~/.cache, which outlives the worker, so each machine downloads them once.
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
         self.tokenizer.enable_truncation(MAX_TOKENS)
         self.tokenizer.no_padding()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the pool's workers are the parallelism
-        self.session = onnxruntime.InferenceSession(str(FOLDER / "onnx/model.onnx"), options)
+        self.session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), options)
 
     def encode(self, text):
         ids = numpy.array([self.tokenizer.encode(text).ids], dtype=numpy.int64)

@@ -7,13 +7,15 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import numpy
+import pyarrow
 from encoder import Encoder
+from pyarrow import feather
 
 HITS = 5
 
-model, shards = Encoder(), sorted(Path("shards").iterdir())
-passages = [passage for shard in shards for passage in json.loads((shard / "passages.json").read_text())]
-vectors = numpy.concatenate([numpy.load(shard / "vectors.npy") for shard in shards])
+model = Encoder()
+index = pyarrow.concat_tables(feather.read_table(shard) for shard in sorted(Path("shards").iterdir()))
+passages, vectors = index.select(["document", "text"]).to_pylist(), numpy.stack(index["vector"].to_numpy())
 
 
 def search(question):

@@ -1,6 +1,6 @@
 workdir: ../embedding
 
-setup: bash install.sh
+requirements: ../embedding/requirements.txt
 
 run: python3 serve_search.py
 

@@ -1,10 +1,11 @@
 """The DAGs and specs of the manual, each of which names its file in its first line."""
 
-from tests.docs.pages import manual_pages
+from tests.docs.pages import ROOT, Page, manual_pages
 
+PAGES = [Page(ROOT / "README.md"), *manual_pages()]
 EXAMPLES = {
     path.removeprefix("dags/"): text
-    for page in manual_pages()
+    for page in PAGES
     for path, text in page.files().items()
     if path.startswith("dags/")
 }

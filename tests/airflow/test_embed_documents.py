@@ -39,7 +39,9 @@ def test_the_daily_run_releases_a_good_index_and_a_bad_one_is_held_back(airflow,
     good = ended(scheduled_run, "success")
     service = airflow.client.status(SERVICE)
     assert good.run_id.startswith("scheduled__")
-    assert good.xcom("embed", "succeeded") == good.xcom("split") > 300
+    shards = good.xcom("split")
+    assert good.xcom("embed", "succeeded") == len(shards)
+    assert requests.get(f"{service.endpoint}/health", timeout=60).json()["passages"] == sum(map(len, shards)) > 300
     assert best_document(service, "How do I set a breakpoint?") == "debugger"
 
     # Every expected document is there, but holds the text of the next.

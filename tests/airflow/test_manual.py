@@ -7,13 +7,13 @@ import pytest
 from airflow.sdk import BaseOperator
 
 import warmfleet.airflow as provider
-from tests.airflow.manual import EXAMPLES, SCHEDULED
-from tests.docs.pages import manual_page, manual_pages
+from tests.airflow.manual import EXAMPLES, PAGES, SCHEDULED
+from tests.docs.pages import manual_page
 from warmfleet.airflow.provider_info import OPTIONS
 
 pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
-TUTORIAL, GUIDES = ("first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
+TUTORIAL, GUIDES = ("hello", "first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
 OPERATORS = manual_page("reference/operators.md")
 
 
@@ -23,7 +23,7 @@ def tutorial(airflow):
 
 
 def test_every_example_is_run():
-    dags = [example for page in manual_pages() for example in page.examples("python") if "DAG(" in example]
+    dags = [example for page in PAGES for example in page.examples("python") if "DAG(" in example]
 
     assert len(dags) == len(SCHEDULED + TUTORIAL + GUIDES)
     assert {name.removesuffix(".py") for name in EXAMPLES if name.endswith(".py")} == {*SCHEDULED, *TUTORIAL, *GUIDES}
@@ -49,6 +49,12 @@ def test_every_name_and_argument_is_described(name):
     arguments = {word for each in operators for word in inspect.signature(each.__init__).parameters}
 
     assert {name, *arguments} - {"self", "kwargs"} <= OPERATORS.code_words()
+
+
+def test_the_dag_in_the_readme(tutorial):
+    run = tutorial["hello"].wait()
+
+    assert [run.xcom("word_length", map_index=index) for index in (0, 1)] == [3.2, 2.8]
 
 
 def test_a_command_on_a_pool(tutorial):

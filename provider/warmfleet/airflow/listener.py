@@ -63,7 +63,7 @@ def _run_ended(run: Any) -> None:
     """Report the end of a run, unless its DAG is known to have no Warmfleet task."""
     try:
         ours = None if run.dag is None else [task for task in run.dag.tasks if _is_ours(task)]
-        if ours is None or ours:
+        if (ours is None or ours) and not _in_process():
             from warmfleet.airflow.cleanup.cleaner import cleaner
 
             cleaner().run_ended(run.dag_id, run.run_id, run.start_date, _conn_ids(ours or []))
@@ -78,12 +78,19 @@ def _task_ended(instance: Any) -> None:
         return
     try:
         task = instance.task
-        if task is None or _is_ours(task):
+        if (task is None or _is_ours(task)) and not _in_process():
             from warmfleet.airflow.cleanup.cleaner import cleaner
 
             cleaner().task_ended(instance, _conn_ids([] if task is None else [task]))
     except Exception:
         logger.exception("Warmfleet could not note the end of a task; its job ends with the run")
+
+
+def _in_process() -> bool:
+    """Tell whether jobs run in their tasks' own process, where they leave nothing for a controller to clean up."""
+    from warmfleet.airflow import config
+
+    return config.flag("in_process")
 
 
 def _is_ours(task: Any) -> bool:

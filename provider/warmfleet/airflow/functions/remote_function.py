@@ -11,6 +11,8 @@ from typing import Any
 from warmfleet.airflow.functions.arguments import EncodedValues
 from warmfleet.airflow.functions.context import context_arguments
 from warmfleet.airflow.functions.source import Sources, innermost, name_of
+from warmfleet.airflow.in_process.client import InProcessClient
+from warmfleet.airflow.in_process.worker import LocalFunction
 from warmfleet.airflow.xcoms.values import allow_own_classes
 from warmfleet.client import Client
 from warmfleet.client.http.wire import build
@@ -105,10 +107,13 @@ class RemoteFunction:
         named |= dict(zip(names[in_place:], args[in_place:], strict=False))
         labels = [f"In the call of {self._name!r}, the argument {name}" for name in (*names[:in_place], *named)]
         values = EncodedValues([*args[:in_place], *named.values()], labels.__getitem__, MAX_RESULT_BYTES, client)
-        code = self._sources.collect(folder, [*classes, *values.classes])
+        if isinstance(client, InProcessClient):
+            code = {"function": client.stand_in_for(LocalFunction(self._function, self._warm))}
+        else:
+            code = self._sources.collect(folder, [*classes, *values.classes]).fields(client.upload)
         return build(
             FunctionCall,
-            **code.fields(client.upload),
+            **code,
             args=values.data[:in_place],
             kwargs=dict(zip(named, values.data[in_place:], strict=True)),
             load_timeout=self._load_timeout,

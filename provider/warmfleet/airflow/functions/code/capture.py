@@ -21,6 +21,7 @@ from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from warmfleet.airflow import config
 from warmfleet.airflow.functions.code import objects
 from warmfleet.airflow.functions.code.bundle import ORCHESTRATORS, modules_named
 from warmfleet.airflow.functions.code.graph import CannotTravelError, Graph, Node, Reference
@@ -53,6 +54,8 @@ class Capture:
     def value(self, value: Any) -> Reference:
         if type(value) in objects.SCALARS:
             return value
+        if objects.is_mock(value) and config.flag("in_process"):
+            return None  # the function itself will be called, and what is described here is only checked
         if id(value) in self.graph.known:
             return self.graph.known[id(value)][0]
         try:

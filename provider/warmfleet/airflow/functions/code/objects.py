@@ -45,6 +45,12 @@ def is_airflows(value: object) -> bool:
     return not isinstance(value, type) and any(_package(each) in ORCHESTRATORS for each in type(value).__mro__)
 
 
+def is_mock(value: object) -> bool:
+    """Tell whether the value is a mock, or the function that `autospec` has put around one."""
+    inner = vars(value).get("mock") if type(value) is types.FunctionType else value
+    return any(each.__module__ == "unittest.mock" for each in type(inner).__mro__)
+
+
 def comes_from_airflow(value: object) -> bool:
     """Tell whether the value is such an instance, or one of their modules, classes or functions."""
     if isinstance(value, functools.partial):

@@ -1,6 +1,0 @@
-workdir: ../embedding
-
-setup: bash install.sh
-
-pool:
-  workers: 2

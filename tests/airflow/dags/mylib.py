@@ -1,0 +1,5 @@
+"""The module beside plain_etl.py."""
+
+
+def clean(orders):
+    return orders.dropna()
