@@ -185,8 +185,8 @@ def _to_arrow(column: Any, encode: Convert) -> tuple[Any, Note]:
         return pyarrow.DictionaryArray.from_arrays(pyarrow.array(codes, mask=codes < 0), words), note
     elif isinstance(dtype, pandas.DatetimeTZDtype):
         instants = pyarrow.array(column.dt.tz_convert("UTC"))
-        # Only dateutil's zones have no encoding, and pandas knows them by the name that Arrow gives them.
-        if type(dtype.tz).__module__.startswith("dateutil"):
+        # These are the zones that pandas makes from a name. Given that name, it makes the same kind again.
+        if type(dtype.tz).__module__.startswith(("dateutil", "pytz")):
             return instants, {"as": "zoned", "zone": pyarrow.array(column[:0]).type.tz}
         return instants, {"as": "zoned", "zone": encode(dtype.tz)}
     elif isinstance(dtype, pandas.StringDtype):
