@@ -185,9 +185,9 @@ def _to_arrow(column: Any, encode: Convert) -> tuple[Any, Note]:
         return pyarrow.DictionaryArray.from_arrays(pyarrow.array(codes, mask=codes < 0), words), note
     elif isinstance(dtype, pandas.DatetimeTZDtype):
         instants = pyarrow.array(column.dt.tz_convert("UTC"))
-        # These are the zones that pandas makes from a name. Given that name, it makes the same kind again.
+        # These zones go by their name, from which pandas makes its own default kind: pytz's, before pandas 3.
         if type(dtype.tz).__module__.startswith(("dateutil", "pytz")):
-            return instants, {"as": "zoned", "zone": pyarrow.array(column[:0]).type.tz}
+            return instants, {"as": "zoned", "zone": pyarrow.array(column.iloc[:0]).type.tz}
         return instants, {"as": "zoned", "zone": encode(dtype.tz)}
     elif isinstance(dtype, pandas.StringDtype):
         note = {"as": "string", "storage": dtype.storage, "nan": dtype.na_value is not pandas.NA}
