@@ -1,5 +1,8 @@
 """What a task's settings and the scheduler's options become in its job."""
 
+import io
+import tarfile
+
 import pytest
 
 from tests.support.waiting import wait_until
@@ -73,6 +76,27 @@ def test_options_travel_but_keys_do_not_and_passwords_are_secrets(monkeypatch):
 def test_which_tasks_are_ours_and_whether_the_controller_may_be_embedded(monkeypatch, executors, names, embedded):
     monkeypatch.setenv("AIRFLOW__CORE__EXECUTOR", executors)
     assert (config.warmfleet_executor_names(), config.allow_embedded()) == (names, embedded)
+
+
+def test_links_in_a_dag_folder_are_followed_but_not_in_circles_and_keys_stay(client, tmp_path):
+    dags, team = tmp_path / "dags", tmp_path / "team"
+    for file in (dags / "airflow.cfg", dags / "left-out.py", team / "lib/etl.py"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(file.name)
+    (dags / ".skyignore").write_text("left-out.py")
+    for link, target in {
+        dags / "team": team,
+        dags / "up": "..",
+        dags / "gone": "/no/where",
+        team / "back": dags,
+    }.items():
+        link.symlink_to(target)
+
+    client.download(Uploads(client).of(dags).digest, archive := io.BytesIO())
+
+    with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as opened:
+        assert opened.getnames() == [".skyignore", "team", "team/lib", "team/lib/etl.py"]
+        assert opened.extractfile("team/lib/etl.py").read() == b"etl.py"
 
 
 def test_a_folder_is_sent_again_when_a_file_changes_even_one_that_git_ignores(client, tmp_path):

@@ -46,6 +46,15 @@ def test_a_shared_address_opens_after_the_login(airflow, visit):
     expect(user.view.get_by_label("Name", exact=True)).to_have_value("no-such-job")
 
 
+def test_the_tab_of_an_executors_task_shows_its_job_and_a_readable_log(airflow, start, visit):
+    run = start("mixed_executors").wait()
+    user = visit(airflow, f"/dags/{run.dag_id}/runs/{quote(run.run_id)}/tasks/by_alias")
+
+    user.page.locator("a[href$='plugin/warmfleet-task']").click()
+    expect(user.main).to_contain_text("Airflow task")
+    expect(user.log).to_contain_text(re.compile(r"\d\d:\d\d:\d\d INFO hello from the task"))
+
+
 def test_from_a_run_to_its_job_to_its_task_and_back_by_the_operators_link(airflow, start, visit):
     run, other = start("page_links"), start("page_links")
     for each in (run, other):

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from warmfleet.agent.context import ReplicaContext
-from warmfleet.agent.functions.python import PYTHON_VARIABLE
+from warmfleet.agent.environments.interpreter import PYTHON_VARIABLE
 from warmfleet.agent.functions.resident import ResidentProcess
 from warmfleet.agent.functions.runtime_copy import runtime_launcher
 from warmfleet.agent.link.exchange import Message

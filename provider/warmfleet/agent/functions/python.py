@@ -7,9 +7,8 @@ import shutil
 from collections.abc import Mapping
 
 from warmfleet.agent.context import ReplicaContext
+from warmfleet.agent.environments.interpreter import PYTHON_VARIABLE
 from warmfleet.agent.errors import AgentError
-
-PYTHON_VARIABLE = "WARMFLEET_PYTHON"
 
 
 def python_command(

@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import shutil
 import socket
 from collections.abc import Callable, Mapping
 from typing import cast
 
 from warmfleet.agent.context import ReplicaContext
-from warmfleet.agent.errors import AgentError
 from warmfleet.agent.files import results
+from warmfleet.agent.functions.python import python_command
 from warmfleet.agent.link.exchange import Message
 from warmfleet.agent.link.logs import Log
 from warmfleet.agent.processes.output import OutputPipe
@@ -21,7 +20,6 @@ from warmfleet.agent.threads import in_thread
 from warmfleet.system.exit_codes import describe_exit, exit_fields
 from warmfleet.system.removal import remove
 
-PYTHON_VARIABLE = "WARMFLEET_PYTHON"
 _LOADED = b"{}\n"
 _REPLACED = (
     "Its process was therefore ended, and the next call imports and loads everything again. "
@@ -57,18 +55,12 @@ class ResidentProcess(asyncio.Protocol):
         self._overridden: set[str] = set()
 
     async def start(self, script: str, env: Mapping[str, str], cwd: str, log: Log) -> None:
-        wanted = self._context.expand_home(env.get(PYTHON_VARIABLE) or "python3")
-        shell, env = self._context.shell.after_bashrc(env)
-        python = shutil.which(os.path.join(cwd, wanted) if "/" in wanted else wanted, path=env.get("PATH"))
-        if shell and "/" not in wanted:
-            python = wanted
-        if python is None:
-            raise AgentError(f"There is no {wanted} to run the function. Set {PYTHON_VARIABLE} in envs to its path.")
+        python, env = python_command(self._context, env, cwd, "the function")
         self._pipe = OutputPipe(log)
         ours, theirs = socket.socketpair()
         with theirs:
             await asyncio.get_running_loop().create_connection(lambda: self, sock=ours)
-            command = [*shell, python, "-u", script, "host"]
+            command = [*python, script, "host"]
             self.pid, self.exited = self._context.shell.spawn(command, self.tree, env, cwd, self._pipe, theirs.fileno())
         self.exited.add_done_callback(self._died)
 
