@@ -40,4 +40,4 @@ def _configured(name: str) -> Bundle:
     entry = next((each for each in entries if each["name"] == name), {"name": name})
     if "classpath" in entry and pkgutil.resolve_name(entry["classpath"]) is not LocalDagBundle:
         return Bundle(entry)
-    return Bundle(entry, DagBundlesManager().get_bundle(name).path)
+    return Bundle(entry, DagBundlesManager().get_bundle(name).path)  # type: ignore[no-untyped-call]

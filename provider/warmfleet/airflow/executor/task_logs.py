@@ -37,7 +37,7 @@ def add_to_task_log(task: TaskTry, message: str) -> None:
     """Store a message in Airflow's audit log, from where `read_task_log` shows it too."""
     # Not through the executor's `log_task_event`, whose records Airflow 3.3 fails to save.
     with create_session(scoped=False) as session:
-        session.add(Log(event=_AUDIT_EVENT, extra=message, **task._asdict()))  # type: ignore[no-untyped-call]
+        session.add(Log(event=_AUDIT_EVENT, extra=message, **task._asdict()))
 
 
 def read_task_log(ti: Any, try_number: int) -> tuple[list[str], list[str]]:
@@ -71,7 +71,7 @@ def _text_of(client: Client, job: Job) -> str:
 def _audit_records(task: TaskTry) -> list[str]:
     with create_session(scoped=False) as session:
         rows = session.execute(select(Log.dttm, Log.extra).filter_by(event=_AUDIT_EVENT, **task._asdict()))
-        return [_record(at.timestamp(), "error", message) for at, message in rows]
+        return [_record(at.timestamp(), "error", message) for at, message in rows if at and message]
 
 
 def _record(at: float, level: str, message: str) -> str:

@@ -190,7 +190,7 @@ class Submission:
             owner=request.owner,
             work=new.work,
             workload=task.workload,
-            sealed_workload=new.workload and self._definitions.seal_workload(new.workload),
+            sealed_workload=self._definitions.seal_workload(new.workload) if new.workload else None,
             rank=new.rank,
             num_jobs=new.num_jobs,
             deadline_at=new.deadline_seconds and now + new.deadline_seconds,

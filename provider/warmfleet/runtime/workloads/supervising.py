@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import json
 import logging
 import os
@@ -107,16 +108,16 @@ def _configure_bundle(bundle: dict[str, Any], folder: str | None, is_dags_folder
 def _remove_stale_bundle_versions() -> None:
     """Remove the versions of the bundle that have long been unused, as often as Airflow's own workers do."""
     from airflow.configuration import conf
-    from airflow.dag_processing.bundles.base import BundleUsageTrackingManager, get_bundle_storage_root_path
 
+    bundles = importlib.import_module("airflow.dag_processing.bundles.base")
     interval = conf.getint("dag_processor", "stale_bundle_cleanup_interval")
     name = conf.getjson("dag_processor", "dag_bundle_config_list")[0]["name"]  # type: ignore[index]
-    marker = get_bundle_storage_root_path() / name / "warmfleet-cleaned"
+    marker = bundles.get_bundle_storage_root_path() / name / "warmfleet-cleaned"
     # The task is done, and nothing that goes wrong here may fail its job.
     with contextlib.suppress(Exception):
         if interval > 0 and (not marker.exists() or marker.stat().st_mtime + interval < time.time()):
             marker.touch()
-            BundleUsageTrackingManager().remove_stale_bundle_versions()
+            bundles.BundleUsageTrackingManager().remove_stale_bundle_versions()
 
 
 class _LogCopy:
