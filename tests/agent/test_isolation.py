@@ -51,6 +51,7 @@ MEDDLING = [
     "locale.setlocale(locale.LC_ALL, 'C.UTF-8')",
     "os.chdir('/'); sys.path.insert(0, '/nowhere'); sys.argv.append('--flag'); tempfile.tempdir = '/nowhere'",
     "sys.path = []; sys.argv = []",
+    "saved = sys.path[:]; sys.path.append('/nowhere'); sys.path = saved",
     "sys.stdout = sys.stderr = open(os.devnull, 'w'); sys.stdin = io.StringIO('typed')",
     "sys.stdout.close(); sys.stderr.close(); sys.stdin.close()",
     "sys.stdout = io.TextIOWrapper(sys.stdout.buffer); sys.stdout.cycle = sys.stdout",
@@ -142,7 +143,7 @@ def test_what_an_import_or_a_loader_does_lasts_but_not_what_the_call_did_around_
     look = """
     warnings.warn("lasting")
     return [
-        os.getpid(), os.environ["LASTING"], "EARLY" in os.environ, sys.path[-1], "/early" in sys.path,
+        os.getpid(), os.environ["LASTING"], "EARLY" in os.environ, "/lasting" in sys.path, "/early" in sys.path,
         [type(each).__name__ for each in logging.root.handlers], signal.getsignal(signal.SIGUSR2),
         decimal.getcontext().prec, "lasting" in [each.name for each in contextvars.copy_context()],
         sys.lasting_helper.poll(),
@@ -151,7 +152,7 @@ def test_what_an_import_or_a_loader_does_lasts_but_not_what_the_call_did_around_
     resident = value(worker.line, function(meddle), **options)
     ending = call(worker.line, function(look), **options)
     handlers = ["StreamHandler", "NullHandler"]
-    assert json.loads(ending.result) == [resident, "yes", False, "/lasting", False, handlers, 1, 5, True, None]
+    assert json.loads(ending.result) == [resident, "yes", False, True, False, handlers, 1, 5, True, None]
     assert worker.line.log(ending.key) == ""
 
 
@@ -220,10 +221,10 @@ def test_what_a_call_leaves_on_the_event_loop_is_cancelled_and_a_loader_s_task_g
 PARALLEL = {
     "joblib": """
         import joblib, numpy
-        assert joblib.Parallel(2)(joblib.delayed(len)(numpy.zeros(200_000)) for _ in "ab") == [200_000] * 2
+        assert joblib.Parallel(2)(joblib.delayed(helper)(numpy.zeros(200_000)) for _ in "ab") == [200_000] * 2
         """,
     "fork": "assert multiprocessing.get_context('fork').Pool(2).map(abs, [-1]) == [1]",
-    "spawn": "with multiprocessing.get_context('spawn').Pool(1) as pool: assert pool.map(abs, [-1]) == [1]",
+    "spawn": "with multiprocessing.get_context('spawn').Pool(1) as pool: assert pool.map(helper, [[0]]) == [1]",
     "forkserver": """
         from concurrent.futures import ProcessPoolExecutor
         assert ProcessPoolExecutor(1, multiprocessing.get_context('forkserver')).submit(abs, -1).result() == 1
@@ -235,7 +236,7 @@ PARALLEL = {
 def test_process_pools_work_call_after_call_and_leave_nothing(start_worker, library):
     line = start_worker().line
     report = "return os.getpid(), open(f'/proc/self/task/{os.getpid()}/children').read().split()"
-    text = function(f"{textwrap.dedent(PARALLEL[library])}\n{report}")
+    text = "def helper(values): return len(values)\n" + function(f"{textwrap.dedent(PARALLEL[library])}\n{report}")
     endings = [call(line, text, **WITH_LIBRARIES) for _ in range(2)]
     assert [(each.outcome, line.log(each.key)) for each in endings] == [("succeeded", "")] * 2
     (resident, first), (again, second) = (json.loads(each.result) for each in endings)

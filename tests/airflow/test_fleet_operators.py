@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import requests
 from airflow.sdk.exceptions import AirflowFailException
@@ -212,3 +214,14 @@ def test_a_runs_own_service_stays_its_own_through_an_update(run, client):
     handle = run(ServiceUpOperator(task_id="up", name="api", spec=WORD_SERVICE, owned=True))
     assert run(update("two", name=handle))["owned"]
     assert word(handle["endpoint"]) == "two"
+
+
+@both_ways
+def test_the_task_s_log_warns_once_of_a_command_that_failed_in_the_middle_of_setup(run, monkeypatch, deferrable):
+    warnings = []
+    monkeypatch.setattr(PoolUpOperator, "log", SimpleNamespace(warning=lambda _, text: warnings.append(text)))
+    monkeypatch.setattr(PoolUpOperator, "write", lambda *_: None)
+    spec = {**POOL, "setup": "true\n(exit 7)\ntrue"}
+    for _ in ("new", "unchanged"):
+        run(PoolUpOperator(task_id="up", name="careless", spec=spec, deferrable=deferrable))
+    assert warnings == ["Line 2 of setup failed with exit code 7, and the setup went on: (exit 7)"] * 2

@@ -76,7 +76,7 @@ class Definitions:
                 filename = code["modules"][node["module"]]["filename"]
                 _show_in_tracebacks(*excerpt, filename, hidden=index >= node.get("shown", 1))
         modules = [self._module(each) for each in code["modules"]]
-        self._children.offer([each.__name__ for each in modules if each.__name__ in self._registered], function["code"])
+        self._children.offer([each.__name__ for each in modules if each.__name__ in self._registered], function)
         self._code, self._builder = code, Builder(code, modules, self._shared)
         defined: Callable[..., Any] = self._builder.value(code["root"])
         if getattr(defined, "__module__", None) in self._registered:  # where pickle looks for it
@@ -110,10 +110,11 @@ class Definitions:
         _show_in_tracebacks(source, first_line, filename)
         name, code = _compile_alone(source, first_line, filename)
         module = self._module({"name": name, "package": None, "is_imported": False})
+        self._children.offer([module.__name__], function)
         exec(code, vars(module))
         if function["name"] not in vars(module):
             raise NameError(f"the source does not define {function['name']!r} at its top level")
-        defined: Callable[..., Any] = getattr(module, function["name"])
+        defined: Callable[..., Any] = vars(module)[function["name"]]
         return defined
 
     def _module(self, described: dict[str, Any]) -> types.ModuleType:

@@ -1,5 +1,6 @@
 """The operators that create or update a pool or a service."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -18,10 +19,10 @@ from warmfleet.airflow.waits import FleetWait
 from warmfleet.airflow.xcoms.fleet_handles import handle_json, push_fleet_xcoms
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.base import MAX_NAME_LENGTH, FleetKind
-from warmfleet.model.errors import ConflictError, InvalidInputError, StaleError
+from warmfleet.model.errors import ConflictError, InvalidInputError, StaleError, WarmfleetError
 from warmfleet.model.identity import Owner
 from warmfleet.model.spec import SpecKind
-from warmfleet.model.views import Applied
+from warmfleet.model.views import Applied, Fleet
 from warmfleet.spec import Spec
 
 WaitFor = Literal["ready", "registered"] | None
@@ -93,7 +94,7 @@ class ApplyOperator(SpecOperator):
             f"{'Applied' if applied.changed else 'Nothing to change in'} version {applied.version} "
             f"of the {self.kind} {applied.fleet.name!r}."
         )
-        for warning in set(applied.fleet.warnings) - set(spec.warnings):
+        for warning in set(applied.fleet.warnings).difference(spec.warnings, _setup_warnings(applied.fleet)):
             self.log.warning("%s", warning)
         FleetLink().show(context, self.hook.conn_id, applied.fleet.id)
         handle = handle_json(applied, self.hook.conn_id)
@@ -108,6 +109,9 @@ class ApplyOperator(SpecOperator):
         return self.wait_for_fleet(context, wait)
 
     def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
+        with contextlib.suppress(WarmfleetError):  # the fleet is ready, whether or not its warnings can be read
+            for warning in _setup_warnings(self.hook.client.status(wait.fleets[0])):
+                self.log.warning("%s", warning)
         return push_fleet_xcoms(context, wait.fleets[0], fleet)
 
 
@@ -263,6 +267,12 @@ def _prewarm_seconds(prewarm: object, *, shared: bool) -> float | None:
     if seconds and not shared:
         raise ValueError("`prewarm` needs a shared pool, which outlives its run. Give a `name`, and leave `owned` out.")
     return seconds
+
+
+def _setup_warnings(fleet: Fleet) -> list[str]:
+    """Return those of a fleet's warnings that its replicas have raised, as opposed to its spec."""
+    raised = {warning for replica in fleet.replicas for warning in replica.warnings}
+    return [warning for warning in fleet.warnings if warning in raised]
 
 
 def require_choice(argument: str, value: object, choices: tuple[object, ...]) -> None:

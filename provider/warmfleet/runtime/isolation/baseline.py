@@ -42,14 +42,13 @@ class Baseline:
 
     def restore(self) -> None:
         """Write back each setting that has changed, or raise `SpoiledError`."""
-        if self.read() == self._values:
-            return
+        modules, values = sys.modules, self._values
         for setting in self._settings:
-            if not sys.modules.get(setting.module):
-                continue
-            if setting.name in self._values and setting.read() != self._values[setting.name]:
-                self._write(setting)
-            self.accept(setting)
+            name, read, _, module = setting
+            if modules.get(module) and read() != values.get(name, _ABSENT):
+                if name in values:
+                    self._write(setting)
+                values[name] = read()
 
     def _write(self, setting: Setting) -> None:
         problem = SpoiledError(f"changed {setting.name}, which cannot be undone")

@@ -21,7 +21,11 @@ from .ownership import SpoiledError
 
 _SIGNALS = sorted(map(int, signal.valid_signals()))
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
-_LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
+# Reading each limit is a system call, so this leaves out the exotic ones, such as those on message queues.
+_LIMITS = [
+    getattr(resource, f"RLIMIT_{name}")
+    for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
+]
 _DECIMAL_FIELDS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 
 
@@ -62,6 +66,8 @@ def _accessors(module: str, getter: str, setter: str) -> Setting:
     def write(wanted: Any) -> None:
         getattr(sys.modules[module], setter)(wanted)
 
+    if module == "sys":
+        return Setting(f"sys.{getter}", getattr(sys, getter), write)
     return Setting(f"{module}.{getter}", lambda: getattr(sys.modules[module], getter)(), write, module)
 
 
@@ -151,7 +157,7 @@ SETTINGS = [
         functools.partial(os.getpriority, os.PRIO_PROCESS, 0),
         functools.partial(os.setpriority, os.PRIO_PROCESS, 0),
     ),
-    Setting("its user or group", lambda: (os.getuid(), os.geteuid(), os.getgid(), os.getegid()), None),
+    Setting("its user or group", lambda: (os.geteuid(), os.getegid()), None),
     Setting("its time zone", lambda: (time.tzname, time.timezone), lambda _: time.tzset()),
     Setting("its locale", _locale, _locale, "_locale"),
     Setting("the garbage collector", lambda: (gc.isenabled(), gc.get_threshold()), _write_gc),

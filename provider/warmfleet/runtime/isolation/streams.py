@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import sys
@@ -13,9 +12,10 @@ from .ownership import SpoiledError
 
 def flush() -> None:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):
-            if stream is not None:
-                stream.flush()
+        try:
+            stream.flush()  # type: ignore[union-attr]
+        except Exception:
+            continue  # the call may have closed it, or put anything in its place
 
 
 class StandardStreams:
