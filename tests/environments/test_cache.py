@@ -32,14 +32,25 @@ def environment_of(controller, package):
     return controller.home.cache / "environments" / entry.name
 
 
-def test_what_a_worker_caches_is_there_for_the_next_but_its_mounts_and_its_login_are_not(client, tmp_path):
+def test_what_a_worker_caches_is_there_for_the_next(client):
+    client.down(start_pool(client, setup="mkdir -p ~/.cache/any && echo weights > ~/.cache/any/model"))
+    assert run(client, start_pool(client), "cat ~/.cache/any/model") == "weights"
+
+
+@pytest.mark.parametrize("how", ["pool's mount", "job's mount", "script", "login"])
+def test_a_token_stays_with_its_worker_whose_models_are_shared_even_so(client, controller, tmp_path, how):
     (tmp_path / "token").write_text("secret")
-    setup = "mkdir -p ~/.cache/torch && echo weights > ~/.cache/torch/model"
-    client.down(start_pool(client, setup=setup, file_mounts={"~/.cache/huggingface/token": str(tmp_path / "token")}))
-    client.down(start_pool(client, setup="echo any > ~/.cache/other"))
-    pool = start_pool(client)
-    assert run(client, pool, "echo $(cat ~/.cache/{torch/model,other}) $(find ~/.cache/ -name token)") == "weights any"
-    assert ".cache" not in run(client, pool, "echo $HF_TOKEN_PATH")
+    mount = {"file_mounts": {"~/.cache/huggingface/token": str(tmp_path / "token")}}
+    pool_spec, job_spec = {
+        "pool's mount": (mount, {}),
+        "job's mount": ({}, mount),
+        "script": ({"setup": "mkdir -p ~/.cache/huggingface; echo secret > ~/.cache/huggingface/token"}, {}),
+        "login": ({"setup": "mkdir -p $(dirname $HF_TOKEN_PATH); echo secret > $HF_TOKEN_PATH"}, {}),
+    }[how]
+    shared, model = controller.home.cache / "home", f"huggingface/hub/{tmp_path.name}"
+    script = f"mkdir -p ~/.cache/{model}; echo $(cat $HF_TOKEN_PATH) $(find {shared} -name token)"
+    assert run(client, start_pool(client, **pool_spec), script, **job_spec) == "secret"
+    assert (shared / model).is_dir()
 
 
 def test_a_build_that_is_killed_is_never_used(client, controller, index, package):

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import ipaddress
 import os
+import subprocess
 import sys
 
 import pytest
@@ -26,6 +27,19 @@ def private(tmp_path, package):
         yield index
 
 
+def publish_repository(folder, name):
+    """Serve a git repository as `repo.git`. Its build backend is its own, and only hands over a finished wheel."""
+    source = folder / "source"
+    wheel = build_wheel(source, name, "1.0").name
+    (source / "pyproject.toml").write_text('[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]')
+    (source / "own.py").write_text(
+        f"import shutil\ndef build_wheel(to, *_): shutil.copy({wheel!r}, to); return {wheel!r}"
+    )
+    steps = "git init -qb main && git add . && git -c user.name=a -c user.email=a@a commit -qm a"
+    steps += " && git clone -q --bare . ../repo.git && git -C ../repo.git update-server-info"
+    subprocess.run(steps, shell=True, cwd=source, check=True)
+
+
 def signed_certificate(folder):
     """Write the certificates of an authority and of 127.0.0.1, and the latter's key. Return their paths."""
     now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
@@ -43,7 +57,7 @@ def signed_certificate(folder):
     return folder / "ca", folder / "cert", folder / "key"
 
 
-@pytest.mark.parametrize("where", ["variable", "reference", "written", "url"])
+@pytest.mark.parametrize("where", ["variable", "reference", "written", "url", "git"])
 def test_a_password_is_in_no_log_key_or_record_and_a_new_one_builds_nothing(
     client, controller, private, package, where
 ):
@@ -54,9 +68,12 @@ def test_a_password_is_in_no_log_key_or_record_and_a_new_one_builds_nothing(
             "variable": {"requirements": [name], "secrets": {"PIP_INDEX_URL": url.format(password)}},
             "reference": {"requirements": [f"-i {url.format('${TOKEN}')}", name], "secrets": {"TOKEN": password}},
             "written": {"requirements": [f"--extra-index-url {url.format(password)}", name]},
+            "git": {"requirements": [f"{name} @ git+{url.format(password)}repo.git@main"]},
             "url": {"requirements": [f"{name} @ {wheel}"], "secrets": {"TOKEN": password}},
         }[where]
 
+    if where == "git":
+        publish_repository(private.folder, f"{package}own")
     pool = start_pool(client, **spec(PASSWORD))
     assert run(client, pool, f"{package}own", **spec(PASSWORD)) == "1.0"
     assert PASSWORD not in repr([client.status(pool), client.versions(pool)])
@@ -90,6 +107,13 @@ def test_pips_file_gives_the_indexes_and_the_certificate(client, index, package,
         envs = {**NO_INDEX, "PIP_CERT": "", "PIP_CONFIG_FILE": str(tmp_path / "pip.conf")}
         pool = start_pool(client, requirements=[f"{package}own"], envs=envs)
     assert run(client, pool, f"echo $({package}own) $({package}near) $({package})") == "1.0 1.0 1.0"
+
+
+def test_a_job_gets_the_packages_of_its_own_pools_index(client, package, tmp_path):
+    assert run(client, start_pool(client), package, requirements=[package]) == "1.0"
+    with contextlib.closing(Index(tmp_path)) as other:
+        other.publish(package, "0.1")
+        assert run(client, start_pool(client, envs=only_from(other)), package, requirements=[package]) == "0.1"
 
 
 def test_pips_proxy_is_used(client, index, package, tmp_path):

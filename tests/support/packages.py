@@ -42,7 +42,10 @@ class _Handler(SimpleHTTPRequestHandler):
         index.requests.append(self.path)
         expected = index.password and "Basic " + base64.b64encode(f"user:{index.password}".encode()).decode()
         if expected and self.headers["Authorization"] != expected:
-            return self.send_error(401)
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="index"')
+            self.end_headers()
+            return None
         index.on_request(self.path)
         # As a proxy, it is asked for a whole URL.
         self.path = "/" + self.path.split("/", 3)[3] if "://" in self.path else self.path

@@ -55,7 +55,8 @@ class ReplicaContext:
 
     async def prepare(self, plan: Message) -> None:
         """Do all that comes before the replica's setup: attach the cache, place the files, install the requirements."""
-        self.env = await self.shared_cache.attach(self.home, plan.get("file_mounts", ()), self.log) | self.env
+        self.env = await self.shared_cache.attach(self.home, self.log) | self.env
+        self.shared_cache.keep_private(plan)
         await self.mounts.place_for_replica(plan)
         if plan.get("resolution"):
             environment = await self.environments.for_replica(plan, self.env, self.mounts.workdir, self.log)

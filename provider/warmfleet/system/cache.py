@@ -65,7 +65,8 @@ class Cache:
 
     def entries(self) -> list[Entry]:
         """Return all entries, the least recently used first."""
-        found = [self._environment(name) for name in _names(self.environments)]
+        keys = (name for name in _names(self.environments) if os.path.isdir(os.path.join(self.environments, name)))
+        found = list(map(self._environment, keys))
         has_workers = _is_locked(self.workers_lock)
         open_files = _open_files(self.home) if has_workers else set()
         for name in self._home_entries(""):
@@ -85,9 +86,12 @@ class Cache:
         entries, freed = self.entries(), 0
         total = sum(entry.size for entry in entries)
         for entry in entries:
-            if total - freed <= limit:
-                break
-            freed += self.remove(entry)
+            if entry.in_use and entry.packages is not None:
+                # A worker says nothing when it ends, so this is how a long use comes to count as a recent one.
+                with contextlib.suppress(OSError):
+                    os.utime(os.path.join(entry.path, LOCK))
+            if total - freed > limit:
+                freed += self.remove(entry)
         remove(self._trash)  # what a process that was killed had begun to delete
         return freed
 

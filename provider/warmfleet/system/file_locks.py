@@ -22,6 +22,8 @@ class FileLock:
             os.close(self._descriptor)
             self._descriptor = None
 
+    __del__ = release  # as when the task that a thread took it for has been cancelled
+
     def __enter__(self) -> FileLock:
         return self
 

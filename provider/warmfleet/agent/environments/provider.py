@@ -86,15 +86,18 @@ class Environments:
         self._transfers = transfers
         self._shared = shared
         self._cpus = cpus
+        self._of_replica: Environment | None = None  # kept, so that its locks last as long as the agent
         self._of_jobs: dict[tuple[str, str], Environment] = {}  # by resolution and Python
         self._turns: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def for_replica(self, plan: Message, env: Mapping[str, str], cwd: str, log: Log) -> Environment:
         """Return the replica's environment, in which the packages of the machine's Python stay importable."""
         commands = Commands(self._trees, env, cwd, log)
-        environment = await self._prepare(plan, interpreter.find_python(commands), commands, over_image=True)
-        commands.say(_describe(environment))
-        return environment
+        self._of_replica = await self._prepare(
+            plan["resolution"], interpreter.find_python(commands), commands, over_image=True
+        )
+        commands.say(_describe(self._of_replica))
+        return self._of_replica
 
     async def for_job(self, assignment: Message, env: Mapping[str, str], cwd: str, log: Log) -> Environment:
         """Return an environment that holds only the job's requirements. The caller must release it."""
@@ -104,15 +107,15 @@ class Environments:
         async with self._turns[key]:
             environment = self._of_jobs.get(key)
             if environment is None or environment.returned:
-                environment = self._of_jobs[key] = await self._prepare(assignment, python, commands, over_image=False)
+                environment = self._of_jobs[key] = await self._prepare(key[0], python, commands, over_image=False)
             environment.hold()
         commands.say(_describe(environment))
         return environment
 
-    async def _prepare(self, order: Message, program: str, commands: Commands, *, over_image: bool) -> Environment:
+    async def _prepare(self, resolution: str, program: str, commands: Commands, *, over_image: bool) -> Environment:
         python = await interpreter.describe(program, commands)
         try:
-            requirements, lock = await self._agree_on_lock(order, python, commands)
+            requirements, lock = await self._agree_on_lock(resolution, python, commands)
 
             async def install(venv: str) -> None:
                 async with self._uv(requirements, python, commands) as uv:
@@ -131,18 +134,18 @@ class Environments:
             raise
         return Environment(loan, packages_in(lock))
 
-    async def _agree_on_lock(self, order: Message, python: Interpreter, commands: Commands) -> tuple[Message, str]:
+    async def _agree_on_lock(self, resolution: str, python: Interpreter, commands: Commands) -> tuple[Message, str]:
         """Return the requirements and their lock. Workers may resolve at once; the controller keeps the first lock."""
-        question = {"resolution": order["resolution"], "platform": python.platform}
+        question = {"resolution": resolution, "platform": python.platform}
         answer = await self._transfers.post("/v1/agent/lock", question)
         if answer["lock"] is None:
             # Of the workers on one machine, one resolves. The name is short, so that these files stay few.
-            with await wait_for_lock(os.path.join(self._shared.cache.folder, "resolving", order["resolution"][:2])):
+            with await wait_for_lock(os.path.join(self._shared.cache.folder, "resolving", resolution[:2])):
                 answer = await self._transfers.post("/v1/agent/lock", question)
                 if answer["lock"] is None:
                     commands.say(f"Resolving the requirements for {python.platform}.")
                     async with self._uv(answer["requirements"], python, commands) as uv:
-                        lock = await uv.resolve(answer["preferred"], order.get("secrets", {}))
+                        lock = await uv.resolve(answer["preferred"])
                     answer = await self._transfers.post("/v1/agent/lock", {**question, "lock": lock})
         return answer["requirements"], answer["lock"]
 

@@ -6,9 +6,10 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Iterable
 
 from warmfleet.agent.config import AgentConfig
+from warmfleet.agent.files.mounts import unshare
+from warmfleet.agent.link.exchange import Message
 from warmfleet.agent.link.logs import Log
 from warmfleet.agent.threads import in_thread
 from warmfleet.system.cache import TOOL_FOLDERS, Cache
@@ -17,6 +18,8 @@ from warmfleet.system.file_locks import FileLock, try_lock
 _LOCK_POLL_SECONDS = 0.03
 _FIRST_TRIM_SECONDS = 5
 _TRIM_SECONDS = 600
+_TOKEN = ".cache/huggingface/token"
+_PRIVATE_TOKEN = ".huggingface/token"
 
 
 class SharedCache:
@@ -26,26 +29,48 @@ class SharedCache:
         self.cache = Cache(os.path.join(config.folder, "cache"))
         self._config = config
         self._presence: FileLock | None = None
+        self._home: str | None = None  # once its ~/.cache is shared
 
-    async def attach(self, home: str, mounts: Iterable[str], log: Log) -> dict[str, str]:
-        """Make the machine's cache this worker's ~/.cache, and return the variables that are needed for that.
-
-        `mounts` are the targets of the worker's file mounts, whose files must not end up in the cache.
-        """
+    async def attach(self, home: str, log: Log) -> dict[str, str]:
+        """Make the machine's cache this worker's ~/.cache, and return the variables that are needed for that."""
         asyncio.get_running_loop().call_later(_FIRST_TRIM_SECONDS, self._trim_regularly)
         if self._config.cache_folder is None:
             return {}
         cache = Cache(self._config.cache_folder)
         try:
-            os.makedirs(cache.home, exist_ok=True)
             self._presence = await wait_for_lock(cache.workers_lock, shared=True)
-            own = os.path.join(home, ".cache")
-            _link(own, cache.home, [home + path[1:] if path.startswith("~/") else path for path in mounts])
+            _link(os.path.join(home, ".cache"), cache.home)
         except OSError as error:
             log.write_line(f"[warmfleet] Nothing that this worker caches is kept, as it cannot use the cache: {error}")
             return {}
-        self.cache = cache
-        return _variables(home, cache)
+        self.cache, self._home = cache, home
+        # A hard link into uv's cache would let an edit of an installed file reach every later installation.
+        variables = {"UV_LINK_MODE": "copy"}
+        if self._shares_token():
+            variables["HF_TOKEN_PATH"] = os.path.join(home, _PRIVATE_TOKEN)  # a login is not for other workers
+        return variables
+
+    def keep_private(self, order: Message) -> None:
+        """Take the paths in ~/.cache at which a replica or a job puts files of its own out of the shared cache."""
+        if self._home is None:
+            return
+        paths = [self._home + path[1:] if path.startswith("~/") else path for path in order.get("file_mounts", ())]
+        if any("huggingface/token" in (order.get(script) or "") for script in ("setup", "run")):
+            paths.append(os.path.join(self._home, _TOKEN))
+        for path in paths:
+            if f"{os.path.normpath(path)}/".startswith(f"{self._home}/.cache/"):
+                self._unshare(self._home, os.path.relpath(path, self._home))
+
+    def _unshare(self, home: str, path: str) -> None:
+        for name in (*TOOL_FOLDERS, "huggingface/hub", "huggingface/datasets"):
+            os.makedirs(os.path.join(self.cache.home, name), exist_ok=True)  # only what exists can stay linked
+        unshare(home, path)
+        if not (self._shares_token() or os.path.lexists(os.path.join(home, _PRIVATE_TOKEN))):
+            os.makedirs(os.path.dirname(os.path.join(home, _PRIVATE_TOKEN)), exist_ok=True)
+            os.symlink(os.path.join(home, _TOKEN), os.path.join(home, _PRIVATE_TOKEN))
+
+    def _shares_token(self) -> bool:
+        return os.path.realpath(f"{self._home}/{_TOKEN}").startswith(self.cache.home)
 
     def trim_soon(self) -> None:
         """Bring the cache within its size, in the background."""
@@ -75,26 +100,13 @@ async def wait_for_lock(path: str, *, shared: bool = False) -> FileLock:
         await asyncio.sleep(_LOCK_POLL_SECONDS)
 
 
-def _variables(home: str, cache: Cache) -> dict[str, str]:
-    # A hard link into uv's cache would let an edit of an installed file reach every later installation.
-    variables = {"UV_LINK_MODE": "copy"}
-    if os.path.realpath(os.path.join(home, ".cache", "huggingface")).startswith(cache.home):
-        variables["HF_TOKEN_PATH"] = os.path.join(home, ".huggingface", "token")  # a login is not for other workers
-    return variables
-
-
-def _link(own: str, shared: str, mounts: list[str]) -> None:
-    """Link the worker's ~/.cache to the shared one. If it has files of its own there, link only the tools' folders."""
-
-    def is_free(path: str) -> bool:
-        mounted = any(f"{os.path.normpath(mount)}/".startswith(f"{path}/") for mount in mounts)
-        return not (mounted or os.path.lexists(path))
-
-    if is_free(own):
+def _link(own: str, shared: str) -> None:
+    """Link the worker's ~/.cache to the shared one. If its image has files there, link only the tools' folders."""
+    os.makedirs(shared, exist_ok=True)
+    if not os.path.lexists(own):
         os.symlink(shared, own)
         return
-    os.makedirs(own, exist_ok=True)
     for name in TOOL_FOLDERS:
-        if is_free(os.path.join(own, name)):
+        if not os.path.lexists(os.path.join(own, name)):
             os.makedirs(os.path.join(shared, name), exist_ok=True)
             os.symlink(os.path.join(shared, name), os.path.join(own, name))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from urllib.parse import quote
 
 from warmfleet.agent.environments.commands import Commands
@@ -16,12 +16,13 @@ from warmfleet.agent.environments.interpreter import Interpreter
 from warmfleet.agent.errors import AgentError, RequirementsError
 from warmfleet.agent.link.exchange import Message
 from warmfleet.system.exit_codes import describe_exit
+from warmfleet.system.locked_packages import without_credentials
 
 # What uv says when trying again cannot help. Its exit code does not tell these from a network that is down.
 _PERMANENT = re.compile(r"No solution found|Couldn't parse|Failed to parse|Unexpected '|Hash mismatch|conflicting URLs")
 _URL_OF_INDEX = re.compile(r"""^\s*url\s*=\s*["'](\S+)["']""", re.MULTILINE)
 _RELATIVE_FOLDER = re.compile(r"(?:-f|--find-links)[= ](?![/$~]|\w+://)(.+)")
-_SHORTEST_SECRET = 8  # a shorter value may stand in a lock by chance, as part of a hash
+_URL_WITH_CREDENTIALS = re.compile(r"""://([^/\s@]+@)([^\s@#"']+)""")
 
 
 class Uv:
@@ -45,7 +46,7 @@ class Uv:
         if self._project:
             self._write("pyproject.toml", self._project)
 
-    async def resolve(self, preferred: str, secrets: Mapping[str, str]) -> str:
+    async def resolve(self, preferred: str) -> str:
         """Return a lock for this Python, which keeps the versions of the lock `preferred` where it can."""
         # uv ignores the hashes in its input, but keeps those that it finds in its output.
         hashed = "\n".join(line for line in self._lines if "--hash" in line)
@@ -62,19 +63,21 @@ class Uv:
         if not self._commands.env.get("UV_OFFLINE"):
             arguments.append("--refresh")  # or a release of the last ten minutes would be missed
         await self._pip("resolved", "compile", "--python", self._python.executable, *arguments)
-        lock = self._read("lock.txt")
-        for name, value in secrets.items():
-            if len(value) >= _SHORTEST_SECRET:
-                lock = re.sub(rf"(?<=[:/=]){re.escape(value)}(?=[:/@&\s])", f"${{{name}}}", lock)
-        return lock
+        return without_credentials(self._read("lock.txt"))
 
     async def install(self, lock: str, venv: str) -> None:
         """Make a virtual environment that holds exactly the lock's packages, and that works wherever it is moved."""
         creation = ("venv", "--quiet", "--relocatable", "--no-project", "--python", self._python.executable, venv)
         await self._run("installed", *creation)
-        file = self._write("install.txt", "\n".join([*options_in(self._lines), lock]))
+        file = self._write("install.txt", "\n".join([*options_in(self._lines), self._with_credentials(lock)]))
         arguments = ["--python", os.path.join(venv, "bin", "python"), "--no-deps", "--link-mode=copy", "-r", file]
         await self._pip("installed", "install", *arguments, *self._project_indexes())
+
+    def _with_credentials(self, lock: str) -> str:
+        """Put the credentials that the requirements' URLs have back into the lock's, which is stored without any."""
+        for credentials, place in _URL_WITH_CREDENTIALS.findall("\n".join([*self._lines, self._project])):
+            lock = lock.replace(f"://{place}", f"://{credentials}{place}")
+        return lock
 
     def _project_indexes(self) -> list[str]:
         """Return the arguments with which uv finds a locked package on any index of the project.

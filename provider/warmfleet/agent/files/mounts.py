@@ -49,7 +49,7 @@ class Mounts:
         else:
             _link_entries(self.workdir, folder)
         for path, upload in sorted(self._split(assignment)[0].items()):
-            await self._place(path, upload, _unshare(folder, path))
+            await self._place(path, upload, unshare(folder, path))
 
     async def acquire_shared(self, assignment: dict[str, Any]) -> list[str]:
         """Place the job's mounts under `~` or `/`, and return the paths to pass to `release_shared` afterwards."""
@@ -89,7 +89,7 @@ def _link_entries(source: str, folder: str) -> None:
         os.symlink(os.path.join(source, name), os.path.join(folder, name))
 
 
-def _unshare(folder: str, path: str) -> str:
+def unshare(folder: str, path: str) -> str:
     """Turn the links on the way to `path` into folders of links, so that a mount there changes nothing they lead to."""
     if path == ".":
         for entry in os.scandir(folder):

@@ -169,6 +169,7 @@ class JobAttempt:
         if assignment["kind"] not in ("command", "function"):
             raise AgentError(f"This worker is too old for a job of kind {assignment['kind']!r}. Replace it.")
         envs = self._prepare_variables()
+        context.shared_cache.keep_private(assignment)
         cwd = await self._mount() if assignment.get("workdir") or assignment.get("file_mounts") else None
         cwd = cwd or context.mounts.workdir
         if assignment.get("resolution"):

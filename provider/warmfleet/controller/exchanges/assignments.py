@@ -84,7 +84,7 @@ class Assignments:
         return Assignment(
             # A one-off job's requirements, setup and files are those of its worker, which has them already.
             **({} if job.variant == "one_off" else _preparation(task.spec)),
-            resolution=None if job.variant == "one_off" else self._resolutions.of_job(job, task.spec),
+            resolution=None if job.variant == "one_off" else self._resolutions.of_job(job, task.spec, replica.spec),
             key=allocation.key,
             kind="workload" if task.workload else "command" if task.function is None else "function",
             workload=self._definitions.unseal_workload(job.sealed_workload) if job.sealed_workload else None,

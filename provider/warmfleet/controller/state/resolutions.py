@@ -52,13 +52,15 @@ class Resolutions:
     def is_stale(self, resolution: str | None, spec: Spec) -> bool:
         return resolution is not None and not is_fresh(self._all[resolution], spec, self._clock.now())
 
-    def of_job(self, job: Job, spec: Spec) -> str | None:
+    def of_job(self, job: Job, spec: Spec, pool: Spec) -> str | None:
         """Return the id of the job's resolution. All its attempts, and all the items of a batch, get the same one."""
         if spec.requirements is None:
             return None
         owner = _owner(job)
         if owner.resolution is None:
-            owner.resolution = self.choose(spec)
+            # The job's requirements are resolved with its pool's variables and files too, which may name an index.
+            merged = {name: getattr(pool, name) | getattr(spec, name) for name in ("envs", "secrets", "file_mounts")}
+            owner.resolution = self.choose(spec.model_copy(update={**merged, "workdir": spec.workdir or pool.workdir}))
             self._state.save_job(owner)
         return owner.resolution
 
