@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import importlib.util
 import os
 import shutil
@@ -134,6 +135,21 @@ def test_a_replica_of_another_host_is_neither_lost_nor_launched_again_nor_confir
         with pytest.raises(BackendError, match="on the host 'first'"):
             call(replica)
     replica.handle = {}
+
+
+def test_a_replica_of_release_0_1_0_is_known_by_its_folder_even_when_its_stop_is_repeated(rig):
+    rig.context = dataclasses.replace(rig.context, settings=Settings(database_url="postgresql://shared"))
+    ours, theirs = rig.ready(), rig.new()
+    ours.handle, theirs.handle = {"pid": ours.handle["pid"]}, {"pid": 1}
+    for _ in range(2):
+        rig.restart()
+        rig.stop(ours)
+    assert ProcessId.of(ours.handle["pid"]) is None
+    with pytest.raises(BackendError, match="on another host"):
+        rig.stop(theirs)
+    rig.restart()
+    assert list(rig.states()) == [ours.name]
+    ours.handle = theirs.handle = {}
 
 
 def test_a_host_with_its_own_database_may_be_renamed(rig, monkeypatch):

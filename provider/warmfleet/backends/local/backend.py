@@ -116,7 +116,10 @@ class LocalBackend(Backend):
                 )
             await _wait_for_all(left, 1)
         replica.exit_code()
-        await asyncio.to_thread(replica.remove_folder)
+        # If its handle names no host, only its folder shows that it ran here, and a restart may yet repeat this stop.
+        # The next controller removes the empty folder as an orphan.
+        is_evidence = bool(handle) and "host" not in handle and self._shared_database
+        await asyncio.to_thread(replica.empty_folder if is_evidence else replica.remove_folder)
         if watch := self._watches.pop(name, None):
             watch.cancel()
         self._replicas.pop(name, None)

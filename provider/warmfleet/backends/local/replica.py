@@ -120,5 +120,9 @@ class LocalReplica:
                 process.send(number)
         return processes
 
+    def empty_folder(self) -> None:
+        for entry in self.folder.glob("*"):
+            removal.remove(str(entry))
+
     def remove_folder(self) -> None:
         removal.remove(str(self.folder))
