@@ -12,6 +12,7 @@ import copy
 import functools
 import inspect
 import io
+import math
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -95,7 +96,7 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
         ),
     },
     "airflow.sdk.exceptions": {"AirflowRuntimeError": (), "ErrorType": ("CONNECTION_NOT_FOUND", "VARIABLE_NOT_FOUND")},
-    "airflow.sdk.execution_time": {"task_runner": ("SUPERVISOR_COMMS",)},
+    "airflow.sdk.execution_time": {"task_runner": ("SUPERVISOR_COMMS", "_serialize_template_field")},
     "airflow.sdk.execution_time.comms": {"ErrorResponse": ("error",), "GetConnection": (), "GetVariable": ()},
     "airflow.sdk.execution_time.lazy_sequence": {"LazyXComSequence": ()},
     "airflow.sdk.execution_time.task_runner": {"RuntimeTaskInstance": ("get_task_states",), "TaskRunnerMarker": ()},
@@ -272,6 +273,26 @@ def xcom_template_of(task: "BaseOperator") -> str:
 def read_sequence(sequence: Sequence[Any]) -> Sequence[Any]:
     """Return a sequence's elements. A mapped task's output costs one request as a slice, and otherwise one for each."""
     return sequence[:] if isinstance(sequence, load("LazyXComSequence")) else sequence
+
+
+@functools.cache
+def render_non_finite_numbers_as_text() -> None:
+    """Let this process's task have NaN or an infinity among its arguments.
+
+    Airflow sends a task's rendered fields to its API server as strict JSON, and fails the task if it cannot. This
+    changes only the copy that is sent, which the UI shows.
+    """
+    runner = load("task_runner")
+    serialize = runner._serialize_template_field
+
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [finite(each) for each in value]
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+    runner._serialize_template_field = lambda *args, **kwargs: finite(serialize(*args, **kwargs))
 
 
 def is_scheduler(component: object) -> bool:

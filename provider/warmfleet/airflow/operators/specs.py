@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from warmfleet.airflow.compat import AfterRenderingMixin, mask_secret
+from warmfleet.airflow.compat import AfterRenderingMixin, mask_secret, render_non_finite_numbers_as_text
 from warmfleet.airflow.operators.base import WarmfleetOperator
 from warmfleet.airflow.operators.spec_arguments import overrides_with
 from warmfleet.airflow.xcoms.values import StoredValue
@@ -55,6 +55,7 @@ class SpecOperator(AfterRenderingMixin, WarmfleetOperator):
 
     def after_rendering(self) -> None:
         """Mask the secrets, before Airflow stores the rendered fields."""
+        render_non_finite_numbers_as_text()
         for source in ({"secrets": self.secrets}, self.spec, self.spec_overrides):
             _mask(source.get("secrets") if isinstance(source, Mapping) else getattr(source, "secrets", None))
         for password in passwords_in(str(self.requirements)):

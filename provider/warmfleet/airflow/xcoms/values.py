@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from warmfleet.airflow.compat import allow_class
+from warmfleet.airflow.compat import allow_class, render_non_finite_numbers_as_text
 from warmfleet.runtime.values import Decoder, DecodingError, Encoded, references_in
 from warmfleet.runtime.values.nodes import TAG, Node
 from warmfleet.runtime.values.records import loaded_class, name_of
@@ -40,6 +40,8 @@ class TypedValue(Encoded):
 
     @staticmethod
     def deserialize(data: str, version: int) -> Any:
+        if 'nan"' in data or 'inf"' in data:
+            render_non_finite_numbers_as_text()
         return from_result(json.loads(data))
 
     def __eq__(self, other: object) -> bool:

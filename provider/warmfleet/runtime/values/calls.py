@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 from .decoding import Decoder, FindClass
@@ -30,7 +32,7 @@ def decode_arguments(request: dict[str, Any], find_class: FindClass) -> tuple[li
 
     def find_or_import(module: str, qualname: str) -> type | None:
         if (found := find_class(module, qualname)) is None:
-            _run_imports(call["function"]["source"], module.partition(".")[0])
+            _run_imports(call["function"], module.partition(".")[0])
         return found or find_class(module, qualname)
 
     decoder = Decoder(find_or_import, lambda reference: values["files"][key_of(reference)], scratch)
@@ -59,9 +61,16 @@ def encode_result(value: Any, outputs: str, job_id: int, max_bytes: int, chunk_s
         raise
 
 
-def _run_imports(source: str, package: str) -> None:
-    """Import early what the function's own source imports from this package, as it may do inside its body."""
-    for statement in ast.walk(ast.parse(source)):
+def _statements_of(function: dict[str, Any]) -> Iterator[ast.AST]:
+    graph = json.loads(function["code"])["nodes"] if function.get("code") else ()
+    for source in (function["source"], *(excerpt[0] for node in graph for excerpt in node.get("excerpts", ()))):
+        with contextlib.suppress(SyntaxError):  # a lambda's excerpt need not stand alone, and holds no import
+            yield from ast.walk(ast.parse(source))
+
+
+def _run_imports(function: dict[str, Any], package: str) -> None:
+    """Import early what the function's own code imports from this package, as it may do inside its body."""
+    for statement in _statements_of(function):
         if isinstance(statement, ast.Import):
             imports = [(alias.name, []) for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
