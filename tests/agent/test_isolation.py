@@ -28,6 +28,7 @@ def work():
     return {{
         "pid": os.getpid(),
         "environ": {{name: value for name, value in os.environ.items() if stable(name)}},
+        "is real": type(os.environ).__name__,
         "inherited": sorted(filter(stable, subprocess.check_output("env", text=True).splitlines())),
         "stdin": sys.stdin.read(),
         "places": [os.getcwd(), sys.path, sys.argv, tempfile.gettempdir()],
@@ -45,7 +46,7 @@ def work():
 MEDDLING = [
     "os.environ['GIVEN'] = 'other'; os.environ['STRAY'] = '1'; del os.environ['KEY'], os.environ['POOL']",
     "os.environ.clear()",
-    "os.environ = {}",
+    "os.environ = os.environ.copy()",
     "os.putenv('STRAY', '1'); os.unsetenv('GIVEN')",
     "os.environ['TZ'] = 'XYZ-3'; time.tzset()",
     "locale.setlocale(locale.LC_ALL, 'C.UTF-8')",

@@ -140,18 +140,19 @@ SETTINGS = [
     Setting("its timers", lambda: tuple([signal.getitimer(each)[0] > 0 for each in _TIMERS]), _write_timers),
     _namespace(builtins),
     _namespace(sys),
-    _attributes("os", "environ"),
+    # With its id, since a plain copy that a call has put in its place would compare equal.
+    Setting("os.environ", lambda: (id(os.environ), os.environ), lambda wanted: setattr(os, "environ", wanted[1])),
     ENVIRONMENT,
     _contents(sys, "path"),
     _contents(sys, "argv"),
-    Setting("its signal handlers", lambda: tuple(map(_signal.getsignal, _SIGNALS)), _write_handlers),
+    Setting("its signal handlers", lambda: (*map(_signal.getsignal, _SIGNALS),), _write_handlers),
     Setting(
         "its blocked signals",
         lambda: _signal.pthread_sigmask(_signal.SIG_BLOCK, ()),
         functools.partial(signal.pthread_sigmask, signal.SIG_SETMASK),
     ),
     Setting("its umask", _read_umask, os.umask),
-    Setting("a hard resource limit", lambda: tuple(map(resource.getrlimit, _LIMITS)), _write_limits),
+    Setting("a hard resource limit", lambda: (*map(resource.getrlimit, _LIMITS),), _write_limits),
     Setting(
         "its priority",
         functools.partial(os.getpriority, os.PRIO_PROCESS, 0),
