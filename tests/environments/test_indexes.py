@@ -74,7 +74,7 @@ def test_a_password_is_in_no_log_key_or_record_and_a_new_one_builds_nothing(
 
     if where == "git":
         publish_repository(private.folder, f"{package}own")
-    pool = start_pool(client, **spec(PASSWORD))
+    pool = start_pool(client, **spec(PASSWORD), envs={"UV_NO_CACHE": "1"} if where == "git" else {})
     assert run(client, pool, f"{package}own", **spec(PASSWORD)) == "1.0"
     assert PASSWORD not in repr([client.status(pool), client.versions(pool)])
     kept = [path for path in controller.home.path.rglob("*") if path.is_file() and not path.is_symlink()]
