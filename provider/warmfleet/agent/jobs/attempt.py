@@ -135,7 +135,7 @@ class JobAttempt:
         if has_outputs:
             in_thread(remove, self._outputs)
         if self._environment is not None:
-            self._environment.release_after(self._resident and self._resident.exited)
+            self._environment.release_after(self._resident.exited if self._resident else None)
         if self._home is not None:
             await self._home.leave(keep_workdir=self._resident is not None)
         if self._shared_mounts:

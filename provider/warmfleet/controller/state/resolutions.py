@@ -66,7 +66,7 @@ class Resolutions:
 
     def answer(self, replica: Replica | None, question: LockQuestion) -> LockAnswer:
         """Keep the lock that a worker offers if it is the first for its platform, and return the lock that counts."""
-        spec = replica and _spec_using(replica, question.resolution)
+        spec = None if replica is None else _spec_using(replica, question.resolution)
         if replica is None or spec is None or spec.read_requirements is None:
             raise ForbiddenError("Neither this replica nor any of its jobs has those requirements.")
         record = self._all[question.resolution]
