@@ -8,6 +8,8 @@ from airflow.sdk import DAG, Asset, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
 from tests.airflow.test_function_tasks import called, log  # noqa: F401
+from tests.support.airflow import PATIENCE, Run
+from tests.support.waiting import wait_until
 from warmfleet.airflow import OneOffJobOperator, PoolBatchOperator, PoolJobOperator, WarmfleetHook
 from warmfleet.airflow.functions.context import refuse_live_objects
 from warmfleet.model.errors import InvalidInputError
@@ -138,3 +140,23 @@ def test_a_name_that_cannot_be_resolved_fails_the_task_and_submits_nothing(run, 
     with pytest.raises(AirflowFailException, match=message):
         run(PoolJobOperator(task_id="job", worker_pool="unused", run="true", **arguments))
     assert run.xcoms["job"] == {}
+
+
+@pytest.mark.xdist_group("airflow")
+@pytest.mark.timeout(900)
+def test_the_context_of_a_real_run_arrives(airflow):
+    wait_until(lambda: airflow.request("GET", "/api/v2/dags/plain_values").ok, PATIENCE)
+    body = {"dag_run_id": "dated", "logical_date": "2025-06-01T09:00:00+02:00"}
+    airflow.api("POST", "/dags/plain_values/dagRuns", json=body)
+    run = Run(airflow, "plain_values", "/dags/plain_values/dagRuns/dated").wait()
+
+    assert run.xcom("describe")["next_hour"] == 8
+    context = run.xcom("describe")["context"]
+    assert context["data_interval_end"].startswith("datetime.datetime(2025, 6, 1, 7, 0, tzinfo=")
+    assert [context[name] for name in ("ds", "params", "prev_end_date_success")] == [
+        "'2025-06-01'",
+        "{'size': 3}",
+        "None",
+    ]
+    assert context.keys().isdisjoint({"logical_date", "ti", "dag_run", "outlet_events"})
+    assert run.xcom("mapped", map_index=0) == 4

@@ -35,8 +35,10 @@ ORDERS = [
 def unpaused(airflow, dag_id):
     wait_until(lambda: airflow.request("GET", f"/api/v2/dags/{dag_id}").ok, PATIENCE)
     airflow.api("PATCH", f"/dags/{dag_id}", json={"is_paused": False})
-    yield
-    airflow.api("PATCH", f"/dags/{dag_id}", json={"is_paused": True})
+    try:
+        yield
+    finally:
+        airflow.api("PATCH", f"/dags/{dag_id}", json={"is_paused": True})
 
 
 def runs_of(airflow, dag_id, count):
@@ -62,7 +64,12 @@ def test_a_backfill_fills_in_each_day_and_updates_the_asset(airflow, tmp_path):
 
     with unpaused(airflow, "nightly_etl"):
         (last_night,) = runs_of(airflow, "nightly_etl", 1)
-        airflow.api("POST", "/backfills", json={"dag_id": "nightly_etl", **dates, "max_active_runs": 3})
+        last_night.wait()
+        body = {"dag_id": "nightly_etl", **dates, "max_active_runs": 3}
+        # On SQLite, Airflow answers 503 and undoes the backfill if its scheduler happens to be writing.
+        wait_until(
+            lambda: airflow.request("POST", "/api/v2/backfills", json=body).ok, 60, "Airflow to take the backfill"
+        )
         runs = [run.wait() for run in runs_of(airflow, "nightly_etl", 4)]
 
     with contextlib.closing(sqlite3.connect(connection["host"])) as shop:
@@ -86,6 +93,7 @@ def test_a_plain_etl_dag_runs_with_only_its_decorators_changed(airflow, tmp_path
     airflow.api("POST", "/connections", json={"connection_id": "warehouse", "conn_type": "fs", "host": str(tmp_path)})
 
     with unpaused(airflow, "etl"):
+        airflow.api("POST", "/dags/etl/dagRuns", json={"logical_date": "2025-06-01T00:00:00Z"})
         (run,) = runs_of(airflow, "etl", 1)
         run.wait()
 
