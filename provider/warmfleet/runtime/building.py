@@ -5,7 +5,7 @@ The graph is a list of nodes. A reference to a value is a JSON scalar, or a list
 | `kind` of node | Stands for |
 | --- | --- |
 | `json`, `scalar`, `list`, `tuple`, `set`, `frozenset`, `dict` | data |
-| `import` | the `module`, or its `name` |
+| `import` | the `module`, or its `name`. An exception with `bases` is made here if the import fails |
 | `attribute`, `call` | an attribute `of` a value, or the result of calling it |
 | `instance` | an instance `of` one of the user's classes, with its `attributes` |
 | `function` | a `def` or a lambda, without its decorators |
@@ -26,12 +26,12 @@ import functools
 import importlib
 import json
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Node = dict[str, Any]
 
-_CONTAINERS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_CONTAINERS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _UNBOUND = object()
 
 
@@ -48,18 +48,24 @@ class Builder:
     Code may refer to itself in a circle, as a method does to its class. A variable whose value is still being made is
     therefore assigned afterwards.
 
+    Data travels as it was at the end of the DAG file. Running a definition again may change it once more, as when a
+    class adds itself to a list, so the data is put back at the end.
+
     :param modules: a module for each of the graph's, to hold its globals
     :param shared: the classes that loaders have made, by their number
     """
 
     def __init__(self, code: Node, modules: list[types.ModuleType], shared: dict[int, type]) -> None:
+        self.missing: dict[str, str] = {}  # the optional names that have no value, each with the module it lacks
         self._nodes = code["nodes"]
         self._filenames = [each["filename"] for each in code["modules"]]
         self._modules = modules
         self._shared = shared
         self._made: dict[int, Any] = {}
         self._unfinished: set[int] = set()
-        self._postponed: list[tuple[Callable[[Any], None], Any]] = []
+        self._resets: list[Callable[[], None]] = []
+        self._has_run_statements = False
+        self._postponed: list[Callable[[], None]] = []
 
     def value(self, reference: Any) -> Any:
         if not isinstance(reference, list):
@@ -71,9 +77,16 @@ class Builder:
             self._unfinished.add(index)
             try:
                 self._made[index] = self._make(self._nodes[index], index)
+            except BaseException:
+                self._made.pop(index, None)  # half made
+                raise
             finally:
                 self._unfinished.remove(index)
-            self._assign_postponed()
+            self._retry_postponed()
+            if self._has_run_statements and not self._unfinished:
+                self._has_run_statements = False
+                for reset in self._resets:
+                    self._now_or_later(reset)
         return self._made[index]
 
     def _make(self, node: Node, index: int) -> Any:
@@ -81,13 +94,17 @@ class Builder:
         if kind == "function":
             return self._function(node, index)
         if kind == "statements":
-            return self._statements(node)
+            return self._statements(node, index)
         if kind == "import":
-            return _import(node["module"], node["name"])
+            return self._import(node)
+        if kind in ("list", "dict"):
+            return self._collection(node, index)
         if kind == "module":
             return self._modules[node["module"]]
         if kind == "json":
-            return json.loads(node["text"])
+            data = json.loads(node["text"])
+            self._resets.append(lambda: _refill(data, json.loads(node["text"])))
+            return data
         if kind == "scalar":
             from .values.scalars import decode_scalar
 
@@ -101,32 +118,56 @@ class Builder:
             return cell
         if kind == "instance":
             instance = self._made[index] = object.__new__(self.value(node["of"]))
-            for name, reference in node["attributes"].items():
-                self._assign(functools.partial(_set_attribute, instance, name), reference)
+            self._assign_attributes(node, functools.partial(_set_attribute, instance))
             return instance
         items = [self.value(each) for each in node["items"]]
         if kind == "call":
             return self.value(node["of"])(*items, **self._values(node["kwargs"]))
-        return dict(zip(items[::2], items[1::2])) if kind == "dict" else _CONTAINERS[kind](items)
+        return _CONTAINERS[kind](items)
+
+    def _import(self, node: Node) -> Any:
+        try:
+            return _import(node["module"], node["name"])
+        except ImportError:
+            if "bases" not in node:
+                raise
+        return type(node["name"], tuple(map(self.value, node["bases"])), {"__module__": node["module"]})
+
+    def _collection(self, node: Node, index: int) -> Any:
+        """Make a list or a dict. It exists before its items do, since defining a class may register it there."""
+        collection: Any = [] if node["kind"] == "list" else {}
+        self._made[index] = collection
+
+        def fill() -> None:
+            items = [self.value(each) for each in node["items"]]
+            collection.clear()
+            _refill(collection, items if node["kind"] == "list" else dict(zip(items[::2], items[1::2])))
+
+        self._resets.append(fill)
+        self._now_or_later(fill)
+        return collection
 
     def _values(self, references: dict[str, Any]) -> dict[str, Any]:
         return {name: self.value(each) for name, each in references.items()}
 
     def _function(self, node: Node, index: int) -> types.FunctionType:
-        module = node["module"]
-        code = _function_code(*node["excerpts"][0], self._filenames[module], tuple(node["cells"]))
+        module, (source, first_line) = node["module"], node["excerpts"][0]
+        code = _function_code(source, first_line, self._filenames[module], tuple(node["cells"]), node["class"])
         cells = self._cells(node)
         closure = tuple(cells[name] for name in code.co_freevars)
         function = self._made[index] = types.FunctionType(code, vars(self._modules[module]), None, None, closure)
         function.__qualname__ = node["qualname"]
         self._bind(node)
-        function.__defaults__ = tuple(map(self.value, node["defaults"])) or None
-        function.__kwdefaults__ = self._values(node["keywords"]) or None
-        for name, reference in node["attributes"].items():
-            self._assign(functools.partial(setattr, function, name), reference)
+
+        def set_defaults() -> None:
+            function.__defaults__ = tuple(map(self.value, node["defaults"])) or None
+            function.__kwdefaults__ = self._values(node["keywords"]) or None
+
+        self._now_or_later(set_defaults)
+        self._assign_attributes(node, functools.partial(setattr, function))
         return function
 
-    def _statements(self, node: Node) -> Any:
+    def _statements(self, node: Node, index: int) -> Any:
         if node.get("shared") in self._shared:
             return self._shared[node["shared"]]
         module, name = node["module"], node["name"]
@@ -159,6 +200,10 @@ class Builder:
             made.__qualname__ = node["qualname"]
             if not node["is_local"]:
                 namespace.setdefault(name, made)  # where pickle looks for it
+        self._made[index] = made
+        self._has_run_statements = True
+        self._assign_attributes(node, functools.partial(setattr, made))
+        self._resets.append(lambda: self._assign_attributes(node, functools.partial(setattr, made)))
         if node.get("shared") is not None:
             self._shared[node["shared"]] = made
         return made
@@ -167,7 +212,7 @@ class Builder:
         cells = {}
         for name, reference in node["cells"].items():
             cells[name] = types.CellType()
-            with _tolerating(node, name):
+            with self._tolerating(node, name):
                 cells[name] = self.value(reference)
         return cells
 
@@ -178,30 +223,44 @@ class Builder:
             if name not in namespace:
                 if name in node.get("needed", ()) and self.value(reference) is _UNBOUND:
                     continue
-                with _tolerating(node, name):
+                with self._tolerating(node, name):
                     self._assign(functools.partial(namespace.setdefault, name), reference)
         for name, reference in node["submodules"]:
-            with _tolerating(node, name):
+            with self._tolerating(node, name):
                 self.value(reference)
 
     def _assign(self, assign: Callable[[Any], Any], reference: Any) -> None:
-        try:
+        def step() -> None:
             value = self.value(reference)
-        except _UnfinishedError:
-            self._postponed.append((assign, reference))
-        else:
             if value is not _UNBOUND:
                 assign(value)
 
-    def _assign_postponed(self) -> None:
+        self._now_or_later(step)
+
+    def _assign_attributes(self, node: Node, set_attribute: Callable[[str, Any], None]) -> None:
+        for name, reference in node.get("attributes", {}).items():
+            self._assign(functools.partial(set_attribute, name), reference)
+
+    def _now_or_later(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except _UnfinishedError:
+            self._postponed.append(step)
+
+    def _retry_postponed(self) -> None:
         waiting, self._postponed = self._postponed, []
-        for assign, reference in waiting:
-            self._assign(assign, reference)
+        for step in waiting:
+            self._now_or_later(step)
 
-
-def _tolerating(node: Node, name: str) -> contextlib.suppress:
-    """Ignore a missing library if only an annotation needs the name."""
-    return contextlib.suppress(*[ImportError] if name in node["optional"] else [])
+    @contextlib.contextmanager
+    def _tolerating(self, node: Node, name: str) -> Iterator[None]:
+        """Leave an optional name without a value if the worker lacks its library."""
+        try:
+            yield
+        except ImportError as error:
+            if name not in node["optional"]:
+                raise
+            self.missing[name] = error.name or name
 
 
 def _import(module: str, name: str) -> Any:
@@ -211,6 +270,12 @@ def _import(module: str, name: str) -> Any:
     if not hasattr(found, name):
         raise ImportError(f"cannot import name {name!r} from {module!r}", name=module)
     return getattr(found, name)
+
+
+def _refill(collection: Any, content: Any) -> None:
+    if collection != content:
+        collection.clear()
+        (collection.extend if isinstance(collection, list) else collection.update)(content)
 
 
 def _set_attribute(instance: Any, name: str, value: Any) -> None:
@@ -227,15 +292,20 @@ def parse(source: str, first_line: int, filename: str) -> list[ast.stmt]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _function_code(source: str, first_line: int, filename: str, cells: tuple[str, ...]) -> types.CodeType:
+def _function_code(
+    source: str, first_line: int, filename: str, cells: tuple[str, ...], cls: str | None
+) -> types.CodeType:
     """Return the code of a `def` or a lambda. Its defaults and annotations are never evaluated."""
     (statement,) = parse(source, first_line, filename)
     statement = statement.body[0] if isinstance(statement, ast.If) else statement
     name = getattr(statement, "name", "<lambda>")
     outer: Any = ast.parse(f"def outer({', '.join(cells)}): pass")
     outer.body[0].body = [statement] if name in (*cells, "<lambda>") else [ast.Global([name]), statement]
+    if cls is not None:  # after which private names are renamed
+        function, outer = outer.body, ast.parse(f"class {cls}: pass")
+        outer.body[0].body = function
     code = _compile(outer, filename, evaluates_annotations=False)
-    code = _inner_code(code, "outer")
+    code = _inner_code(code if cls is None else _inner_code(code, cls), "outer")
     generic = f"<generic parameters of {name}>"
     return _inner_code(_inner_code(code, generic) if getattr(statement, "type_params", None) else code, name)
 

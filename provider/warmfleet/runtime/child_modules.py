@@ -1,7 +1,8 @@
 """Lets a process that a call spawns import the code of the DAG file.
 
 multiprocessing and joblib send a function to such a process by the name of its module. They also pass `sys.path` on, so
-a file of that name on the path is enough.
+a file of that name on the path is enough. That file reads the code from this process, through Linux's /proc, since the
+code may have a password in it and must not stay on a disk.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any
 _STUB = """\
 import importlib, json, sys
 sys.path.append({parent!r})
-with open({code!r}) as file:
+with open("/proc/{pid}/fd/{descriptor}") as file:
     importlib.import_module({package!r} + ".definitions").Definitions().define(json.load(file))
 """
 
@@ -24,33 +25,33 @@ class ChildModules:
 
     def __init__(self) -> None:
         self._folder: str | None = None
-        self._written: dict[str, dict[str, Any]] = {}
+        self._descriptor: int | None = None
+        self._function: dict[str, Any] | None = None
+        self._stubs: set[str] = set()
 
-    def use(self, folder: str) -> None:
+    def begin(self, folder: str) -> None:
+        """Take the folder off the path, so that the next call cannot import the modules of the last."""
         self._folder = folder
+        while folder in sys.path:
+            sys.path.remove(folder)
 
     def offer(self, modules: list[str], function: dict[str, Any]) -> None:
         """Make the modules importable in a child, where they are made by defining `function` again."""
-        if self._folder is None:
+        if self._folder is None or not hasattr(os, "memfd_create"):
             return
-        for name in modules:
-            if self._written.get(name) != function and "." not in name:
-                os.makedirs(self._folder, mode=0o700, exist_ok=True)
-                stem = os.path.join(self._folder, name)
-                parent = os.path.dirname(os.path.dirname(__file__))
-                # The stub never changes, so Python's cache of its bytecode cannot go stale.
-                _write(f"{stem}.py", _STUB.format(parent=parent, code=f"{stem}.json", package=__package__))
-                _write(f"{stem}.json", json.dumps(function))
-                self._written[name] = function
+        if self._descriptor is None:
+            self._descriptor = os.memfd_create("warmfleet-code")
+        if function != self._function:
+            os.ftruncate(self._descriptor, 0)
+            os.pwrite(self._descriptor, json.dumps(function).encode(), 0)
+            self._function = function
+        for name in {each for each in modules if "." not in each} - self._stubs:
+            os.makedirs(self._folder, exist_ok=True)
+            parent = os.path.dirname(os.path.dirname(__file__))
+            with open(os.path.join(self._folder, f"{name}.py"), "w") as file:
+                file.write(
+                    _STUB.format(parent=parent, pid=os.getpid(), descriptor=self._descriptor, package=__package__)
+                )
+            self._stubs.add(name)
         if self._folder not in sys.path:
             sys.path.append(self._folder)
-
-    def withdraw(self) -> None:
-        """Take the folder off the path, so that the next call cannot import this one's modules."""
-        if self._folder in sys.path:
-            sys.path.remove(self._folder)
-
-
-def _write(path: str, text: str) -> None:
-    with open(path, "w") as file:
-        file.write(text)

@@ -55,9 +55,8 @@ class Definitions:
 
         :param folder: this process's own. The agent has unpacked the call's modules in it, under their digest.
         """
-        self._children.use(os.path.join(folder, "children"))
+        self._children.begin(os.path.join(folder, "children"))
         self._unregister()
-        self._children.withdraw()
         self._code, self._builder = {}, None
         loaders = list(call.get("warm", {}).values())
         parts = [call["function"], *loaders]
@@ -102,6 +101,9 @@ class Definitions:
         text = self._bundle.without_folders(text)
         if isinstance(error, ModuleNotFoundError) and error.name:
             return f"{text}{_missing_library(error.name)}\n"
+        for name, module in self._builder.missing.items() if self._builder and isinstance(error, NameError) else ():
+            if repr(name) in str(error):
+                return f"{text}{_missing_library(module)}\n"
         return text
 
     def _define_alone(self, function: dict[str, Any]) -> Callable[..., Any]:

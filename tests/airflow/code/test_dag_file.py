@@ -224,6 +224,70 @@ CASES = {
         """,
         ["Aa", ["ab", "cd"], 5],
     ),
+    "registries, and classes that changed after their definition": (
+        """
+        import enum, os
+
+        STEPS = {}
+
+        def step(cls):
+            assert cls.__name__ not in STEPS
+            STEPS[cls.__name__] = cls
+            return cls
+
+        class Stage(enum.Enum):
+            CURRENT = os.environ["ONLY_IN_AIRFLOW"]
+
+        class Base:
+            names = []
+            total = 0
+
+            def __init_subclass__(cls):
+                Base.names.append(cls.__name__)
+                Base.total += 1
+
+            def stage(self, name=os.getenv("ONLY_IN_AIRFLOW")):
+                return name
+
+        @step
+        class Read(Base): ...
+
+        @step
+        class Write(Base): ...
+
+        class Unused(Base): ...
+
+        def main():
+            return [Write().stage(), list(STEPS), STEPS["Write"] is Write, Stage.CURRENT.value, Base.names, Base.total]
+        """,
+        ["test", ["Read", "Write"], True, "test", ["Read", "Write", "Unused"], 3],
+    ),
+    "a class that also builds the DAG": (
+        """
+        from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+        class Pipeline:
+            def __init__(self, table):
+                self.table = table
+
+            def __check(self):
+                raise AirflowFailException(self.table)
+
+            def build(self):
+                with DAG("d"):
+                    @task.warmfleet(worker_pool="p")
+                    def main():
+                        try:
+                            self.__check()
+                        except AirflowException as error:
+                            return str(error)
+
+                    main()
+
+        Pipeline("orders").build()
+        """,
+        "orders",
+    ),
     "a decorator in a loop": (
         """
         import functools

@@ -1,6 +1,12 @@
 """What a user reads when code cannot travel or fails, and what no one may read."""
 
+import copy
+import json
+from types import SimpleNamespace
+
 import pytest
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.serialization.serialized_objects import DagSerialization
 
 PASSWORD = "hunter2-swordfish"
 
@@ -150,6 +156,48 @@ def test_a_constant_shows_nowhere(bundle, worker):
     assert 'File "etl.py", line 17' in jobs[1].reason
     shown = [worker.request("GET", f"/v1/jobs/{job.id}").text + bundle.client.logs(job) for job in jobs]
     assert PASSWORD not in str(shown) + repr(bundle.arguments()) + worker.log
-    stored = [path for path in worker.home.path.rglob("*") if path.is_file() and "replicas" not in path.parts]
+    stored = [path for path in worker.home.path.rglob("*") if path.is_file()]
     assert any(path.name == "state.db" for path in stored)
     assert [path for path in stored if PASSWORD.encode() in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("error", [AirflowSkipException, AirflowFailException])
+def test_a_function_can_raise_airflows_errors_on_a_worker_without_airflow(bundle, error):
+    bundle.dag(f"""
+        from airflow.sdk.exceptions import {error.__name__} as Error
+
+        def main():
+            raise Error("no rows")
+    """)
+    job = bundle.job()
+
+    with bundle.parsed() as bag, pytest.raises(error, match="no rows"):
+        bag.dags["d"].get_task("main").job_reached({"ti": SimpleNamespace(xcom_push=dict)}, job)
+
+
+def test_a_constant_is_not_in_the_dag_that_airflow_stores(bundle):
+    bundle.dag(f"""
+        from functools import partial
+        KEY = "{PASSWORD}"
+
+        def connect(key): ...
+
+        def work(key, item, client, other=KEY):
+            return KEY
+
+        warm = {{"client": partial(connect, KEY)}}
+        with DAG("d"):
+            decorated = task.warmfleet(worker_pool="p", warm=warm)(partial(work, KEY))
+            decorated(1)
+            decorated.expand(item=[1])
+            options = {{"worker_pool": "p", "function": partial(work, KEY), "warm": warm}}
+            PoolBatchOperator(task_id="batch", items=[1], **options)
+            PoolBatchOperator.partial(task_id="batches", **options).expand(items=[[1]])
+    """)
+
+    def stored():
+        with bundle.parsed() as bag:
+            return json.dumps(DagSerialization.to_dict(copy.deepcopy(bag.dags["d"])), sort_keys=True)
+
+    assert PASSWORD not in stored()
+    assert " at 0x" not in stored(), "every parse would make a new version of the DAG"

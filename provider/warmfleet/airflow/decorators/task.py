@@ -1,11 +1,13 @@
 """The `@task.warmfleet` decorator, and the operator behind it."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from airflow.sdk import Context, XComArg
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from warmfleet.airflow.compat import DagContext, DecoratedOperator, _TaskDecorator, is_mapped_over, with_default_args
 from warmfleet.airflow.failures import JobFailedError
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from warmfleet.airflow.decorators.options import TaskOptions
 
 R = TypeVar("R")
+_AIRFLOW_ERROR = re.compile(r"The function raised airflow\.[\w.]+\.Airflow(Skip|Fail)Exception\b")
 
 
 class PoolFunctionOperator(DecoratedOperator, WorkerPoolOperator):
@@ -77,6 +80,8 @@ class PoolFunctionOperator(DecoratedOperator, WorkerPoolOperator):
         return value
 
     def job_failure(self, job: Job) -> BaseException:
+        if asked := _AIRFLOW_ERROR.match(job.reason or ""):
+            return (AirflowSkipException if asked[1] == "Skip" else AirflowFailException)(f"Job {job.id}: {job.reason}")
         # The end of the log would only repeat the traceback.
         if "Traceback (most recent call last)" in (job.reason or ""):
             return JobFailedError(f"Job {job.id} is {job.status}: {job.reason}")

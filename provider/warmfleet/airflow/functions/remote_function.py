@@ -41,7 +41,7 @@ class RemoteFunction:
         self._load_timeout = load_timeout
         self._name = name_of(function)
         self._sources = Sources(function, self._warm)
-        self.check()
+        self._sources.check()
         allow_own_classes(function)
         whole = inspect.signature(function)
         self._parameters = list(whole.parameters.values())
@@ -56,8 +56,8 @@ class RemoteFunction:
         self._signature = whole.replace(parameters=left)
 
     def check(self) -> None:
-        """Raise if the code uses something that cannot travel. A name that is not defined yet passes."""
-        self._sources.check()
+        """Raise if the code uses something that cannot travel, now that the whole DAG file has been read."""
+        self._sources.check(is_last=True)
 
     def without_warm_parameters(self) -> Callable[..., Any]:
         """Return a copy of the function without the warm parameters, for which Airflow would demand values."""

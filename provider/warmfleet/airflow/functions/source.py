@@ -20,7 +20,7 @@ from warmfleet.airflow.functions.code.graph import CannotTravelError, Graph, Ref
 from warmfleet.airflow.functions.code.modules import Modules
 from warmfleet.airflow.functions.code.source_files import Def, Excerpt
 from warmfleet.airflow.functions.code.uses import names_of
-from warmfleet.airflow.functions.code.variables import Frames, running_frames
+from warmfleet.airflow.functions.code.variables import Frames, Passed, running_frames
 from warmfleet.model.errors import InvalidInputError, TooLargeError
 from warmfleet.model.limits import MAX_CODE_BYTES, MAX_MODULES_BYTES, MIB
 from warmfleet.model.requests import FunctionSource
@@ -28,6 +28,8 @@ from warmfleet.model.spec import Upload
 
 # A mapped task makes its operator only when it runs, long after the frames that defined its function have ended.
 _frames: WeakKeyDictionary[Any, Frames] = WeakKeyDictionary()
+# While a DAG file is being read, and afterwards. The second check sees what was defined below the task.
+_passed = {False: Passed(), True: Passed()}
 
 
 @dataclass
@@ -77,9 +79,12 @@ class Sources:
         """Return this very object. Airflow copies its tasks, and the variables of a DAG file cannot be copied."""
         return self
 
-    def check(self) -> None:
-        """Raise if something that the code uses so far cannot travel."""
-        self._capture(None, ())
+    def check(self, *, is_last: bool = False) -> None:
+        """Raise if something that the code uses so far cannot travel.
+
+        :param is_last: whether the whole DAG file has been read
+        """
+        self._capture(None, (), _passed[is_last])
 
     def collect(self, folder: Path | None = None, classes: Iterable[type] = ()) -> Code:
         """Return the code, with the values that its constants have now.
@@ -87,7 +92,7 @@ class Sources:
         :param folder: the DAG's folder
         :param classes: those of the call's arguments, which the function need not mention
         """
-        function, loaders = self._capture(folder, classes)
+        function, loaders = self._capture(folder, classes, None)
         files: dict[str, Path] = {}
         code = Code(_source(function, files), {name: _source(each, files) for name, each in loaders.items()}, files)
         if (size := sum(file.stat().st_size for file in files.values())) > MAX_MODULES_BYTES:
@@ -101,12 +106,16 @@ class Sources:
         code.masked = tuple(sorted({text for pair in constants for text in objects.secrets_in(*pair) if text}))
         return code
 
-    def _capture(self, folder: Path | None, classes: Iterable[type]) -> tuple[_Part, dict[str, _Part]]:
+    def _capture(
+        self, folder: Path | None, classes: Iterable[type], passed: Passed | None
+    ) -> tuple[_Part, dict[str, _Part]]:
         own = innermost(self._function)
         files = [file for file, _, name in self._frames if name == "<module>" and not file.startswith("<")]
         dag_file = next(iter(files if _in_airflow(self._frames) else ()), own and own.__code__.co_filename)
         folder = folder or Path(dag_file or ".").absolute().parent
-        capture = functools.partial(_capture, bundle=Bundle(folder), folder=folder, frames=self._frames, shared={})
+        capture = functools.partial(
+            _capture, bundle=Bundle(folder), folder=folder, frames=self._frames, shared={}, passed=passed
+        )
         # The loaders come first, so that nothing about them depends on the function.
         loaders = {
             name: capture(self._loaders[name], f"For {name!r}, the warm loader") for name in sorted(self._loaders)
@@ -152,6 +161,7 @@ def _capture(
     folder: Path,
     frames: Frames,
     shared: dict[type, int],
+    passed: Passed | None,
     classes: Iterable[type] | None = None,
 ) -> _Part:
     """Follow a function to all that it uses. Only a loader has no `classes`."""
@@ -161,8 +171,10 @@ def _capture(
     alone, filename = _alone(function, Modules(bundle, folder, frames, own and own.__globals__))
     is_library = own is not None and not alone and _is_library_function(own, bundle)
     modules = Modules(bundle, folder, frames, None if is_library else own and own.__globals__, alone is not None)
-    capture = Capture(function, modules, shared, is_loader=classes is None)
+    capture = Capture(function, modules, shared, is_loader=classes is None, passed=passed)
     part = _Part(name_of(function), role, capture.graph, None, modules, filename, alone)
+    if alone and passed is not None:
+        return part
     try:
         with capture.graph.attempt():
             part.root = capture.value(function)
@@ -179,7 +191,9 @@ def _capture(
             f"{role} {part.name!r} uses a constant that contains itself, or helpers that are nested too deeply. "
             "Move them to a module beside the DAG, and import that."
         ) from None
-    if classes is not None:
+    if passed is not None:
+        passed.add(capture.globals)
+    elif classes is not None:
         annotated = capture.annotated_classes(own) if own and modules.has_source(own) else []
         capture.optional([*annotated, *classes])
     return part

@@ -26,14 +26,14 @@ from warmfleet.airflow.functions.code import objects
 from warmfleet.airflow.functions.code.bundle import ORCHESTRATORS, modules_named
 from warmfleet.airflow.functions.code.graph import CannotTravelError, Graph, Node, Reference
 from warmfleet.airflow.functions.code.modules import Modules
-from warmfleet.airflow.functions.code.source_files import Def, Excerpt
+from warmfleet.airflow.functions.code.source_files import Excerpt
+from warmfleet.airflow.functions.code.statements import later_attributes, prepare_class, prepare_decorated
 from warmfleet.airflow.functions.code.uses import Chain, Import, Uses, chain_of, names_of
-from warmfleet.airflow.functions.code.variables import UNBOUND, Site, Variable
+from warmfleet.airflow.functions.code.variables import UNBOUND, Passed, Site, Variable
 from warmfleet.runtime.values import EncodingError
 from warmfleet.runtime.values.scalars import encode_scalar
 
 _MAKE_IT_THERE = "Make it inside the function, or in a warm loader to keep it between calls."
-_CONTAINERS = (list, tuple, set, frozenset)
 _FUNCTION_NAMES = ("__name__", "__doc__", "__module__")
 
 
@@ -42,9 +42,14 @@ class Capture:
 
     :param shared: a number for each class that the call's loaders use. The worker makes such a class only once, so that
         a warm value is an instance of the same class that the function knows.
+    :param passed: the globals that are known to travel. With it the graph is incomplete, and serves only as a check.
     """
 
-    def __init__(self, root: Any, modules: Modules, shared: dict[type, int], *, is_loader: bool) -> None:
+    def __init__(
+        self, root: Any, modules: Modules, shared: dict[type, int], *, is_loader: bool, passed: Passed | None = None
+    ) -> None:
+        self.globals: list[Variable] = []  # that it has followed
+        self._passed = passed
         self.graph = Graph(modules=modules.table)
         self._root = root
         self._modules = modules
@@ -102,17 +107,17 @@ class Capture:
             return self._decorated(value)
         node: Node = {}
         reference = self.graph.add(node, id(value), value)
-        node.update(self._data(value))
+        node.update(self._content(value))
         return reference
 
-    def _data(self, value: Any) -> Node:
+    def _content(self, value: Any) -> Node:
         kind = type(value)
         if kind in (list, dict) and objects.is_plain(value):
             return {"kind": "json", "text": json.dumps(value)}
         if kind is dict:
             self.graph.constants += [(key, each) for key, each in value.items() if isinstance(key, str)]
             return {"kind": "dict", "items": [self.value(part) for pair in value.items() for part in pair]}
-        if kind in _CONTAINERS:
+        if kind in objects.CONTAINERS:
             items = value if kind in (list, tuple) else sorted(value, key=repr)
             return {"kind": kind.__name__, "items": [self.value(each) for each in items]}
         if isinstance(value, enum.Enum):
@@ -162,11 +167,16 @@ class Capture:
             return self._note_class(value, self.graph.add(node, id(value), value))
         return None if self._modules.is_taken_apart(namespace) else self._import(module, first, value)
 
-    def _import(self, module: str, name: str, value: object = None) -> Reference:
+    def _import(self, module: str, name: str, value: Any = None) -> Reference:
+        is_error = isinstance(value, type) and issubclass(value, BaseException) and objects.comes_from_airflow(value)
+        if is_error:
+            module, name = value.__module__, value.__name__
         if (module, name) in self.graph.known:
             return self.graph.known[module, name][0]
         self.graph.imports.append((Import(module, (name,) if name else ()), ""))
-        node = {"kind": "import", "module": module, "name": name}
+        node: Node = {"kind": "import", "module": module, "name": name}
+        if is_error:  # a worker without Airflow makes a class of the same name, so that a function can raise it
+            node["bases"] = [self.value(each) for each in value.__bases__]
         return self._note_class(value, self.graph.add(node, (module, name)))
 
     def _note_class(self, value: object, reference: Reference) -> Reference:
@@ -181,10 +191,14 @@ class Capture:
         node: Node = {"kind": "function", "excerpts": [excerpt], "qualname": function.__qualname__}
         reference = self.graph.add(node, id(function), function)
         node["module"] = self._modules.index(site)
+        # Python renames `self.__name` after the class around the code.
+        node["class"] = next(
+            (each.name for each in site.file.ancestors(definition) if type(each) is ast.ClassDef), None
+        )
         uses = excerpt.uses()
         # A class inside the function may look its annotations up, as a pydantic model does.
         optional = uses.annotations if "class " in excerpt.source else set()
-        node |= self._bind(site, uses, set(), optional)
+        node |= self._bind(site, uses, set(), optional, set())
         node["cells"] |= {name: self._cell(site.variable(name)) for name in site.cells}
         given = definition.args
         named = {each.arg: default for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)}
@@ -197,12 +211,9 @@ class Capture:
         parameters = [each.arg for each in (*given.posonlyargs, *given.args)]
         self.graph.constants += zip(reversed(parameters), reversed(defaults), strict=False)
         self.graph.constants += (function.__kwdefaults__ or {}).items()
-        node["attributes"] = {}
+        node["attributes"] = self._attributes(vars(function))
         if "__wrapped__" in vars(function):  # `functools.wraps` has given it the names of another function
-            node["attributes"] = self._named({name: getattr(function, name) for name in _FUNCTION_NAMES})
-        for name, each in vars(function).items():
-            with contextlib.suppress(CannotTravelError):  # such as the marks that Airflow's decorators leave
-                node["attributes"][name] = self.value(each)
+            node["attributes"] |= self._named({name: getattr(function, name) for name in _FUNCTION_NAMES})
         return reference
 
     def _default(self, value: object, written: ast.expr | None, site: Site) -> Reference:
@@ -217,49 +228,29 @@ class Capture:
 
     def _class(self, cls: type) -> Reference:
         definition, site = self._modules.locate_class(cls)
-        # What the body computed at parse time, as from the environment, keeps the value that it got then.
-        computed = _computed_attributes(cls, definition)
-        names = [(written, f"_captured_{name}") for name, (written, _) in computed.items()]
         self.graph.constants += vars(cls).items()
-        own = site.variable(definition.name)
-        changes = own.making_statements(own.changes) if own.value is cls else []
-        excerpts = [site.file.excerpt(definition, names=names), *map(site.file.excerpt, changes or ())]
-        given = {f"_captured_{name}": value for name, (_, value) in computed.items()}
-        return self._statements(excerpts, definition.name, site, cls, given, shown=1)
+        excerpts, given = prepare_class(cls, definition, site)
+        reference = self._statements(excerpts, definition.name, site, cls, given, shown=1)
+        self.graph.nodes[reference[0]]["attributes"] = self._attributes(later_attributes(cls, definition, site))
+        return reference
+
+    def _attributes(self, values: Mapping[str, Any]) -> dict[str, Reference]:
+        """Describe those attributes of a function or class that can travel."""
+        found = {}
+        for name, value in values.items():
+            with contextlib.suppress(CannotTravelError):
+                found[name] = self.value(value)
+        return found
 
     def _decorated(self, wrapper: Any) -> Reference:
         """Describe what a library's decorator made, such as a retry or a cache, by applying that decorator again."""
-        layers = [wrapper]
-        while "__wrapped__" in getattr(layers[-1], "__dict__", ()) and len(layers) < sys.getrecursionlimit():
-            layers.append(layers[-1].__wrapped__)
-        function = layers.pop()
-        refusal = CannotTravelError(
-            "a function that a library has wrapped", "Apply the decorator with `@`, above the function's `def`."
-        )
-        if not isinstance(function, FunctionType) or not self._modules.has_source(function):
-            raise refusal
-        definition, site = self._modules.locate(function)
-        if not isinstance(definition, Def):
-            raise refusal
-        decorators = list(definition.decorator_list)
-        while any(site.involves_airflow(_callee(each)) for each in decorators):
-            del decorators[0]
-        # The user's own decorators above these have wrapped `wrapper` in turn, or only registered it.
-        while len(decorators) > len(layers) and self._modules.is_users(site.look_up(chain_of(decorators[0]))):
-            del decorators[0]
-        own = site.variable(definition.name)
-        if not decorators or any(own.value is each for each in (*layers[1:], function)):
-            raise refusal
-        if any(isinstance(each, ast.Assign) for each in own.bindings):
-            raise refusal
-        changes = own.making_statements(own.changes) if own.value is wrapper else []
-        excerpts = [site.file.excerpt(definition, decorators=len(decorators)), *map(site.file.excerpt, changes or ())]
-        # In a loop, the variables that the decorators used have moved on since.
-        then = site.frames.get((site.file.filename, 1, "<module>"), {}) if wrapper is self._root else {}
-        then = then if len(site.scopes) == 1 else {}
-        used = names_of(excerpts[0].uses().now)
-        given = {name: then[name] for name in used if name in then and then[name] is not site.namespace.get(name)}
-        return self._statements(excerpts, definition.name, site, wrapper, given, shown=1)
+        prepared = prepare_decorated(wrapper, self._modules, is_task=wrapper is self._root)
+        if prepared is None:
+            raise CannotTravelError(
+                "a function that a library has wrapped", "Apply the decorator with `@`, above the function's `def`."
+            )
+        name, site, (excerpts, given) = prepared
+        return self._statements(excerpts, name, site, wrapper, given, shown=1)
 
     def _statements(
         self,
@@ -303,14 +294,23 @@ class Capture:
                     f"defined with {needed!r}, a variable that no longer has the value it had then",
                     "Move the definition to the top level of the file, or into the function.",
                 )
-        node |= self._bind(site, uses, uses.now, uses.annotations)
+        # A class may have a method that builds the DAG, beside those that the function calls.
+        in_methods = uses.later if isinstance(value, type) else ()
+        for_airflow = {each for each in in_methods if _is_imported_from_airflow(site.variable(each[0]))}
+        uses.later -= for_airflow
+        node |= self._bind(site, uses, uses.now, uses.annotations, for_airflow)
         node["needed"] = names_of(uses.now)
         node["given"] = self._named(given or {})
         return reference
 
-    def _bind(self, site: Site, uses: Uses, now: set[Chain], optional: set[Chain]) -> Node:
-        """Describe the variables that some code uses: as `cells` if they are local, and else as `globals`."""
+    def _bind(self, site: Site, uses: Uses, now: set[Chain], annotations: set[Chain], optional: set[Chain]) -> Node:
+        """Describe the variables that some code uses: as `cells` if they are local, and else as `globals`.
+
+        :param optional: what the code can do without, as it can without its `annotations`
+        """
         required = now | uses.later
+        # Importing Airflow takes seconds, which no annotation is worth.
+        optional = optional | {each for each in annotations if not _is_imported_from_airflow(site.variable(each[0]))}
         self.graph.imports += [(each, site.package) for each in uses.imports]
         found: Node = {"cells": {}, "globals": [], "submodules": []}
         found["optional"] = [name for name in names_of(optional) if name not in names_of(required)]
@@ -323,8 +323,6 @@ class Capture:
                 continue
             chains = sorted(chain for chain in required | optional if chain[0] == name)
             with contextlib.suppress(*[CannotTravelError] if name in found["optional"] else []), self.graph.attempt():
-                if name in found["optional"] and objects.comes_from_airflow(variable.value):
-                    continue
                 if variable.is_local:
                     found["cells"][name] = self._cell(variable)
                 elif (reference := self._variable(variable)) is not UNBOUND:
@@ -362,6 +360,8 @@ class Capture:
     def _variable(self, variable: Variable) -> Reference:
         """Describe a variable's value, or return UNBOUND if it has none."""
         key = variable.identity, "value"
+        if self._passed is not None and variable in self._passed:
+            return None
         if key not in self.graph.known:
             try:
                 with self.graph.attempt():
@@ -372,6 +372,7 @@ class Capture:
                 # The variable of a closure may yet be made again together with the function that has it.
                 error.final = error.final or not variable.is_local
                 raise
+            self.globals += [] if variable.is_local else [variable]
         return self.graph.known[key][0]
 
     def _describe_variable(self, variable: Variable) -> Reference:
@@ -426,6 +427,10 @@ class Capture:
         return bool(tops) and not any(top in ORCHESTRATORS or self._modules.bundle.has(top) for top in tops)
 
 
+def _is_imported_from_airflow(variable: Variable) -> bool:
+    return objects.comes_from_airflow(variable.value) and variable.imported_as() is not None
+
+
 def _unknown(value: object) -> CannotTravelError:
     if resource := objects.live_resource_in(value):
         return CannotTravelError(resource, _MAKE_IT_THERE, final=True)
@@ -433,36 +438,3 @@ def _unknown(value: object) -> CannotTravelError:
         f"an object of type {objects.type_name(value)}",
         "Assign it to a name of its own at the top level of the file, or make it inside the function.",
     )
-
-
-def _callee(decorator: ast.expr) -> ast.expr:
-    return decorator.func if isinstance(decorator, ast.Call) else decorator
-
-
-def _computed_attributes(cls: type, definition: ast.ClassDef) -> dict[str, tuple[ast.expr, object]]:
-    """Return the attributes and defaults that the body of a class computes, each with its expression and its value."""
-    written: dict[str, ast.expr | None] = {}
-    for statement in definition.body:
-        match statement:
-            case (
-                ast.Assign(targets=[ast.Name(id=name)], value=given)
-                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as given)
-            ):
-                if isinstance(given, ast.Call) and chain_of(given)[-1:] in (("field",), ("Field",)):
-                    defaults = [*given.args[:1], *(each.value for each in given.keywords if each.arg == "default")]
-                    given = defaults[0] if defaults else ast.Constant(None)
-                written[name] = None if name in written or isinstance(given, ast.Constant) else given
-    fields = {**getattr(cls, "__dataclass_fields__", {}), **vars(cls).get("__pydantic_fields__", {})}
-    found = {}
-    for name, expression in written.items():
-        value = getattr(fields[name], "default", UNBOUND) if name in fields else vars(cls).get(name, UNBOUND)
-        # A framework may have put something else in the attribute's place, but hardly plain data.
-        if expression is not None and not name.startswith("__") and name != "model_config" and _is_data(value):
-            found[name] = expression, value
-    return found
-
-
-def _is_data(value: object) -> bool:
-    if type(value) in _CONTAINERS:
-        return all(map(_is_data, value))  # type: ignore[call-overload]
-    return objects.is_plain(value) or type(value).__module__.partition(".")[0] in ("datetime", "pathlib", "pendulum")

@@ -20,6 +20,7 @@ from typing import Any
 from warmfleet.airflow.functions.code.bundle import ORCHESTRATORS
 
 SCALARS = (type(None), bool, int, float, str)
+CONTAINERS = (list, tuple, set, frozenset)
 # A call that makes an equal object: the module and the name of the callable, then its arguments.
 Recipe = tuple[str, str, tuple[Any, ...], dict[str, Any]]
 

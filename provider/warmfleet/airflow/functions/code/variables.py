@@ -149,6 +149,22 @@ class Variable:
                         yield module, self.name if alias.name == "*" else alias.name
 
 
+class Passed:
+    """Remembers the globals that a check has found to travel, so that a thousand tasks check their helpers once."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, dict[str, Any]] = {}  # by file and name
+
+    def add(self, variables: list[Variable]) -> None:
+        for each in variables:
+            if each.value is not UNBOUND:
+                self._values.setdefault(each.site.file.filename, {})[each.name] = each.value
+
+    def __contains__(self, variable: Variable) -> bool:
+        passed = self._values.get(variable.site.file.filename, {})
+        return not variable.is_local and variable.name in passed and passed[variable.name] is variable.value
+
+
 def running_frames() -> Frames:
     """Return the variables of the user's code that is running now, the innermost first.
 
