@@ -150,6 +150,7 @@ def test_a_replica_of_release_0_1_0_is_known_by_its_folder_even_when_its_stop_is
     rig.restart()
     assert list(rig.states()) == [ours.name]
     ours.handle = theirs.handle = {}
+    rig.stop(ours)
 
 
 def test_a_host_with_its_own_database_may_be_renamed(rig, monkeypatch):
