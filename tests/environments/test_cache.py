@@ -53,6 +53,7 @@ def test_a_token_stays_with_its_worker_whose_models_are_shared_even_so(client, c
     assert (shared / model).is_dir()
 
 
+@pytest.mark.slow
 def test_a_build_that_is_killed_is_never_used(client, controller, index, package):
     installing, killed = threading.Event(), threading.Event()
 
@@ -76,6 +77,7 @@ def test_a_build_that_is_killed_is_never_used(client, controller, index, package
     assert not list(environment_of(controller, package).glob("partial-*"))
 
 
+@pytest.mark.slow
 def test_an_original_that_a_crash_has_damaged_is_built_again(client, controller, package):
     start_pool(client, requirements=[package])
     (module,) = environment_of(controller, package).glob(f"original/venv/lib/*/site-packages/{package}/__init__.py")
@@ -113,6 +115,7 @@ def test_a_build_that_meets_a_full_disk_is_never_used(start_controller, index, p
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_the_commands_list_the_cache_and_clear_only_what_is_not_in_use(client, controller, index, package):
     index.publish(f"{package}idle", "1.0")
     client.down(start_pool(client, requirements=[f"{package}idle"]))
@@ -130,6 +133,7 @@ def test_the_commands_list_the_cache_and_clear_only_what_is_not_in_use(client, c
     assert Cache(controller.home.cache).entries() == []
 
 
+@pytest.mark.slow
 def test_the_cache_shrinks_to_its_size_as_its_workers_leave(start_controller, index, package):
     index.publish(f"{package}next", "1.0")
     controller = start_controller(env=only_from(index), local={"cache_size_gb": 0})

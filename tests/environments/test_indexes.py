@@ -58,6 +58,7 @@ def signed_certificate(folder):
 
 
 @pytest.mark.parametrize("where", ["variable", "reference", "written", "url", "git"])
+@pytest.mark.slow
 def test_a_password_is_in_no_log_key_or_record_and_a_new_one_builds_nothing(
     client, controller, private, package, where
 ):
@@ -109,6 +110,7 @@ def test_pips_file_gives_the_indexes_and_the_certificate(client, index, package,
     assert run(client, pool, f"echo $({package}own) $({package}near) $({package})") == "1.0 1.0 1.0"
 
 
+@pytest.mark.slow
 def test_a_job_gets_the_packages_of_its_own_pools_index(client, package, tmp_path):
     assert run(client, start_pool(client), package, requirements=[package]) == "1.0"
     with contextlib.closing(Index(tmp_path)) as other:
@@ -116,6 +118,7 @@ def test_a_job_gets_the_packages_of_its_own_pools_index(client, package, tmp_pat
         assert run(client, start_pool(client, envs=only_from(other)), package, requirements=[package]) == "0.1"
 
 
+@pytest.mark.slow
 def test_pips_proxy_is_used(client, index, package, tmp_path):
     with contextlib.closing(Index(tmp_path / "behind")) as proxy:
         proxy.publish(package, "7.0")
@@ -124,6 +127,7 @@ def test_pips_proxy_is_used(client, index, package, tmp_path):
     assert f"{index.url}{package}/" in proxy.requests
 
 
+@pytest.mark.slow
 def test_the_users_uv_toml_comes_before_pips_index(start_controller, index, package, tmp_path):
     with contextlib.closing(Index(tmp_path / "for-uv")) as other:
         other.publish(package, "0.1")

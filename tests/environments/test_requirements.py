@@ -67,6 +67,7 @@ def test_what_a_worker_installs_or_edits_reaches_no_other_worker(client, index, 
     assert run(client, heir, look) == f"1.0 {package}gone"
 
 
+@pytest.mark.slow
 def test_a_version_keeps_its_packages_through_a_restart_until_a_refresh_is_asked_for(start_controller, index, package):
     controller = start_controller(env=only_from(index))
     with controller.client() as client:
@@ -146,6 +147,7 @@ def test_a_misspelt_package_fails_a_job_or_a_batch_with_no_retry_and_works_once_
     assert run(client, pool, f"{package}x", requirements=[f"{package}x"]) == "1.0"
 
 
+@pytest.mark.slow
 def test_an_index_that_is_down_is_worth_a_retry(client, index, package):
     def hang_up(path):
         raise ConnectionAbortedError
@@ -198,6 +200,7 @@ def test_a_hash_in_the_requirements_is_enforced(client, package):
     assert "Hash mismatch" in job.reason
 
 
+@pytest.mark.slow
 def test_a_wheel_in_the_workdir_that_has_changed_is_installed_anew(client, package, tmp_path):
     pool = start_pool(client)
     for word in ("old", "new"):
@@ -206,6 +209,7 @@ def test_a_wheel_in_the_workdir_that_has_changed_is_installed_anew(client, packa
             assert run(client, pool, f"{package}own", requirements=requirements, workdir=str(tmp_path)) == word
 
 
+@pytest.mark.slow
 def test_a_jobs_environment_wins_over_one_that_bashrc_activates(client, index, package):
     index.publish(package, "2.0")
     pool = start_pool(client, requirements=[package], setup='echo ". $VIRTUAL_ENV/bin/activate" >> ~/.bashrc')
