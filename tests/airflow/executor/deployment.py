@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -118,8 +119,22 @@ class ExecutorAirflow(Airflow):
         for command in (["init"], ["add", "."], [*author, "commit", "--message", str(number)]):
             subprocess.run(["git", *command], cwd=self.repository, check=True, capture_output=True)
 
+    @contextlib.contextmanager
+    def controller_hung(self):
+        """The controller answers nothing, and then crashes. Its supervisor starts another."""
+        controller = psutil.Process(json.loads(self.controller.home.address.read_text())["pid"])
+        controller.suspend()
+        try:
+            yield
+        finally:
+            controller.kill()
+
     def restart_scheduler(self, **options):
+        """Kill the scheduler, and start another that need not wait for the first to miss its heartbeats."""
+        self.processes["scheduler"].kill()
         self.stop("scheduler")
+        with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database, database:
+            database.execute("update job set state = 'failed' where job_type = 'SchedulerJob'")
         self.env |= {f"AIRFLOW__SCHEDULER__{name.upper()}": str(value) for name, value in options.items()}
         self.launch("scheduler")
 

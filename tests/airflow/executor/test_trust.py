@@ -1,6 +1,5 @@
 """What happens to a task when its process, its worker, the scheduler or the controller is disturbed."""
 
-import json
 import os
 import signal
 
@@ -51,17 +50,19 @@ def test_marking_a_queued_task_cancels_its_job(stopped):
     stopped.wait_statuses("waiting", "CANCELLED")
 
 
-def test_a_lost_worker_fails_the_try_with_the_reason_and_the_log_stays(airflow, start):
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM], ids=["lost", "preempted"])
+def test_a_worker_that_goes_fails_the_try_with_the_reason_and_the_log_stays(airflow, start, blow):
     airflow.write_pool("fragile", OPEN)
     run = start("lost_worker")
     run.wait_started("hold")
     wait_until(lambda: "is holding" in run.log("hold"))
-    os.kill(airflow.pool("fragile").replicas[0].pid, signal.SIGKILL)
+    (worker,) = [each for each in airflow.pool("fragile").replicas if each.used_by]
+    os.kill(worker.pid, blow)
     wait_until(lambda: run.states["hold"] == "failed", 60)
     run.wait_processes_gone("hold")
     (job,) = run.jobs()
     assert (job["attempts"], len(run.starts("hold"))) == (1, 1)
-    assert "orker 1" in job["reason"]
+    assert f"orker {worker.id}" in job["reason"]
     assert job["reason"] in run.events("state mismatch")[0][1]
     assert "is holding" in run.log("hold")
     assert job["reason"] in run.log("hold")
@@ -83,21 +84,17 @@ def test_updating_and_scaling_down_spare_a_busy_worker(airflow, start):
 
 def test_an_outage_only_delays(airflow, start):
     start("edition").wait()
-    controller = psutil.Process(json.loads(airflow.controller.home.address.read_text())["pid"])
-    controller.suspend()
-    try:
+    with airflow.controller_hung():
         run = start("edition")
         run.wait_for("read", "queued")
         heartbeat = "select max(latest_heartbeat) from job where job_type = 'SchedulerJob'"
         before = airflow.query(heartbeat)
         wait_until(lambda: airflow.query(heartbeat) != before, what="the scheduler to go on")
-    finally:
-        controller.kill()
     assert run.wait().tries == {"read": 1}
     assert len(run.jobs()) == 1
 
 
-def test_a_restarted_scheduler_adopts_running_and_queued_tasks(airflow, start):
+def test_a_restarted_scheduler_adopts_tasks_that_run_wait_or_have_no_job_yet(airflow, start):
     airflow.write_pool("opening", PAUSED)
     run = start("adopted")
     run.wait_started("running")
@@ -105,8 +102,12 @@ def test_a_restarted_scheduler_adopts_running_and_queued_tasks(airflow, start):
     run.wait_statuses("queued", "PENDING")
     sql = "select distinct queued_by_job_id from task_instance where run_id = ? and state is not null"
     before = airflow.query(sql, run.run_id)
-    airflow.restart_scheduler()
-    wait_until(lambda: airflow.query(sql, run.run_id) != before, PATIENCE, "the adoption")
+    with airflow.controller_hung():
+        unsent = start("edition")
+        unsent.wait_for("read", "queued")
+        airflow.restart_scheduler()
+        wait_until(lambda: airflow.query(sql, run.run_id) != before, PATIENCE, "the adoption")
+    assert (unsent.wait().tries, len(unsent.jobs())) == ({"read": 1}, 1)
 
     # Only the executor can tell Airflow that a supervisor has died.
     psutil.Process(run.starts("killed")[0]).parent().kill()

@@ -20,7 +20,6 @@ from warmfleet.model.statuses import JobStatus
 # After these the task goes on, and Airflow knows it. The scheduler would take a late word of the job's end for a state
 # mismatch, or let it hide a failure of the next try.
 _UNFINISHED_STATES = ("deferred", "up_for_reschedule", "awaiting_input", "up_for_retry", "duplicate")
-_END_SECONDS = 3
 
 
 class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
@@ -102,8 +101,6 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
         """Stop the threads. The jobs go on, and the next scheduler adopts them."""
         self._watcher.stop()
         self._sender.stop()
-        if self._sender.is_alive():
-            self._sender.join(_END_SECONDS)
 
     def terminate(self) -> None:
         self.end()
