@@ -149,6 +149,7 @@ class World:
             controller.logs,
             controller.queues,
             controller.dispatcher,
+            controller.resolutions,
             controller.addresses.endpoint_host,
         )
 
