@@ -103,7 +103,7 @@ class Assignments:
 
     def files_of_item(self, job: Job) -> set[str]:
         """Return the digests of the stored values in the item, or the chunk of items, that a job runs."""
-        batch, record = job.definition.batch, job.holder and job.holder.batch
+        batch, record = job.definition.batch, job.holder.batch if job.holder else None
         if batch is None or not batch.encoded or record is None or job.span is None:
             return set()
         items = read_items(self._files, record.items, job.span, job.span_checksum)

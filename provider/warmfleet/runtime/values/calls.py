@@ -27,8 +27,9 @@ def decode_arguments(request: dict[str, Any], find_class: FindClass) -> tuple[li
     call, values = request["call"], request["values"]
 
     def scratch() -> str:
-        os.makedirs(values["scratch"], exist_ok=True)
-        return tempfile.mkdtemp(dir=values["scratch"])
+        parent: str = values["scratch"]
+        os.makedirs(parent, exist_ok=True)
+        return tempfile.mkdtemp(dir=parent)
 
     def find_or_import(module: str, qualname: str) -> type | None:
         if (found := find_class(module, qualname)) is None:
@@ -70,6 +71,7 @@ def _statements_of(function: dict[str, Any]) -> Iterator[ast.AST]:
 
 def _run_imports(function: dict[str, Any], package: str) -> None:
     """Import early what the function's own code imports from this package, as it may do inside its body."""
+    imports: list[tuple[str, list[str]]]
     for statement in _statements_of(function):
         if isinstance(statement, ast.Import):
             imports = [(alias.name, []) for alias in statement.names]
