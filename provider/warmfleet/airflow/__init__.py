@@ -49,7 +49,8 @@ _NAMES = {
     "triggers": ("FleetTrigger", "JobTrigger"),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
-__all__ = sorted(_MODULES)
+# Only Airflow's configuration names the executor, which would load the server's side into a DAG that imports `*`.
+__all__ = sorted(_MODULES.keys() - {"WarmfleetExecutor"})
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,6 @@ from typing import Any
 
 from warmfleet.airflow import listener
 from warmfleet.airflow.compat import AirflowPlugin
-from warmfleet.airflow.executor import log_view
 from warmfleet.airflow.ui import registration
 from warmfleet.airflow.xcoms import values
 
@@ -19,5 +18,7 @@ class WarmfleetPlugin(AirflowPlugin):
 
     @classmethod
     def on_load(cls, *args: Any, **kwargs: Any) -> None:
+        from warmfleet.airflow.executor import log_view
+
         log_view.install()
         values.register()
