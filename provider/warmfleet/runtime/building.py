@@ -341,7 +341,8 @@ def _quote_signatures(statements: list[ast.stmt]) -> None:
 
 def _compile(tree: ast.Module, filename: str, evaluates_annotations: bool) -> types.CodeType:
     flags = 0 if evaluates_annotations else __future__.annotations.compiler_flag
-    return compile(ast.fix_missing_locations(tree), filename, "exec", flags=flags, dont_inherit=True)
+    code: types.CodeType = compile(ast.fix_missing_locations(tree), filename, "exec", flags=flags, dont_inherit=True)
+    return code
 
 
 def _inner_code(code: types.CodeType, name: str) -> types.CodeType:

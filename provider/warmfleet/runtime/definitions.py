@@ -71,9 +71,9 @@ class Definitions:
             return self._define_alone(function)
         code = _decode(function["code"])
         for node in code["nodes"]:
-            for index, excerpt in enumerate(node.get("excerpts", ())):
+            for index, (source, first_line) in enumerate(node.get("excerpts", ())):
                 filename = code["modules"][node["module"]]["filename"]
-                _show_in_tracebacks(*excerpt, filename, hidden=index >= node.get("shown", 1))
+                _show_in_tracebacks(source, first_line, filename, hidden=index >= node.get("shown", 1))
         modules = [self._module(each) for each in code["modules"]]
         self._children.offer([each.__name__ for each in modules if each.__name__ in self._registered], function)
         self._code, self._builder = code, Builder(code, modules, self._shared)

@@ -45,7 +45,7 @@ class Bundle:
                 seen.add(name)
                 waiting.append(name.rpartition(".")[0])
                 for each in _scan(spec.origin).certain_imports if spec.origin else ():
-                    waiting += modules_named(each, spec.parent)
+                    waiting += modules_named(each, spec.parent or "")
         return False
 
     def files(self, imports: Iterable[tuple[Import, str]], *, finds_data: bool, without: str) -> dict[str, Path]:
@@ -63,11 +63,12 @@ class Bundle:
             if name not in specs and (spec := self._spec(name)) and spec.origin and spec.origin != without:
                 specs[name] = spec
                 waiting += [name.rsplit(".", depth)[0] for depth in range(1, name.count(".") + 1)]
-                waiting += [one for each in _scan(spec.origin).imports for one in self._modules_for(each, spec.parent)]
+                for each in _scan(spec.origin).imports:
+                    waiting += self._modules_for(each, spec.parent or "")
         found = {}
         for name, spec in specs.items():
             file = Path(spec.origin or "")
-            place = PurePosixPath(*spec.parent.split("."), file.name)
+            place = PurePosixPath(*(spec.parent or "").split("."), file.name)
             found[str(place)] = file
             scanned = _scan(spec.origin)
             if spec.parent and (scanned.finds_data or (finds_data and name == spec.parent)):
@@ -128,7 +129,7 @@ def modules_named(statement: Import, package: str) -> list[str]:
 
 def named_data(folder: Path, place: PurePosixPath, strings: Iterable[str]) -> dict[str, Path]:
     """Return the data files in a folder that any of the strings names, or names a folder of."""
-    found = {}
+    found: dict[str, Path] = {}
     for text in strings:
         parts = PurePosixPath(text.strip("/")).parts
         if parts and not any(part.startswith(".") for part in parts):
@@ -229,3 +230,5 @@ def _certain_imports(statements: list[ast.stmt]) -> Iterator[Import]:
                 yield from _certain_imports(body)
             case ast.Try(handlers=handlers):
                 yield from _certain_imports([each for handler in handlers for each in handler.body])
+            case _:
+                pass

@@ -160,13 +160,18 @@ class SourceFile:
                 for name in _changed_by(node):
                     self._changes[scope, name].append(node)
             if isinstance(node, Def):
-                self._defs[(node.decorator_list or [node])[0].lineno, node.name] = node
+                self._defs[first_line_of(node), node.name] = node
                 self._index(node, node, f"{prefix}{node.name}.<locals>.")
             elif isinstance(node, ast.ClassDef):
                 self.classes[prefix + node.name].append(node)
                 self._index(node, None, f"{prefix}{node.name}.")
             elif not isinstance(node, ast.Expr | ast.Assign):
                 self._index(node, scope, prefix)
+
+
+def first_line_of(definition: Def) -> int:
+    """Return the line that a function's code gives as its first, which is that of its first decorator."""
+    return definition.decorator_list[0].lineno if definition.decorator_list else definition.lineno
 
 
 def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
@@ -181,6 +186,8 @@ def _targets(statement: ast.stmt) -> Iterator[ast.expr]:
                 targets.append(part)
             case ast.expr() as target:
                 yield target
+            case None:
+                pass
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:
@@ -191,8 +198,9 @@ def _bound_by(statement: ast.stmt) -> set[str]:
             return {alias.asname or alias.name.partition(".")[0] for alias in aliases}
         case ast.AnnAssign(value=None):
             return set()
-    alias = getattr(statement, "name", None)  # of Python 3.12's `type` statement
-    return {target.id for target in (alias, *_targets(statement)) if isinstance(target, ast.Name)}
+        case _:
+            alias = getattr(statement, "name", None)  # of Python 3.12's `type` statement
+            return {target.id for target in (alias, *_targets(statement)) if isinstance(target, ast.Name)}
 
 
 def _changed_by(statement: ast.stmt) -> set[str]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from warmfleet.airflow.functions.code import objects
 from warmfleet.airflow.functions.code.modules import Modules
-from warmfleet.airflow.functions.code.source_files import Def, Excerpt
+from warmfleet.airflow.functions.code.source_files import Def, Excerpt, first_line_of
 from warmfleet.airflow.functions.code.uses import chain_of, names_of
 from warmfleet.airflow.functions.code.variables import UNBOUND, Site
 
@@ -23,7 +23,7 @@ _Computed = tuple[ast.expr, object]
 
 
 def prepare_class(cls: type, definition: ast.ClassDef, site: Site) -> Prepared:
-    computed = []
+    computed: list[_Computed] = []
     fields = _fields_of(cls)
     for name, written in _assignments(definition).items():
         if isinstance(written, ast.Call) and chain_of(written)[-1:] in (("field",), ("Field",)):
@@ -61,8 +61,9 @@ def later_attributes(cls: type, definition: ast.ClassDef, site: Site) -> dict[st
 
 def prepare_decorated(wrapper: Any, modules: Modules, *, is_task: bool) -> tuple[str, Site, Prepared] | None:
     """Return the name, place and source of the `def` whose decorators made a library's wrapper, if there is one."""
-    layers = [wrapper]
-    function = inspect.unwrap(wrapper, stop=lambda each: bool(each is not wrapper and layers.append(each)))
+    function, layers = inspect.unwrap(wrapper), [wrapper]
+    while layers[-1].__wrapped__ is not function:
+        layers.append(layers[-1].__wrapped__)
     if not isinstance(function, FunctionType) or not modules.has_source(function):
         return None
     definition, site = modules.locate(function)
@@ -106,6 +107,8 @@ def _assignments(definition: ast.ClassDef) -> dict[str, ast.expr]:
         match statement:
             case ast.Assign([ast.Name(name)], written) | ast.AnnAssign(ast.Name(name), _, ast.expr() as written):
                 found[name] = None if name in found or name.startswith("__") or name == "model_config" else written
+            case _:
+                pass
     return {name: written for name, written in found.items() if written is not None}
 
 
@@ -115,8 +118,7 @@ def _fields_of(cls: type) -> dict[str, Any]:
 
 
 def _defaults(definition: Def, function: object) -> Iterator[_Computed]:
-    first_line = (definition.decorator_list or [definition])[0].lineno
-    if isinstance(function, FunctionType) and function.__code__.co_firstlineno == first_line:
+    if isinstance(function, FunctionType) and function.__code__.co_firstlineno == first_line_of(definition):
         given = definition.args
         yield from zip(reversed(given.defaults), reversed(function.__defaults__ or ()), strict=False)
         for parameter, written in zip(given.kwonlyargs, given.kw_defaults, strict=True):

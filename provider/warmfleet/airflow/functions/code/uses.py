@@ -73,7 +73,8 @@ def chain_of(node: ast.AST) -> Chain:
             return (*chain, name) if (chain := chain_of(owner)) else ()
         case ast.Attribute(value=inner) | ast.Subscript(value=inner) | ast.Call(func=inner):
             return chain_of(inner)
-    return ()
+        case _:
+            return ()
 
 
 def imports_in(tree: ast.AST) -> Iterator[Import]:
@@ -106,7 +107,8 @@ class _NonlocalAsGlobal(ast.NodeTransformer):
 
 
 def _compile(tree: ast.Module) -> CodeType:
-    return compile(tree, "<uses>", "exec", flags=__future__.annotations.compiler_flag, dont_inherit=True)
+    code: CodeType = compile(tree, "<uses>", "exec", flags=__future__.annotations.compiler_flag, dont_inherit=True)
+    return code
 
 
 def _read_code(code: CodeType, uses: Uses, found: set[Chain], module_names: set[str]) -> None:

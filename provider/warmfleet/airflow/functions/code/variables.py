@@ -10,7 +10,7 @@ from typing import Any
 
 from warmfleet.airflow.functions.code.bundle import modules_named
 from warmfleet.airflow.functions.code.objects import comes_from_airflow
-from warmfleet.airflow.functions.code.source_files import Def, Scope, SourceFile
+from warmfleet.airflow.functions.code.source_files import Def, Scope, SourceFile, first_line_of
 from warmfleet.airflow.functions.code.uses import Chain, Import, chain_of, imports_in, imports_of
 
 UNBOUND: Any = object()
@@ -38,7 +38,7 @@ class Site:
             assert isinstance(scope, Def)
             if self.file.bindings(scope, name) or name in _parameters(scope):
                 site = Site(self.file, self.namespace, self.scopes[depth:], self.frames, self.cells)
-                frame = self.frames.get((self.file.filename, (scope.decorator_list or [scope])[0].lineno, scope.name))
+                frame = self.frames.get((self.file.filename, first_line_of(scope), scope.name))
                 return site._local(name, frame or {})
         # The variable of a lambda or a comprehension has a cell, and no statement.
         return self._local(name, {}) if name in self.cells else self.global_variable(name)
@@ -108,7 +108,7 @@ class Variable:
         Such a `try`, or an `if` on Python's version, must decide again on the worker, which has other libraries.
         """
         file, scope = self.site.file, self.site.scopes[0]
-        statements = {}
+        statements: dict[Any, None] = {}
         for binding in self.bindings:
             around = [each for each in file.ancestors(binding) if each is not scope and scope in file.ancestors(each)]
             choice = next((each for each in reversed(around) if _chooses_imports(each)), None)
@@ -116,14 +116,14 @@ class Variable:
                 return None
             statements[choice or binding] = None
         imports = [each for statement in statements for each in imports_in(statement)]
-        return (list(statements), imports) if imports else None  # type: ignore[arg-type]
+        return (list(statements), imports) if imports else None
 
     def making_statements(self, statements: list[ast.stmt]) -> list[ast.stmt] | None:
         """Return the statements, in order, each with the `if`, `for`, `try` or `with` that it cannot run without.
 
         Return None if one of those also builds the DAG. Only a `with`, such as the DAG's own, can be left out.
         """
-        found = {}
+        found: dict[ast.stmt, None] = {}
         for statement in statements:
             outermost, must_be_with = statement, False
             for parent in self.site.file.ancestors(statement):
