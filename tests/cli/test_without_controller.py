@@ -40,7 +40,8 @@ def test_help_loads_no_library():
 def test_every_command_has_help_and_json_and_is_in_the_manual(run):
     manual = manual_page("reference/cli.md").text
     for words, _ in commands(build_parser()):
-        assert ("--json" in run(*words, "--help").out) == (words != ("controller", "run"))
+        prints_its_own_data = words != ("controller", "run") and words[-1] != "exec"
+        assert ("--json" in run(*words, "--help").out) == prints_its_own_data
         assert " ".join(words) in manual
 
 

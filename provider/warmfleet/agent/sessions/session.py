@@ -9,6 +9,7 @@ import os
 import struct
 import termios
 from collections.abc import Mapping
+from typing import Any
 
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.errors import AgentError
@@ -29,7 +30,7 @@ class Session:
         self._state: Message = {"number": 0, "caller_number": 0}
         self._stdin: Input | None = None
         self._outputs: dict[str, Output] = {}
-        self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._closed: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         try:
             exited = self._start(order)
         except (AgentError, OSError, ValueError) as error:
