@@ -8,6 +8,7 @@ from warmfleet.backends.registry import create_backend
 from warmfleet.controller.exchanges.agents import AgentExchanges
 from warmfleet.controller.exchanges.assignments import Assignments
 from warmfleet.controller.exchanges.balancers import BalancerExchanges
+from warmfleet.controller.exchanges.runs import RunOrders
 from warmfleet.controller.exchanges.sessions import Sessions
 from warmfleet.controller.exchanges.watchdog import Watchdog
 from warmfleet.controller.fleets.applying import Applier
@@ -33,6 +34,7 @@ from warmfleet.controller.jobs.kind import Kind
 from warmfleet.controller.jobs.kinds.batch import BatchKind
 from warmfleet.controller.jobs.kinds.one_off import OneOffKind
 from warmfleet.controller.jobs.kinds.reservation import ReservationKind
+from warmfleet.controller.jobs.lanes import Lanes
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.pool_changes import PoolChanges
 from warmfleet.controller.jobs.queues import Queues
@@ -149,7 +151,8 @@ class Controller:
         jobs.kinds["reservation"] = ReservationKind(*plain, jobs, attempts)
         jobs.kinds["one_off"] = one_off_kind = OneOffKind(*plain, events, event_log, logs)
         pool_changes = PoolChanges(state, queues, allocator, jobs, attempts)
-        self.dispatcher = dispatcher = Dispatcher(state, limits, queues, attempts)
+        lanes = Lanes(state, queues, allocator, attempts)
+        self.dispatcher = dispatcher = Dispatcher(state, limits, queues, attempts, lanes)
         preparer = Preparer(state, files, sources, definitions, backends)
         keys = Keys(state, jobs)
         self.submission = Submission(state, clock, settings, definitions, lifetimes, preparer, keys, jobs, dispatcher)
@@ -179,9 +182,21 @@ class Controller:
 
         # exchanges/
         assignments = Assignments(identity.id, settings, files, backends, resolutions, definitions)
+        runs = RunOrders(attempts, lanes, assignments)
         self.sessions = sessions = Sessions(state, clock, event_log)
         self.agent_exchanges = AgentExchanges(
-            state, events, clock, logs, replicas, lifetimes, attempts, dispatcher, assignments, resolutions, sessions
+            state,
+            events,
+            clock,
+            logs,
+            replicas,
+            lifetimes,
+            attempts,
+            dispatcher,
+            assignments,
+            runs,
+            resolutions,
+            sessions,
         )
         self.balancer_exchanges = BalancerExchanges(state, clock, event_log, lifetimes)
         self._watchdog = Watchdog(state, clock, settings, backends, replicas, balancers)

@@ -11,6 +11,8 @@ changed, so a message may be lost or repeated without harm.
 - `start` lists the attempts that are assigned to this replica and were in neither `running` nor `ended`. Since the
   agent never acts on an older answer, no attempt starts twice, and an attempt that the agent does not list is known
   not to have started.
+- `runs` sends short jobs ahead. The agent lists each in `held` until it starts it, and may drop it until then. A run is
+  sent only once, so a held attempt that the agent does not list has not started and never will, and is taken back.
 - `boot` changes when the controller restarts. The controller cannot tell how old an exchange from another boot is, so
   it takes that exchange's logs and endings, but answers at once and assigns nothing.
 - HTTP 410 means that this replica is no longer wanted or known: the agent must stop everything and exit.
@@ -22,7 +24,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from warmfleet.model.base import Count, Digest, Report
+from warmfleet.model.base import Count, Digest, Report, Seconds
 from warmfleet.model.limits import MAX_WAIT_SECONDS
 from warmfleet.model.requests import FunctionCall, Workload
 from warmfleet.model.sessions import CommandState, SessionOrder
@@ -86,6 +88,7 @@ class Ending(Report):
     failed_loading: bool = False  # a warm loader failed or ran out of time, so the function was not called
     warnings: tuple[Text, ...] = ()  # these are in its log too
     usage: Usage | None = None
+    seconds: Seconds | None = None  # for how long it occupied the worker
 
 
 class LiveUsage(Report):
@@ -107,6 +110,7 @@ class AgentReport(Report):
     machine: Machine
     state: ReplicaState
     running: tuple[Text, ...] = ()  # keys of attempts that have been started and are not in `ended`
+    held: tuple[Text, ...] = ()  # keys of attempts that came in a run, and have not been started
     usage: dict[Text, LiveUsage] = Field(default_factory=dict)  # by key, of the attempts that have been sampled
     sessions: dict[Text, CommandState] = Field(default_factory=dict)  # by id
     logs: tuple[LogChunk, ...] = ()
@@ -160,6 +164,24 @@ class Assignment(Scripts):
     memory_limit_mib: float | None = None  # the attempt fails as soon as it is seen to hold more
 
 
+class JobPart(Report):
+    """What tells a job's assignment from those of the other jobs in its run. Its variables are added to theirs."""
+
+    key: str
+    envs: dict[str, str]
+    resolution: str | None = None
+    item: tuple[JsonValue] | None = None
+
+
+class Run(Report):
+    """Attempts to start one at a time, after those that the lane already has."""
+
+    lane: str  # the key of the attempt that opened the lane, which came in `start`
+    hold_seconds: float  # the agent drops those that it has not started by then
+    common: Assignment
+    jobs: tuple[JobPart, ...]
+
+
 class AgentOrders(Report):
     """The controller's half of an exchange: what the agent must start and stop."""
 
@@ -168,6 +190,8 @@ class AgentOrders(Report):
     superseded: bool = False
     plan: ReplicaPlan | None = None  # sent until the agent reports that it is configured
     start: tuple[Assignment, ...] = ()
+    runs: tuple[Run, ...] = ()
+    recall: tuple[str, ...] = ()  # held attempts to drop, unless they have started meanwhile
     # The keys of attempts to stop. A key is sent until its attempt ends, but only a new key cuts a long poll short.
     stop: tuple[str, ...] = ()
     overdue: tuple[str, ...] = ()  # attempts past their time limit, to stop unless they are only sending outputs

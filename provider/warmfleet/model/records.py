@@ -144,6 +144,7 @@ class DefinitionRecord:
 class NodeRecord:
     replica_id: int
     share: Share
+    lane: str | None = None  # the name of the lane in which it takes turns with other jobs at that share
     log_base: int = 0
     ended: bool = False  # nothing of it runs any more
     usage: Usage | None = None
@@ -153,6 +154,7 @@ class NodeRecord:
 class AttemptRecord:
     started_at: float
     nodes: list[NodeRecord]
+    held: bool = False  # it waits in a lane, and its agent has not told of its start
     stopping: bool = False
     overdue: bool = False  # it is being stopped for passing its time limit
     failed_loading: bool = False  # a warm loader failed, so the function was never called

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 
 class JobQueue:
@@ -52,6 +52,19 @@ class JobQueue:
                 del self._levels[priority]
         elif served and len(runs) > 1:
             runs[run] = runs.pop(run)
+
+    def of_run(self, priority: int, run: str) -> Iterable[int]:
+        """Return one run's jobs of one priority, in their order."""
+        return self._levels.get(priority, {}).get(run, ())
+
+    def outranks(self, priority: int) -> bool:
+        """Return whether a job of a higher priority is waiting."""
+        return next(iter(self._levels), priority) > priority
+
+    def rivals(self, priority: int, run: str) -> int:
+        """Return how many other runs are waiting for a turn at this priority."""
+        runs = self._levels.get(priority, {})
+        return len(runs) - (run in runs)
 
     def position(self, job_id: int, priority: int, run: str) -> int:
         """Return the job's place, from 1, if nothing else arrives."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import os
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -52,6 +53,8 @@ class JobAttempt:
     ) -> None:
         self.key: str = assignment["key"]
         self.place: tuple[dict[str, str], str] | None = None  # its own variables and its folder, once it has them
+        self.start_next: Callable[[], bool] | None = None  # starts the job behind it in its lane, if there is one
+        self._began = time.monotonic()
         self._context = context
         self._assignment = assignment
         self._stem = os.path.join(context.folder, str(next(_numbers)))
@@ -308,5 +311,8 @@ class JobAttempt:
         if result is None and os.path.lexists(self._result_file):
             remove(self._result_file)
         if not self._abandoned:
-            ended = JobEnding({"key": self.key, **ending}, self._log, result and self._result_file, len(result or ""))
-            self._context.exchange.end_job(self.key, ended)
+            message = {"key": self.key, "seconds": round(time.monotonic() - self._began, 6), **ending}
+            ended = JobEnding(message, self._log, result and self._result_file, len(result or ""))
+            followed = self.start_next is not None and self.start_next()
+            # A failure may be the one that stops a batch.
+            self._context.exchange.end_job(self.key, ended, may_wait=followed and ending["outcome"] == "succeeded")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.jobs.attempt import JobAttempt
+from warmfleet.agent.jobs.lanes import Lanes
 from warmfleet.agent.jobs.usage import GpuMonitor
 from warmfleet.agent.link.exchange import Message
 
@@ -26,13 +27,15 @@ class JobRunner:
         self._residents: ResidentCache | None = None
         self._workloads: WorkloadRunner | None = None
         self._gpu_monitor = GpuMonitor()
+        self._lanes = Lanes(context.exchange, self._start)
 
     def apply(self, orders: Message) -> None:
         for assignment in orders.get("start", ()):
             if not self._context.exchange.knows_job(assignment["key"]):
-                attempt = self._begin(assignment)
-                self._running[attempt.key] = attempt
-                attempt.task.add_done_callback(self._on_done)
+                self._start(assignment)
+        self._lanes.drop([*orders.get("stop", ()), *orders.get("recall", ())])
+        for run in orders.get("runs", ()):
+            self._lanes.add(run)
         for key in orders.get("stop", ()):
             if key in self._running:
                 self._running[key].stop()
@@ -41,8 +44,14 @@ class JobRunner:
                 self._running[key].time_out()
 
     def abandon_all(self) -> None:
+        self._lanes.drop(list(self._context.exchange.held))
         for attempt in self._running.values():
             attempt.abandon()
+
+    def _start(self, assignment: Message) -> JobAttempt:
+        attempt = self._running[assignment["key"]] = self._begin(assignment)
+        attempt.task.add_done_callback(self._on_done)
+        return attempt
 
     def _begin(self, assignment: Message) -> JobAttempt:
         arguments = self._context, self._get_residents, self._gpu_monitor, assignment

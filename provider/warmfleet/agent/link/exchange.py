@@ -24,6 +24,7 @@ _WAIT_SECONDS = 60  # the controller shortens it to its own setting
 _ANSWER_SECONDS = _WAIT_SECONDS + 15
 # After starting a job, hold the next long poll back this long: a short job's log and ending then share one exchange.
 _LINGER_SECONDS = 0.01
+_GATHER_SECONDS = 0.06
 _MAX_LOG_BYTES = 4 * SEGMENT_BYTES
 _MAX_RESULT_BYTES = 2 * 1024**2
 _GONE = 410
@@ -58,6 +59,7 @@ class Exchange:
         self.state: Message = {"phase": "starting"}
         self.configured = False
         self.running: dict[str, Any] = {}  # the jobs, by key
+        self.held: dict[str, str] = {}  # the lane of each job that waits in one, by key
         self.usage: dict[str, Message] = {}  # of the jobs that have run long enough to be sampled, by key
         self.sessions: dict[str, Any] = {}  # by id
         self.spool = Spool(os.path.join(config.folder, "spool"), self.report_within)
@@ -79,14 +81,15 @@ class Exchange:
             self.state = state
             self.report_within(0)
 
-    def end_job(self, key: str, ended: JobEnding) -> None:
+    def end_job(self, key: str, ended: JobEnding, *, may_wait: bool) -> None:
+        """Report a job's ending. If it `may_wait`, it shares a report with the endings of the jobs after it."""
         del self.running[key]
         self._ended[key] = ended
-        self.report_within(0)
+        self.report_within(_GATHER_SECONDS if may_wait else 0)
 
     def knows_job(self, key: str) -> bool:
-        """Return whether the job has already been started here, so that a repeated order must not start it again."""
-        return key in self.running or key in self._ended
+        """Return whether the job is here already, so that a repeated order must not start it again."""
+        return key in self.running or key in self._ended or key in self.held
 
     def report_within(self, seconds: float) -> None:
         """Make a report due in at most this many seconds."""
@@ -116,9 +119,10 @@ class Exchange:
             failures = 0
             self._acknowledge(sent)
             apply_orders(orders)
-            busy = sent.logs or sent.ended or self.sessions or orders.get("start") or time.monotonic() - began > 0.1
+            started = orders.get("start") or orders.get("runs")
+            busy = sent.logs or sent.ended or self.sessions or started or time.monotonic() - began > 0.1
             idle_answers = 0 if busy else idle_answers + 1
-            if orders.get("start"):
+            if started:
                 await self._sleep_unless_due(_LINGER_SECONDS)
             elif idle_answers > 5:
                 # A controller that will not hold a poll, as while it shuts down, must not be asked in a tight loop.
@@ -177,6 +181,8 @@ class Exchange:
         }
         if self.sessions:
             report["sessions"] = {name: session.report() for name, session in self.sessions.items()}
+        if self.held:
+            report["held"] = list(self.held)
         if self.usage:
             report["usage"] = self.usage
         if self._due:
@@ -186,7 +192,7 @@ class Exchange:
                 self._due_timer = None
             report["logs"] = self._take_logs(sent)
             report["ended"] = self._take_endings(sent)
-        report["running"] = [*self.running, *(key for key in self._ended if key not in sent.ended)]
+        report["running"] = [*self.running, *sorted(self._ended.keys() - sent.ended)]
         return report
 
     def _take_logs(self, sent: _Sent) -> list[Message]:

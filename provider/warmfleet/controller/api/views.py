@@ -87,13 +87,17 @@ class Views:
             revision = job.revision
             children = list(job.dependents.values()) if job.batch and job.dependents else []
             running = sum(
-                len(job.batch.items_of(child.chunk or 0)) for child in children if job.batch and child.attempt
+                len(job.batch.items_of(child.chunk or 0))
+                for child in children
+                if job.batch and child.attempt and not child.is_held
             )
             usage = combined((usage, *(child.usage for child in children)))
             waiter = job if job.queued else next((each for each in children if not running and each.queued), None)
             if waiter is not None:
                 position = self._dispatcher.position(waiter)
                 reason = " ".join(filter(None, (reason, self._dispatcher.explain(waiter))))
+            elif job.is_held:
+                reason = reason or f"It waits on worker {job.allocations[0].replica.id}, behind other short jobs."
             elif job.status is JobStatus.PENDING:
                 reason = reason or "Its items are being read."
         batch = job.batch
@@ -203,7 +207,7 @@ def _replica_view(replica: entities.Replica) -> Replica:
         infra=replica.infra,
         resources=replica.resources,
         spot=replica.spot,
-        used_by=tuple(allocation.job.id for allocation in replica.allocations.values()),
+        used_by=tuple(each.job.id for each in replica.allocations.values() if not each.attempt.held),
         load=replica.load,
         warnings=replica.reported.warnings if replica.reported else (),
         pid=replica.handle.get("pid"),

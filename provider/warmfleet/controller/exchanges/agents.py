@@ -6,6 +6,7 @@ import logging
 from dataclasses import dataclass, field
 
 from warmfleet.controller.exchanges.assignments import Assignments
+from warmfleet.controller.exchanges.runs import RunOrders
 from warmfleet.controller.exchanges.sessions import Sessions
 from warmfleet.controller.fleets.lifetimes import Lifetimes
 from warmfleet.controller.jobs.attempts import Attempts
@@ -44,6 +45,7 @@ class AgentExchanges:
     _attempts: Attempts
     _dispatcher: Dispatcher
     _assignments: Assignments
+    _runs: RunOrders
     _resolutions: Resolutions
     _sessions: Sessions
     _patience: Patience = field(default_factory=Patience, init=False)
@@ -82,8 +84,10 @@ class AgentExchanges:
             if replica.phase.dismissed:
                 raise await self._dismissal()
             start, stop = self._orders(replica, report) if current else ((), frozenset())
+            runs, recall = self._runs.orders(replica, report) if current and replica.lanes else ((), ())
             sessions, has_news = self._sessions.orders(replica, report)
-            if start or has_news or not stop <= replica.stops_sent or (seconds := deadline - clock.now()) <= 0:
+            has_news |= bool(start or runs or recall)
+            if has_news or not stop <= replica.stops_sent or (seconds := deadline - clock.now()) <= 0:
                 break
             await state.feed.wait(replica, seconds)
         replica.stops_sent, replica.due = stop, clock.now()
@@ -95,6 +99,8 @@ class AgentExchanges:
             boot=boot,
             plan=plan,
             start=start,
+            runs=runs,
+            recall=recall,
             stop=tuple(stop),
             overdue=overdue,
             sessions=sessions,
@@ -131,25 +137,35 @@ class AgentExchanges:
             # Not saved for its own sake: it goes into the database with the job's next change.
             if allocation := replica.allocations.get(key):
                 allocation.node.usage, allocation.load = live.total, live.load
+        progressing = {}
         for ending in report.ended:
             if (allocation := replica.allocations.get(ending.key)) and allocation.job.runs_on_agent:
                 self._end(allocation, ending)
+                if allocation.lane is not None:
+                    progressing[allocation.lane] = None
+        if current and replica.lanes:
+            self._runs.take_report(replica, report)
         if report.state.phase == "failed" or (current and not (replica.reporting and report.state == replica.reported)):
             self._replicas.take_report(replica, report.state, report.machine)
         for key in report.running:
             if (allocation := replica.allocations.get(key)) and allocation.job.status is JobStatus.STARTING:
                 self._state.set_job_status(allocation.job, JobStatus.RUNNING)
         # So that this very answer can carry the next job.
-        self._dispatcher.run()
+        self._dispatcher.run(progressing)
 
     def _orders(self, replica: Replica, report: AgentReport) -> tuple[tuple[Assignment, ...], frozenset[str]]:
         """Return the nodes that the agent must start, and the keys of those that it must stop."""
         running = set(report.running)
-        start, stop = [], running - replica.allocations.keys()
+        start, stop = [], running.union(report.held) - replica.allocations.keys()
         for allocation in list(replica.allocations.values()):
             if not allocation.job.runs_on_agent or allocation.node.ended:
                 continue
-            if allocation.key in running:
+            if allocation.attempt.held:
+                if allocation.attempt.stopping:
+                    stop.add(allocation.key)
+                elif allocation.unsent:
+                    self._write_after_forgotten_run(allocation)
+            elif allocation.key in running:
                 if allocation.attempt.stopping and not _merely_overdue(allocation):
                     stop.add(allocation.key)
             elif allocation.attempt.stopping:
@@ -211,6 +227,10 @@ class AgentExchanges:
     def _end(self, allocation: Allocation, ending: Ending) -> None:
         outcome: Outcome = ending.outcome
         reason = ending.reason
+        if allocation.attempt.held:
+            self._attempts.begin_held(allocation.job, ending.seconds or 0)
+        if ending.seconds is not None:
+            allocation.job.definition.pace.note(ending.seconds)
         allocation.node.usage = ending.usage
         allocation.attempt.failed_loading |= ending.failed_loading
         allocation.job.add_warnings(ending.warnings)

@@ -7,10 +7,10 @@ from typing import Any
 
 from warmfleet.controller.jobs.items import read_items
 from warmfleet.controller.replicas.backends import Backends
-from warmfleet.controller.state.definitions import Definitions
+from warmfleet.controller.state.definitions import Definitions, Task
 from warmfleet.controller.state.entities import Allocation, Job, Replica
 from warmfleet.controller.state.resolutions import Resolutions
-from warmfleet.model.agent_protocol import Assignment, ReplicaPlan, ServicePlan
+from warmfleet.model.agent_protocol import Assignment, JobPart, ReplicaPlan, ServicePlan
 from warmfleet.model.records import Share
 from warmfleet.model.spec import Spec, Upload
 from warmfleet.model.values import stored_values
@@ -54,25 +54,47 @@ class Assignments:
         """Return the order to start one node of an attempt."""
         job, replica, share = allocation.job, allocation.replica, allocation.node.share
         task = job.definition.task()
-        fleet = replica.fleet
+        fleet, own = replica.fleet, self.part_for(allocation, task)
         peers = (fleet.replicas.get(node.replica_id) for node in allocation.attempt.nodes)
         # An agent that cannot list its devices, such as a TPU's, has them numbered from 0.
         gpus = tuple(replica.gpus[index] if index < len(replica.gpus) else str(index) for index in share.devices)
         envs = _both_spellings(
-            JOB_RANK=job.rank,
-            NUM_JOBS=job.num_jobs,
             NODE_RANK=allocation.rank,
             NUM_NODES=len(allocation.attempt.nodes),
             NODE_IPS="\n".join((peer and peer.host) or "" for peer in peers),
         )
-        envs["WARMFLEET_JOB_ID"] = str(job.id)
         envs["WARMFLEET_ATTEMPT"] = str(len(job.history))
-        envs["SKYPILOT_TASK_ID"] = f"warmfleet-{self._controller_id}-{job.id}"
         envs["SKYPILOT_NUM_GPUS_PER_NODE"] = str(
             math.ceil(allocation.worker.shape.devices) if share.whole else len(gpus)
         )
         # Like a job that states no resources, a workload that states none may use all of its worker's GPUs.
         sees_all_gpus = share.whole or not (share.cpus or share.memory_gib or share.devices)
+        return Assignment(
+            # A one-off job's requirements, setup and files are those of its worker, which has them already.
+            **({} if job.variant == "one_off" else _preparation(task.spec)),
+            resolution=own.resolution,
+            key=allocation.key,
+            kind="workload" if task.workload else "command" if task.function is None else "function",
+            workload=self._definitions.unseal_workload(job.sealed_workload) if job.sealed_workload else None,
+            run=task.spec.run,
+            envs=task.spec.envs | envs | own.envs,
+            secrets=task.spec.secrets,
+            function=task.function,
+            warm_key=job.warm_key,
+            item=own.item,
+            item_encoded=task.batch is not None and task.batch.encoded,
+            gpus=None if sees_all_gpus else gpus,
+            timeout=job.definition.timeout,
+            load_timeout=job.definition.load_timeout,
+            memory_limit_mib=_memory_limit_mib(task.spec, share),
+        )
+
+    def part_for(self, allocation: Allocation, task: Task) -> JobPart:
+        """Return the part of an assignment that differs between the jobs of one definition, which is `task`."""
+        job, pool = allocation.job, allocation.replica.spec
+        envs = _both_spellings(JOB_RANK=job.rank, NUM_JOBS=job.num_jobs)
+        envs["WARMFLEET_JOB_ID"] = str(job.id)
+        envs["SKYPILOT_TASK_ID"] = f"warmfleet-{self._controller_id}-{job.id}"
         item = None
         if job.span is not None and job.holder is not None and (batch := job.holder.batch) is not None:
             items = read_items(self._files, batch.items, job.span, job.span_checksum)
@@ -81,24 +103,11 @@ class Assignments:
             if task.function is None:
                 compact = json.dumps(item[0], ensure_ascii=False, separators=(",", ":"))
                 envs["WARMFLEET_ITEM"] = item[0] if isinstance(item[0], str) else compact
-        return Assignment(
-            # A one-off job's requirements, setup and files are those of its worker, which has them already.
-            **({} if job.variant == "one_off" else _preparation(task.spec)),
-            resolution=None if job.variant == "one_off" else self._resolutions.of_job(job, task.spec, replica.spec),
+        return JobPart(
             key=allocation.key,
-            kind="workload" if task.workload else "command" if task.function is None else "function",
-            workload=self._definitions.unseal_workload(job.sealed_workload) if job.sealed_workload else None,
-            run=task.spec.run,
-            envs=task.spec.envs | envs,
-            secrets=task.spec.secrets,
-            function=task.function,
-            warm_key=job.warm_key,
+            envs=envs,
+            resolution=None if job.variant == "one_off" else self._resolutions.of_job(job, task.spec, pool),
             item=item if task.function else None,
-            item_encoded=task.batch is not None and task.batch.encoded,
-            gpus=None if sees_all_gpus else gpus,
-            timeout=job.definition.timeout,
-            load_timeout=job.definition.load_timeout,
-            memory_limit_mib=_memory_limit_mib(task.spec, share),
         )
 
     def files_of_item(self, job: Job) -> set[str]:

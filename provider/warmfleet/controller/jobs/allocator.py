@@ -7,7 +7,7 @@ is gone. A job starts again only when all its allocations are released, which is
 from dataclasses import dataclass
 
 from warmfleet.controller.jobs.queues import Queues
-from warmfleet.controller.state.entities import Allocation, Job, Replica
+from warmfleet.controller.state.entities import Allocation, Job, Lane, Replica
 from warmfleet.controller.state.memory import State
 from warmfleet.model.statuses import JobStatus
 
@@ -27,17 +27,39 @@ class Allocator:
             replica = replicas[node.replica_id]
             worker = schedule.reserved or replica.worker
             assert worker is not None
-            worker.take(node.share)
-            self._queues.worker_changed(schedule, worker)
             allocation = Allocation(f"{job.id}.{len(job.history)}.{rank}", job, attempt, rank, replica, worker)
             replica.allocations[allocation.key] = allocation
             job.allocations += (allocation,)
+            if node.lane is not None:
+                self._join_lane(allocation, node.lane)
+            if allocation.is_alone:
+                worker.take(node.share)
+                self._queues.worker_changed(schedule, worker)
+
+    def open_lane(self, allocation: Allocation) -> Lane:
+        """Let other jobs line up behind this one, for its share."""
+        allocation.node.lane = allocation.key
+        self._state.save_job(allocation.job)
+        return self._join_lane(allocation, allocation.key)
+
+    def _join_lane(self, allocation: Allocation, name: str) -> Lane:
+        replica = allocation.replica
+        if (lane := replica.lanes.get(name)) is None:
+            lane = replica.lanes[name] = Lane(name, replica, allocation.worker)
+            self._queues.schedule_of(allocation.job).lanes[lane] = allocation.job.priority
+        lane.allocations[allocation.key], allocation.lane = allocation, lane
+        return lane
 
     def release(self, allocation: Allocation) -> None:
         job, replica = allocation.job, allocation.replica
         del replica.allocations[allocation.key]
         job.allocations = tuple(each for each in job.allocations if each is not allocation)
         allocation.node.ended = True
+        if (lane := allocation.lane) is not None:
+            del lane.allocations[allocation.key]
+            if lane.allocations:
+                return
+            del replica.lanes[lane.name], self._queues.schedule_of(job).lanes[lane]
         allocation.worker.release(allocation.node.share)
         self._queues.worker_changed(self._queues.schedule_of(job), allocation.worker)
         if not replica.phase.active:

@@ -7,7 +7,7 @@ from warmfleet.controller.jobs.kind import describe_time_limit
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.queues import Queues
 from warmfleet.controller.state.clock import Clock
-from warmfleet.controller.state.entities import Allocation, Job
+from warmfleet.controller.state.entities import Allocation, Job, Lane
 from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.metrics import Metrics
 from warmfleet.model.records import AttemptRecord, NodeRecord, Outcome
@@ -50,8 +50,46 @@ class Attempts:
     def book(self, job: Job) -> None:
         """Book the attempt under way, which is new or has been restored."""
         self._allocator.book(job)
-        self._jobs.kind_of(job).booked(job)
-        self._queues.count_attempt(job, 1)
+        if not job.is_held:
+            self._jobs.kind_of(job).booked(job)
+        if all(allocation.is_alone for allocation in job.allocations):
+            self._queues.count_attempt(job, 1)
+
+    def hold(self, job: Job, lane: Lane) -> None:
+        """Put a job's first attempt at the end of a lane. The job stays pending until `begin_held` or `take_back`."""
+        node = NodeRecord(replica_id=lane.worker.id, share=lane.first.allocations[0].node.share, lane=lane.name)
+        job.history = (AttemptRecord(started_at=self._clock.now(), nodes=[node], held=True),)
+        self._state.save_job(job)
+        self._allocator.book(job)
+        job.allocations[0].unsent = True
+        if job.holder is not None:
+            self._jobs.kind_of(job.holder).dependent_started(job.holder, job)
+
+    def begin_held(self, job: Job, ended_after: float | None = None) -> None:
+        """Record that a held attempt has started, or may have. If it has also ended, give its length in seconds."""
+        attempt = job.history[-1]
+        attempt.held = False
+        attempt.started_at = job.started_at = max(attempt.started_at, self._clock.now() - (ended_after or 0))
+        self._metrics.wait_seconds.observe(job.started_at - job.submitted_at)
+        if job.verdict is None:
+            self._state.set_job_status(job, JobStatus.STARTING)
+        else:
+            self._state.save_job(job)
+        if ended_after is None:
+            self._jobs.kind_of(job).booked(job)
+
+    def take_back(self, allocation: Allocation) -> None:
+        """Undo a held attempt. Call this only with proof that it has not started, and never will."""
+        job = allocation.job
+        self._release(allocation)
+        job.history = ()
+        self._state.save_job(job)
+        if job.holder is not None:
+            self._jobs.kind_of(job.holder).dependent_returned(job.holder, job)
+        if job.verdict is None:
+            self._jobs.proceed(job)
+        else:
+            self._jobs.finish_with_verdict(job)
 
     def end_node(
         self,
@@ -63,7 +101,7 @@ class Attempts:
     ) -> None:
         """Record how a node has ended. Call this only with proof that nothing of the node runs."""
         job, attempt = allocation.job, allocation.attempt
-        self._allocator.release(allocation)
+        self._release(allocation)
         # The other ranks often fail because of a lost rank before its loss is noticed, so the loss counts as the cause.
         if outcome != "succeeded" and (attempt.outcome is None or outcome == "lost"):
             attempt.outcome, attempt.exit_code, attempt.signal = outcome, exit_code, signal
@@ -77,12 +115,16 @@ class Attempts:
         else:
             self._state.save_job(job)
 
+    def _release(self, allocation: Allocation) -> None:
+        self._allocator.release(allocation)
+        if not allocation.job.allocations and allocation.is_alone:
+            self._queues.count_attempt(allocation.job, -1)
+
     def _conclude(self, job: Job, attempt: AttemptRecord) -> None:
         attempt.ended_at = now = self._clock.now()
         if job.timer is not None:
             job.timer.cancel()
             job.timer = None
-        self._queues.count_attempt(job, -1)
         if job.runs_on_agent:
             self._metrics.run_seconds.observe(now - attempt.started_at)
         self._logs.forget(job_log(job.id, len(job.history)))

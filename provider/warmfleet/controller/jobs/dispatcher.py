@@ -1,12 +1,14 @@
 """Match waiting jobs to workers whenever either changes, and say why a job still waits."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
 from warmfleet.controller.jobs.attempts import Attempts
+from warmfleet.controller.jobs.lanes import Lanes
 from warmfleet.controller.jobs.queues import Queues
-from warmfleet.controller.state.entities import Job
+from warmfleet.controller.state.entities import Job, Lane
 from warmfleet.controller.state.events import JobMayStart
 from warmfleet.controller.state.memory import State
 from warmfleet.policy.admission import Limits
@@ -19,6 +21,7 @@ class Dispatcher:
     _limits: Limits
     _queues: Queues
     _attempts: Attempts
+    _lanes: Lanes
     _run_is_due: bool = field(default=False, init=False)
 
     def on_job_may_start(self, _: JobMayStart) -> None:
@@ -27,9 +30,9 @@ class Dispatcher:
             self._run_is_due = True
             asyncio.get_running_loop().call_soon(self.run)
 
-    def run(self) -> None:
-        """Start every job that can start now."""
-        queues = self._queues
+    def run(self, progressing: Iterable[Lane] = ()) -> None:
+        """Start every job that can start now. Then fill the lanes of those jobs, and the lanes that are progressing."""
+        queues, started = self._queues, []
         self._run_is_due = True
         try:
             while queues.runnable and not self._at_limit:
@@ -41,8 +44,15 @@ class Dispatcher:
                         passed.overtaken += 1
                     queues.withdraw(placement.job, served=True)
                     self._attempts.start(placement.job, placement.shares)
+                    if not placement.overtakes:
+                        started.append(placement.job)
         finally:
             self._run_is_due = False
+        # At the controller's limit, a lane that never closes would keep other pools waiting.
+        for lane in () if queues.runnable else progressing:
+            self._lanes.top_up(lane)
+        for job in started:
+            self._lanes.open(job)
 
     def position(self, job: Job) -> int:
         """Return a queued job's place in its queue, from 1."""

@@ -106,6 +106,9 @@ class Kind:
     def dependent_started(self, job: Job, dependent: Job) -> None:
         """An attempt has begun of a job that this one holds."""
 
+    def dependent_returned(self, job: Job, dependent: Job) -> None:
+        """The attempt of a job that this one holds has been taken back from its worker, before it started."""
+
     def dependent_recovering(self, job: Job, dependent: Job) -> None:
         """An attempt has failed of a job that this one holds, and another will follow."""
 

@@ -65,6 +65,8 @@ class PoolChanges:
     def _stop_attempts(self, replica: Replica, reason: str) -> None:
         for allocation in list(replica.allocations.values()):
             if not allocation.node.ended:
+                if allocation.attempt.held:
+                    self._attempts.begin_held(allocation.job)  # nobody can tell any more whether it has run
                 self._jobs.kind_of(allocation.job).worker_lost(allocation, reason)
 
     def _update_worker(self, replica: Replica) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from warmfleet.controller.state.clock import Clock
-from warmfleet.controller.state.entities import Fleet, Job
+from warmfleet.controller.state.entities import Fleet, Job, Lane
 from warmfleet.controller.state.events import EventBus, FleetRemoved, JobMayStart
 from warmfleet.controller.state.memory import State
 from warmfleet.policy.autoscaling import PoolLoad
@@ -24,6 +24,7 @@ class Schedule:
     workers: OpenWorkers = field(default_factory=OpenWorkers)
     demands: Counter[Demand] = field(default_factory=Counter)
     reserved: Worker | None = None
+    lanes: dict[Lane, int] = field(default_factory=dict)  # each with the priority of its jobs
 
 
 @dataclass(slots=True, eq=False)
@@ -103,7 +104,7 @@ class Queues:
             self.note_activity(fleet)
 
     def count_attempt(self, job: Job, change: int) -> None:
-        """Count an attempt that has begun (1) or ended (-1)."""
+        """Count an attempt that has begun (1) or ended (-1). All the attempts of a lane count as one."""
         fleet = self._state.fleets[job.pool_id]
         self.pool(fleet).running += change
         self.note_activity(fleet)
@@ -119,6 +120,11 @@ class Queues:
 
     def enqueue(self, job: Job) -> None:
         schedule, job.queued = self.schedule_of(job), True
+        if schedule.lanes and not schedule.queue.outranks(job.priority - 1):
+            # It is the first of its priority, so the agents that hold lesser jobs must hear of it.
+            for lane, priority in schedule.lanes.items():
+                if priority < job.priority:
+                    self._state.feed.notify(lane.replica)
         schedule.queue.add(job.id, job.priority, job.run_key)
         schedule.demands[job.demand] += 1
         self._reconsider(schedule)

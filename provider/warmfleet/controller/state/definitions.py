@@ -11,6 +11,7 @@ from warmfleet.model.requests import Batch, FunctionCall, FunctionSource, Worklo
 from warmfleet.model.spec import JobRecovery, Spec, Upload
 from warmfleet.model.values import argument_values
 from warmfleet.policy.demand import Demand, demand_of, demand_of_workload
+from warmfleet.policy.pace import Pace
 from warmfleet.policy.retries import RetryRules
 from warmfleet.spec.redaction import redacted, secret_values
 from warmfleet.store.journal import Journal
@@ -76,6 +77,7 @@ class Definition:
         "digest",
         "identity",
         "load_timeout",
+        "pace",
         "rules",
         "text",
         "timeout",
@@ -90,6 +92,7 @@ class Definition:
         self.identity = _identity(task, sealer)
         self.text = text
         self.batch = batch
+        self.pace = Pace()
         demand = demand_of_workload(spec) if task.workload else demand_of(spec)
         demand = demand._replace(needs_current_agent=task.needs_current_agent)
         self.demand = _shared(Demand() if task.reserve else demand)

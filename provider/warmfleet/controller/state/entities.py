@@ -89,6 +89,7 @@ class Replica(ReplicaRecord):
 
     # Its jobs, if it is a worker.
     allocations: dict[str, Allocation] = field(default_factory=dict)
+    lanes: dict[str, Lane] = field(default_factory=dict)
     worker: Worker | None = None
     stops_sent: frozenset[str] = frozenset()
 
@@ -273,6 +274,11 @@ class Job(JobRecord):
         return self.definition.values
 
     @property
+    def is_held(self) -> bool:
+        """Whether it waits on a worker, behind other jobs of a lane."""
+        return bool(self.history) and self.history[-1].held
+
+    @property
     def attempt(self) -> AttemptRecord | None:
         """The attempt under way."""
         return self.history[-1] if self.history and self.history[-1].ended_at is None else None
@@ -289,7 +295,28 @@ class Allocation:
     replica: Replica
     worker: Worker
     load: Load | None = None
+    lane: Lane | None = None
+    unsent: bool = False  # it is held, and no answer has carried it to its agent yet
 
     @property
     def node(self) -> NodeRecord:
         return self.attempt.nodes[self.rank]
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether no other allocation uses its share of the worker."""
+        return self.lane is None or len(self.lane.allocations) == (self.key in self.lane.allocations)
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """One share of a worker, in which like jobs run one after another. `jobs/lanes.py` fills it."""
+
+    name: str
+    replica: Replica
+    worker: Worker
+    allocations: dict[str, Allocation] = field(default_factory=dict)  # by key
+
+    @property
+    def first(self) -> Job:
+        return next(iter(self.allocations.values())).job

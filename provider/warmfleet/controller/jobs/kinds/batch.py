@@ -67,6 +67,10 @@ class BatchKind(Kind):
             run.waiting -= 1
             self._fill(job, run)
 
+    def dependent_returned(self, job: Job, dependent: Job) -> None:
+        if run := self._runs.get(job.id):
+            run.waiting += 1
+
     def dependent_recovering(self, job: Job, dependent: Job) -> None:
         self._watch_loaders(job, dependent)
 
