@@ -9,8 +9,6 @@ import tempfile
 from datetime import datetime
 from pathlib import Path
 
-import psycopg
-
 from benchmarks.measure import Measure
 from tests.support.airflow import Airflow, Run
 from tests.support.postgres import Postgres, find_programs
@@ -41,19 +39,6 @@ DAGS = {
 DEFAULT_TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 5}
 
 
-class AirflowOnPostgres(Airflow):
-    def __init__(self, folder: Path, database_url: str) -> None:
-        self.database_url = database_url
-        url = database_url.replace("postgresql:", "postgresql+psycopg:")
-        database = {"database.sql_alchemy_conn": url, "database.sql_alchemy_conn_async": url}
-        super().__init__(folder, dags=(), options=DEFAULT_TIMING | database)
-
-    def query(self, sql: str, *values: object) -> list[tuple]:
-        self.check()
-        with psycopg.connect(self.database_url) as database:
-            return database.execute(sql.replace("?", "%s"), values).fetchall()
-
-
 def run() -> list[Measure]:
     if not find_programs():
         print("Skipped: this needs PostgreSQL (apt-get install postgresql).")
@@ -64,7 +49,8 @@ def run() -> list[Measure]:
         for dag_id, (head, task) in DAGS.items():
             text = f"from airflow.sdk import DAG\n{head}\nwith DAG({dag_id!r}):\n    {task}\n"
             (folder / "dags" / f"{dag_id}.py").write_text(text)
-        with AirflowOnPostgres(folder, postgres.new_database()).running() as airflow:
+        airflow = Airflow(folder, dags=(), options=DEFAULT_TIMING, postgres_url=postgres.new_database())
+        with airflow.running():
             airflow.client.wait_ready(airflow.client.apply_pool("bench", {"pool": {"workers": 2}}), timeout=120)
             # The first round only warms the API server up, at the baseline's expense.
             mapped = _rounds(airflow, ["mapped_bash", "mapped_jobs"], 1 + MAPPED_ROUNDS)[1:]

@@ -47,6 +47,9 @@ def free_port(preferred: int = 0) -> int:
 class LocalAirflow:
     """`options` are Airflow's, as in `{"core.parallelism": 4}`. `env` adds variables."""
 
+    python = sys.executable
+    commands: Mapping[str, list[str]] = COMMANDS
+
     def __init__(
         self,
         home: Path,
@@ -88,7 +91,7 @@ class LocalAirflow:
         unproxied = ",".join(filter(None, ["127.0.0.1", "localhost", os.environ.get("no_proxy")]))
         self.env |= {
             "AIRFLOW_HOME": str(home),
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+            "PATH": os.pathsep.join([str(Path(self.python).parent), os.environ.get("PATH", os.defpath)]),
             "no_proxy": unproxied,
             **(env or {}),
         }
@@ -97,7 +100,7 @@ class LocalAirflow:
         migration = self.cli("db", "migrate")
         if migration.returncode:
             raise AirflowError(f"Airflow could not set up its database:\n{migration.stdout}{migration.stderr}")
-        for name in COMMANDS:
+        for name in self.commands:
             self.launch(name)
         self.wait_healthy(timeout)
 
@@ -116,7 +119,7 @@ class LocalAirflow:
         patient = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home / 'airflow.db'}?timeout=120"}
         with (self.home / f"{name or part}.log").open("ab") as log:
             self.processes[name or part] = subprocess.Popen(
-                [sys.executable, "-m", "airflow", *COMMANDS[part]],
+                [self.python, "-m", "airflow", *self.commands[part]],
                 env=self.env if part == "api-server" else patient | self.env,
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,
@@ -157,7 +160,7 @@ class LocalAirflow:
             parent.wait()
 
     def cli(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        command = [sys.executable, "-m", "airflow", *arguments]
+        command = [self.python, "-m", "airflow", *arguments]
         return subprocess.run(command, env=self.env, cwd=self.home, capture_output=True, text=True, check=False)
 
     def password(self, user: str = "admin") -> str:

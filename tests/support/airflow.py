@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import psutil
+import psycopg
 
 from scripts.local_airflow import LocalAirflow
 from tests.support.controller import Controller
@@ -19,6 +20,7 @@ from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
+DAG_FOLDERS = (ROOT / "dags", ROOT / "tests/airflow/dags")
 PATIENCE = 400
 QUICK_OPTIONS = {
     "core.executor": "LocalExecutor,warm:warmfleet.airflow.WarmfleetExecutor",
@@ -34,15 +36,22 @@ QUICK_OPTIONS = {
 
 
 class Airflow(LocalAirflow):
-    """`dags` are the folders whose contents make up the DAG folder; `options` are as for `LocalAirflow`."""
+    """`dags` are the folders whose contents make up the DAG folder; `options` are as for `LocalAirflow`.
 
-    def __init__(self, folder, dags=(ROOT / "dags", ROOT / "tests/airflow/dags"), options=None, env=None):
+    Its database is SQLite, unless `postgres_url` names an empty one in PostgreSQL.
+    """
+
+    def __init__(self, folder, dags=DAG_FOLDERS, options=None, env=None, postgres_url=None):
         for source in dags:
             shutil.copytree(source, folder / "dags", dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-        self.folder = folder
+        self.folder, self.postgres_url = folder, postgres_url
         self.controller = Controller(folder / "controller", max_running_jobs=500)
         env = {"WARMFLEET_HOME": str(folder / "embedded"), **(env or {})}
-        super().__init__(folder / "airflow", folder / "dags", options={**QUICK_OPTIONS, **(options or {})}, env=env)
+        options = {**QUICK_OPTIONS, **(options or {})}
+        if postgres_url:
+            url = postgres_url.replace("postgresql:", "postgresql+psycopg:")
+            options |= {"database.sql_alchemy_conn": url, "database.sql_alchemy_conn_async": url}
+        super().__init__(folder / "airflow", folder / "dags", options=options, env=env)
 
     @contextlib.contextmanager
     def running(self):
@@ -63,6 +72,14 @@ class Airflow(LocalAirflow):
         body = {"connection_id": conn_id, "conn_type": "warmfleet", "host": url, "password": token}
         self.api("POST", "/connections", json={**body, "extra": json.dumps(extra)})
 
+    def unpause(self, dag_id):
+        def parsed():
+            assert self.query("select stacktrace from import_error") == []
+            return self.query("select 1 from serialized_dag where dag_id = ?", dag_id)
+
+        wait_until(parsed, PATIENCE, f"{dag_id} to appear")
+        self.api("PATCH", f"/dags/{dag_id}", json={"is_paused": False})
+
     def run(self, dag_id, **conf):
         """Start a run, and return at once."""
         return Run(self, dag_id, self.trigger(dag_id, conf, timeout=PATIENCE))
@@ -76,6 +93,9 @@ class Airflow(LocalAirflow):
     def query(self, sql, *values):
         """Read Airflow's database, which is far cheaper to poll than its API."""
         self.check()
+        if self.postgres_url:
+            with psycopg.connect(self.postgres_url) as database:
+                return database.execute(sql.replace("?", "%s"), values).fetchall()
         with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
             return database.execute(sql, values).fetchall()
 

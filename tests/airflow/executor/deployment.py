@@ -45,7 +45,7 @@ def wait_for_go(dag_run):
 
 
 class ExecutorAirflow(Airflow):
-    def __init__(self, folder):
+    def __init__(self, folder, postgres_url=None):
         self.pools, self.repository = folder / "airflow/pools", folder / "repository"
         shutil.copytree(HERE / "home", folder / "airflow", ignore=shutil.ignore_patterns("__pycache__"))
         self.pools.mkdir()
@@ -70,7 +70,7 @@ class ExecutorAirflow(Airflow):
             "scheduler.task_queued_timeout_check_interval": 1,
             "warmfleet.executor_pools": "pools",
         }
-        super().__init__(folder, [HERE / "dags"], options, {"TMPDIR": str(folder)})
+        super().__init__(folder, [HERE / "dags"], options, {"TMPDIR": str(folder)}, postgres_url)
         # It is never started from here. The executor starts the embedded controller in its folder.
         self.controller = Controller(folder / "embedded")
 
@@ -94,14 +94,6 @@ class ExecutorAirflow(Airflow):
     def trigger(self, dag_id, conf=None, timeout=PATIENCE):
         self.unpause(dag_id)
         return super().trigger(dag_id, conf, timeout)
-
-    def unpause(self, dag_id):
-        def parsed():
-            assert self.query("select stacktrace from import_error") == []
-            return self.query("select 1 from serialized_dag where dag_id = ?", dag_id)
-
-        wait_until(parsed, PATIENCE, f"{dag_id} to appear")
-        self.api("PATCH", f"/dags/{dag_id}", json={"is_paused": False})
 
     def write_pool(self, queue, spec):
         (self.pools / ".new").write_text(json.dumps(spec))
