@@ -142,6 +142,9 @@ def test_a_failure_a_skip_and_a_result_that_cannot_travel_end_the_task_as_usual(
     def skip():
         sys.exit(99)
 
+    def nothing_new():
+        raise AirflowSkipException
+
     def lock():
         return {"held": threading.Lock()}
 
@@ -149,6 +152,8 @@ def test_a_failure_a_skip_and_a_result_that_cannot_travel_end_the_task_as_usual(
         here(called(rate, "p"))
     with pytest.raises(AirflowSkipException):
         here(called(skip, "p", options={"skip_on_exit_code": 99}))
+    with pytest.raises(AirflowSkipException):
+        here(called(nothing_new, "p"))
     with pytest.raises(JobFailedError, match=r"result\['held'\]"):
         here(called(lock, "p"))
     with pytest.raises(JobFailedError, match="ValueError: never"):

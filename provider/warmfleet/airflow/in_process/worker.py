@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from warmfleet.airflow.in_process.files import Files
 from warmfleet.airflow.xcoms.values import find_class
 from warmfleet.model.limits import MAX_RESULT_BYTES
@@ -72,6 +74,7 @@ class Worker:
         outputs.mkdir()
         envs = {
             **self.spec.envs | self.spec.secrets | work.spec.envs | work.spec.secrets,
+            "WARMFLEET_REPLICA_ID": "1",
             "WARMFLEET_JOB_ID": str(job_id),
             "WARMFLEET_ATTEMPT": str(attempt),
             "WARMFLEET_OUTPUTS": os.fspath(outputs),
@@ -109,7 +112,7 @@ class Worker:
         if done.returncode:
             return Outcome(done.returncode, reason=f"The command exited with code {done.returncode}.", log=log)
         try:
-            return Outcome(result=json.loads(file.read_bytes()) if file.exists() else None, log=log)
+            return Outcome(result=from_json(file.read_bytes(), allow_inf_nan=False) if file.exists() else None, log=log)
         except ValueError as error:
             return Outcome(1, reason=f"The result is not valid JSON: {error}.", log=log)
 
@@ -137,8 +140,8 @@ class Worker:
             code = 0 if not error.code else error.code % 256 or 1 if isinstance(error.code, int) else 1
             return Outcome(code, reason=f"{stage} called sys.exit({error.code!r})." if code else None)
         except Exception as error:
-            text = traceback.format_exc()
-            return Outcome(1, reason=f"{stage} raised {type(error).__name__}: {error}\n\n{text.rstrip()}", log=text)
+            text, summary = traceback.format_exc(), "".join(traceback.format_exception_only(error)).strip()
+            return Outcome(1, reason=f"{stage} raised {summary}\n\n{text.rstrip()}", log=text)
 
     def _returned(self, job_id: int, value: Any, chunk_size: int | None) -> Outcome:
         outputs = self.files.outputs_of(job_id)
