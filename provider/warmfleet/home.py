@@ -74,6 +74,11 @@ class Home:
         return self.path / "ids.stamp"
 
     @property
+    def folder_id(self) -> Path:
+        """A random name for this very folder, by which the local backend tells its host from another."""
+        return self.path / "folder.id"
+
+    @property
     def files(self) -> Path:
         """The folder of uploads and of jobs' outputs."""
         return self.path / "files"

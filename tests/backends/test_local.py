@@ -17,7 +17,9 @@ from tests.backends.contract import BackendContract, Rig, Witness
 from tests.support.processes import processes_under
 from warmfleet.backends.base import BackendError, NoCapacityError
 from warmfleet.backends.local import LocalBackend
+from warmfleet.backends.local.host import Host, other_host
 from warmfleet.backends.processes import ProcessId
+from warmfleet.home import Home
 from warmfleet.model.errors import SpecError
 from warmfleet.model.spec import Resources, Spec
 from warmfleet.settings import Settings
@@ -129,7 +131,7 @@ def test_after_a_reboot_a_replica_has_ended_and_the_pid_s_new_owner_is_left_alon
 
 def test_a_replica_of_another_host_is_neither_lost_nor_launched_again_nor_confirmed_stopped(rig):
     replica = rig.new()
-    replica.handle = {"pid": 1, "host": ["first", "its machine id", str(rig.context.home.replicas)]}
+    replica.handle = {"pid": 1, "host": ["first", "its machine id", str(rig.context.home.replicas), "its folder", ""]}
     assert rig.states(replica) == {replica.name: "unreachable"}
     for call in (rig.launch, rig.stop):
         with pytest.raises(BackendError, match="on the host 'first'"):
@@ -153,9 +155,32 @@ def test_a_replica_of_release_0_1_0_is_known_by_its_folder_even_when_its_stop_is
     rig.stop(ours)
 
 
-def test_a_host_with_its_own_database_may_be_renamed(rig, monkeypatch):
+@pytest.mark.parametrize(
+    ("changed", "database", "is_here"),
+    [
+        pytest.param("name", "postgresql", True, id="renamed"),
+        pytest.param("folder_id", "postgresql", True, id="its state folder emptied"),
+        pytest.param("process_table", "postgresql", True, id="rebooted, or a new container of the same name"),
+        pytest.param("name machine_id process_table", "sqlite", True, id="any new container on the volume of SQLite"),
+        pytest.param("name process_table", "postgresql", False, id="a container of another name on the volume"),
+        pytest.param("folder_id process_table", "postgresql", False, id="the same compose file on another machine"),
+        pytest.param("machine_id process_table", "postgresql", False, id="a clone of the disk"),
+        pytest.param("folder folder_id", "postgresql", False, id="another state folder"),
+        pytest.param("folder_id process_table", "sqlite", False, id="a backup restored elsewhere"),
+    ],
+)
+def test_which_changes_make_another_host(tmp_path, changed, database, is_here):
+    first = Host.current(Home(tmp_path))._replace(process_table="a boot")
+    assert Host.current(Home(tmp_path)).succeeds(first)
+    later = first._replace(**dict.fromkeys(changed.split(), "other"))
+    assert (other_host("wf", {"host": list(first)}, later, shared_database=database != "sqlite") is None) == is_here
+
+
+@pytest.mark.parametrize("database", [None, "postgresql://"] if sys.platform == "linux" else [None])
+def test_a_renamed_host_keeps_its_replicas(rig, monkeypatch, database):
     replica = rig.ready()
     monkeypatch.setattr("socket.gethostname", lambda: "on another network")
+    rig.context = dataclasses.replace(rig.context, settings=Settings(database_url=database))
     rig.restart()
     assert rig.states(replica) == {replica.name: "running"}
     rig.stop(replica)

@@ -13,15 +13,16 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-# A host name of its own. The two controllers even share their state folder, as they might over a network.
-ELSEWHERE = ("unshare", "--uts", "sh", "-c", 'hostname standby && exec "$@"', "sh")
+# A host name and a boot id of its own. The two controllers even share their state folder, as they might over a network.
+DISGUISE = "hostname standby && mount --bind /proc/sys/kernel/random/uuid /proc/sys/kernel/random/boot_id"
+ELSEWHERE = ("unshare", "--uts", "--mount", "sh", "-c", f'{DISGUISE} && exec "$@"', "sh")
 
 
 @pytest.fixture(params=["another host", "another state folder"])
 def hosts(request, postgres, tmp_path):
     """Return a running controller, and its standby, which is not started."""
-    if request.param == "another host" and subprocess.run(["sh", "-c", "unshare --uts true"]).returncode:
-        pytest.skip("needs the right to make a UTS namespace")
+    if request.param == "another host" and subprocess.run(["env", *ELSEWHERE, "true"]).returncode:
+        pytest.skip("needs the right to make UTS and mount namespaces")
     settings = {
         "database_url": postgres.new_database(),
         "secret_key": "the key that both controllers have",

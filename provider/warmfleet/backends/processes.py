@@ -69,7 +69,8 @@ class ProcessId:
 
 
 @functools.cache
-def _boot_id() -> str:
+def boot_id() -> str:
+    """Return what Linux calls this boot of the machine, or "" on any other system."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:
@@ -84,7 +85,7 @@ def _start_time(pid: int) -> str | None:
             stat = parse_stat(Path(f"/proc/{pid}/stat").read_bytes())
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
-        return None if stat is None else f"{_boot_id()}:{stat.start_ticks}"
+        return None if stat is None else f"{boot_id()}:{stat.start_ticks}"
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:

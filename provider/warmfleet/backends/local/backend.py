@@ -40,7 +40,7 @@ class LocalBackend(Backend):
         super().__init__(context)
         self._settings = context.settings.section("local", LocalSettings)
         self._folder = context.home.replicas.resolve()
-        self._host = Host.current(self._folder)
+        self._host = Host.current(context.home)
         self._shared_database = (context.settings.database_url or "").startswith("postgres")
         self._replicas: dict[str, LocalReplica] = {}
         self._starts: dict[str, asyncio.Task[None]] = {}
