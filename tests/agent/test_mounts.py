@@ -1,6 +1,8 @@
 import threading
 
-from tests.agent.test_functions import value
+import pytest
+
+from tests.agent.test_functions import source, value
 from tests.support.waiting import wait_until
 
 
@@ -77,6 +79,23 @@ def test_what_such_a_job_does_to_the_home_lasts(start_worker, peer, make_folder)
 
 def test_a_job_that_never_names_that_path_has_the_worker_s_home(worker, make_folder):
     assert output(worker.line, "echo $HOME", workdir=worker.peer.share(make_folder({"main": ""}))) == [str(worker.home)]
+
+
+@pytest.mark.parametrize("target", ["tool.sh", "~/tool.sh"])
+def test_a_mounted_script_finds_the_job_s_workdir_in_the_home(worker, make_folder, target):
+    own = worker.peer.share(make_folder({"main": f"own:{target}"}))
+    output(worker.line, "true", workdir=own)
+    mounts = {target: worker.peer.share(make_folder({"tool.sh": "cat ~/sky_workdir/main"}), "tool.sh")}
+    assert output(worker.line, f"bash {target}", workdir=own, file_mounts=mounts) == [f"own:{target}"]
+
+
+def test_a_function_whose_modules_name_that_path_has_a_home_of_its_own(worker, make_folder):
+    own = worker.peer.share(make_folder({"main": ""}))
+    text = "def work():\n    import os\n    return os.path.samefile('.', os.path.expanduser('~/sky_' + 'workdir'))"
+    for module, expected in (("DATA = 'data'", "false"), ("DATA = '~/sky_workdir/data'", "true")):
+        function = {"function": source(text), "modules": worker.peer.share(make_folder({"paths.py": module}))}
+        key = worker.line.start(function=function, warm_key="modules", workdir=own)
+        assert worker.line.ending(key).result == expected
 
 
 def test_a_function_finds_its_workdir_in_the_home_call_after_call(worker, make_folder):

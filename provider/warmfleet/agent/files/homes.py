@@ -11,8 +11,8 @@ such a home, and every other job has the worker's own.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from warmfleet.agent.threads import in_thread, in_thread_to_completion
@@ -21,8 +21,6 @@ from warmfleet.system.removal import remove
 WORKDIR = "sky_workdir"
 # Inside the worker's home, so that files move there by a rename.
 _HOMES = ".warmfleet-homes"
-_LARGEST_SCRIPT_BYTES = 1024**2
-_REMEMBERED_WORKDIRS = 1000
 
 
 class JobHome:
@@ -107,10 +105,10 @@ class JobHome:
 class JobHomes:
     """Gives a home of its own to each job that needs one."""
 
-    def __init__(self, real: str) -> None:
+    def __init__(self, real: str, names_workdir: Callable[[dict[str, Any], str], Awaitable[bool]]) -> None:
         self._real = real
         self._homes: list[JobHome] = []
-        self._named_in: dict[str, bool] = {}  # by the workdir's digest and path
+        self._names_workdir = names_workdir
 
     async def enter(self, assignment: dict[str, Any], folder: str) -> JobHome | None:
         """Return the home for a job whose workdir is in `folder`, or None if the worker's home will do."""
@@ -133,29 +131,6 @@ class JobHomes:
                 return home
         self._homes.append(JobHome(self._real, len(self._homes) + 1))
         return self._homes[-1]
-
-    async def _names_workdir(self, assignment: dict[str, Any], folder: str) -> bool:
-        """Return whether the job's scripts, variables, code, arguments or workdir hold the name."""
-        if WORKDIR in json.dumps(assignment):
-            return True
-        key = json.dumps(assignment["workdir"])
-        if key not in self._named_in:
-            found = await in_thread(_is_named_under, folder)
-            if len(self._named_in) >= _REMEMBERED_WORKDIRS:
-                self._named_in.clear()
-            self._named_in[key] = found
-        return self._named_in[key]
-
-
-def _is_named_under(folder: str) -> bool:
-    for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            with contextlib.suppress(OSError):
-                if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SCRIPT_BYTES:
-                    with open(path, "rb") as file:
-                        if WORKDIR.encode() in file.read():
-                            return True
-    return False
 
 
 def _target(path: str) -> str:

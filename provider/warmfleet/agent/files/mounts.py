@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from typing import Any
 
@@ -10,6 +11,7 @@ from warmfleet.agent.files.homes import WORKDIR, JobHomes
 from warmfleet.agent.files.redirects import MountRedirects
 from warmfleet.agent.files.shared_mounts import SharedMounts, Upload
 from warmfleet.agent.files.transfers import Transfers
+from warmfleet.agent.files.workdir_search import WorkdirSearch
 from warmfleet.agent.threads import in_thread_to_completion
 
 
@@ -21,10 +23,11 @@ class Mounts:
 
     def __init__(self, transfers: Transfers, home: str, redirects: MountRedirects) -> None:
         self.workdir = os.path.join(home, WORKDIR)
-        self.job_homes = JobHomes(home)
+        self.job_homes = JobHomes(home, self._names_workdir)
         self._home = home
         self._redirects = redirects
         self._transfers = transfers
+        self._search = WorkdirSearch(transfers)
         self._permanent: dict[str, Upload] = {}
         self._shared = SharedMounts(lambda path, upload: self._place(path, upload, path))
 
@@ -60,6 +63,19 @@ class Mounts:
 
     async def release_shared(self, paths: list[str]) -> None:
         await self._shared.release(paths)
+
+    async def _names_workdir(self, assignment: dict[str, Any], folder: str) -> bool:
+        """Return whether anything that the job brings names `sky_workdir`. Its own workdir is in `folder`."""
+        if WORKDIR in json.dumps(assignment):
+            return True
+        relative, fixed = self._split(assignment)
+        if await self._search.in_placed([assignment["workdir"], *relative.values()], folder):
+            return True
+        for path, upload in fixed.items():
+            if await self._search.in_placed([upload], path):
+                return True
+        modules = (assignment.get("function") or {}).get("modules")
+        return bool(modules) and await self._search.in_packed(modules, f"{folder}.modules")
 
     def _split(self, scripts: dict[str, Any]) -> tuple[dict[str, Upload], dict[str, Upload]]:
         """Return the relative mounts by their path in the workdir, and the other mounts by their absolute path."""
