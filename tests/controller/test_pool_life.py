@@ -73,6 +73,16 @@ def test_a_broken_update_is_rolled_back_and_costs_neither_a_warm_worker_nor_a_jo
     assert [replica.id for replica in fleet.replicas if replica.status == "READY"] == [1, 2]
 
 
+def test_applying_the_earlier_spec_ends_the_wait_for_an_update_that_hangs(client, make_pool, board):
+    pool = make_pool()
+    client.apply_pool(pool, {"pool": {"workers": 1}, "setup": board.hold("setup")})
+    job = client.submit({"run": "echo $WARMFLEET_REPLICA_ID"}, pool=pool)
+    board.wait_for("setup")
+    assert client.job(job).status == "PENDING"
+    client.apply_pool(pool, {"pool": {"workers": 1}})
+    assert client.logs(client.wait(job, timeout=60)).split() == ["1"]
+
+
 def test_a_job_too_large_for_an_update_fails_once_that_has_proved_to_work(client, make_pool, board):
     pool = make_pool(resources={"cpus": 4})
     client.apply_pool(pool, {"pool": {}, "resources": {"cpus": 1}, "setup": board.hold("setup")})
