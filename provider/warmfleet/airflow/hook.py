@@ -1,7 +1,7 @@
 """The hook, which turns an Airflow connection into a client of the controller."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -16,6 +16,7 @@ from warmfleet.airflow.xcoms.stored_values import ValueFetcher
 from warmfleet.airflow.xcoms.values import StoredValue, from_result, note_origin
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
+from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import ItemResult, ResultPage
 
 _TEST_SECONDS = 5
@@ -92,17 +93,18 @@ class WarmfleetHook(BaseHook):
     def results(self, reference: object) -> Iterator[ItemResult]:
         """Yield the result of every item of a batch, in order. They are fetched a page at a time.
 
-        :param reference: the `.results` of a `PoolBatchOperator`, or its whole return value
+        :param reference: the `.results` of a `PoolBatchOperator`, or its whole return value. With its
+            `.failed_items`, only the items that have not succeeded are yielded.
         """
         batch = ResultsReference.of(reference)
         client = self._client_of(batch.controller_id, batch.conn_id)
-        return (self._decoded(item, batch) for item in client.results(batch.batch_id))
+        return self._decoded(client.results(batch.batch_id), batch)
 
     def result_page(self, reference: object, offset: int = 0, limit: int | None = None) -> ResultPage:
         """Return one page of a batch's results. Its `next` is the offset of the following page, or None at the end."""
         batch = ResultsReference.of(reference)
         page = self._client_of(batch.controller_id, batch.conn_id).result_page(batch.batch_id, offset, limit)
-        return page.model_copy(update={"items": tuple(self._decoded(item, batch) for item in page.items)})
+        return page.model_copy(update={"items": tuple(self._decoded(page.items, batch))})
 
     def impatient_client(self, seconds: float) -> Client:
         """Return a new client that gives up after `seconds`, and never starts an embedded controller."""
@@ -137,12 +139,18 @@ class WarmfleetHook(BaseHook):
             self._others[conn_id] = WarmfleetHook(conn_id, **self._client_options)
         return self._others.get(conn_id, self).client.pinned(controller_id)
 
-    def _decoded(self, item: ItemResult, batch: ResultsReference) -> ItemResult:
-        """Return an item's outcome with the value that its function returned, as an ordinary task would get it."""
-        if not item.encoded:
-            return item
-        value = from_result(note_origin(item.result, batch.controller_id, self.conn_id or batch.conn_id))
-        return item.model_copy(update={"result": value, "encoded": False})
+    def _decoded(self, items: Iterable[ItemResult], batch: ResultsReference) -> Iterator[ItemResult]:
+        """Yield the items that a reference stands for, with their values as an ordinary task would get them."""
+        origin = (batch.controller_id, self.conn_id or batch.conn_id)
+        for item in items:
+            if batch.failed_items and item.status is JobStatus.SUCCEEDED:
+                continue
+            decoded: dict[str, Any] = {}
+            if item.encoded:
+                decoded.update(result=from_result(note_origin(item.result, *origin)), encoded=False)
+            if item.item_encoded:
+                decoded.update(item=from_result(note_origin(item.item, *origin)), item_encoded=False)
+            yield item.model_copy(update=decoded) if decoded else item
 
     def _options(self, connection: Connection | None) -> ClientOptions:
         if connection is None and self.conn_id:

@@ -9,6 +9,7 @@ from typing import Any
 
 from warmfleet.cli import terminal
 from warmfleet.cli.connecting import connect
+from warmfleet.cli.items import list_items, show_items
 from warmfleet.cli.tables import print_facts, print_table
 from warmfleet.cli.wording import counted, duration, listed
 from warmfleet.client import Client
@@ -26,6 +27,9 @@ def queue(arguments: Namespace) -> None:
         raise InvalidInputError(f"{min(unknown)!r} is not a job status. Choose from {', '.join(known)}.")
     filters = {"pool": arguments.pool, "name": arguments.name, "status": arguments.status}
     limit = None if arguments.all else arguments.limit
+    if arguments.batch is not None:
+        list_items(arguments, limit)
+        return
     with connect() as client:
         matching = _all_jobs(
             client,
@@ -50,9 +54,14 @@ def show(arguments: Namespace) -> None:
     """Run `jobs show`: print one job, with its attempts and result."""
     with connect() as client:
         job = client.job(arguments.id)
-    if arguments.json:
-        terminal.print_json(job)
-        return
+        if arguments.json:
+            terminal.print_json(job)
+            return
+        _print_job(job)
+        show_items(client, job)
+
+
+def _print_job(job: Job) -> None:
     now = time.time()
     facts = {name.lower(): value for name, value in _row(job, now).items()}
     facts |= {"priority": job.priority, "exit code": job.exit_code, "owner": job.owner, "outputs": job.outputs}

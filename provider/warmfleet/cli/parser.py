@@ -192,6 +192,7 @@ def _add_jobs(commands: _Commands) -> None:
     queue.add_argument("-p", "--pool")
     queue.add_argument("-n", "--name")
     queue.add_argument("--status", action="append", default=[], type=str.upper, help="may be repeated")
+    queue.add_argument("--batch", type=whole_number(0), metavar="ID", help="list this batch's items instead, in order")
     queue.add_argument("-s", "--skip-finished", action="store_true")
     queue.add_argument("--limit", type=whole_number(1), default=50, metavar="N", help="default: 50")
     queue.add_argument("-a", "--all", action="store_true", help="no limit")

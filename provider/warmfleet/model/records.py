@@ -186,6 +186,12 @@ class BatchRecord:
     first_failed_jobs: tuple[int, ...] = ()
     load_failure: str | None = None  # about the latest item that failed for good because of a warm loader
     usage: Usage | None = None  # of its items that have ended
+    encoded: bool = False  # the items are in the form of `warmfleet.runtime.values`
+    parts: tuple[tuple[int, int], ...] = ()  # the parts of split chunks that have no job yet
+
+    def items_in(self, child: "JobRecord") -> range:
+        """Return the indexes of the items that one of the batch's jobs runs."""
+        return range(*child.part) if child.part else self.items_of(child.chunk or 0)
 
     def items_of(self, chunk: int) -> range:
         size = self.chunk_size or 1
@@ -237,6 +243,7 @@ class JobRecord:
     parent_id: int | None = None
     root_id: int | None = None  # the first try of a batch; later tries build on its items' results
     chunk: int | None = None
+    part: tuple[int, int] | None = None  # the range of the batch's items that it runs, if not its whole chunk
     span: tuple[int, int] | None = None  # where its items stand in the batch's file, in bytes
     span_checksum: int | None = None  # the CRC-32 of those bytes
     started_at: float | None = None

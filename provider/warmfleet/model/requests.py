@@ -114,6 +114,7 @@ class BatchResults(Tagged):
 
     type: Literal["results"] = "results"
     job_id: Count
+    failed_items: bool = False  # stand instead for its items that have not succeeded, whether or not they ran
 
 
 class Batch(Frozen):
@@ -133,6 +134,7 @@ class Batch(Frozen):
     item_timeout: Annotated[float, Field(gt=0, le=1e9)] | None = None
     max_failures: Count = 0  # how many items may fail; one more failure stops the batch and fails it
     resume_on_clear: bool = False
+    split_failed_chunks: bool = False  # run each half of a failed chunk again, down to single items
     encoded: bool = False  # the items are in the form of `warmfleet.runtime.values`, which only a function can take
     value_uploads: tuple[Digest, ...] = ()  # the uploads that encoded items refer to; the controller fills this in
 

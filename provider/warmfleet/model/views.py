@@ -194,6 +194,12 @@ class BatchProgress(Report):
     running: int
     resumed: int = 0  # the items that an earlier try finished
     first_failed_jobs: tuple[int, ...] = ()
+    chunk_size: int | None = None
+
+    def items_in(self, child: "Job") -> range:
+        """Return the indexes of the items that one of the batch's jobs runs."""
+        size, chunk = self.chunk_size or 1, child.chunk or 0
+        return range(*child.part) if child.part else range(chunk * size, min((chunk + 1) * size, self.total))
 
 
 class Job(Report):
@@ -225,6 +231,7 @@ class Job(Report):
     batch: BatchProgress | None = None
     parent_id: int | None = None
     chunk: int | None = None  # the index, from 0, of the batch's item or chunk of items that this job runs
+    part: tuple[int, int] | None = None  # if its chunk was split: its first item's index, and the one after its last
     owner: Owner | None = None
     work: Work | None = None
     epoch: int = 0
@@ -256,6 +263,9 @@ class ItemResult(Report):
     job_id: int | None = None
     reason: str | None = None
     encoded: bool = False  # as in `Job`
+    item: JsonValue = None
+    item_encoded: bool = False
+    outputs: str | None = None  # "job://ID", if its job left files
 
 
 class ResultPage(Report):

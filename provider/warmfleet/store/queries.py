@@ -138,11 +138,32 @@ def _definition_from(row: Row[Any]) -> DefinitionRecord:
 
 
 def succeeded_chunks(connection: Connection, root_id: int, before_parent: int) -> set[int]:
-    """Return the chunks that the earlier tries of a batch have done."""
+    """Return the chunks that the earlier tries of a batch have done, in whole or in part."""
     statement = select(jobs.c.chunk).where(
         jobs.c.root_id == root_id, jobs.c.parent_id < before_parent, jobs.c.status == JobStatus.SUCCEEDED.value
     )
     return set(connection.scalars(statement))
+
+
+def succeeded_parts(connection: Connection, root_id: int, before_parent: int) -> dict[int, list[tuple[int, int]]]:
+    """Return, for each chunk that the earlier tries of a batch have split, the parts of it that they have done."""
+    statement = select(jobs.c.details).where(
+        jobs.c.root_id == root_id,
+        jobs.c.parent_id < before_parent,
+        jobs.c.status == JobStatus.SUCCEEDED.value,
+        jobs.c.details.contains('"part":'),  # only spares parsing the many jobs that have none
+    )
+    parts: dict[int, list[tuple[int, int]]] = {}
+    for job in map(rows.job_from, connection.scalars(statement)):
+        if job.part:
+            parts.setdefault(job.chunk or 0, []).append(job.part)
+    return parts
+
+
+def jobs_of_chunk(connection: Connection, batch: JobRecord, chunk: int) -> list[JobRecord]:
+    """Return all the jobs that have run a chunk or a part of it, up to this try of the batch, oldest first."""
+    where = (jobs.c.root_id == batch.root_id, jobs.c.parent_id <= batch.id, jobs.c.chunk == chunk)
+    return [rows.job_from(*row) for row in connection.execute(_WHOLE_JOB.where(*where).order_by(jobs.c.id))]
 
 
 def chunk_jobs(
@@ -165,6 +186,18 @@ def chunk_jobs(
         latest[chunk] = job_id
         max_bytes -= size or 0
     return {job.chunk or 0: job for job in jobs_by_id(connection, list(latest.values()))}, end
+
+
+def first_chunk_with(connection: Connection, batch: JobRecord, statuses: Sequence[JobStatus], start: int) -> int | None:
+    """Return the first chunk from `start` on that has had a job with one of these statuses, up to this try."""
+    statement = select(jobs.c.chunk).where(
+        jobs.c.root_id == batch.root_id,
+        jobs.c.parent_id <= batch.id,
+        jobs.c.chunk >= start,
+        jobs.c.status.in_([status.value for status in statuses]),
+    )
+    chunk: int | None = connection.scalar(statement.order_by(jobs.c.chunk).limit(1))
+    return chunk
 
 
 def expired_jobs(connection: Connection, before: float, limit: int) -> list[JobRecord]:

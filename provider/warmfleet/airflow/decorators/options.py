@@ -83,6 +83,7 @@ class TaskOptions(OperatorOptions, total=False):
     job_resources: Mapping[str, Any] | XComArg | str | None
     priority: int | str | XComArg | None
     job_name: str | XComArg | None
+    outputs_to: Any
     wait_for_completion: bool
     skip_on_exit_code: int | Container[int] | None
     conn_id: str | XComArg | None

@@ -146,9 +146,10 @@ class InProcessClient:
         ended: dict[str, Any] = {"complete": True, "job_ended": True, "attempt": 1, "attempts": 1}
         return LogPage(text=text.decode(), offset=start, next_offset=end, size=end, **ended)
 
-    def results(self, batch: JobRef) -> Iterator[ItemResult]:
+    def results(self, batch: JobRef, *, failed: bool = False) -> Iterator[ItemResult]:
+        items = self._jobs.results[self.job(batch).id]
         # Copies, as the hook writes into the references among them.
-        return (each.model_copy(deep=True) for each in self._jobs.results[self.job(batch).id])
+        return (each.model_copy(deep=True) for each in items if not failed or each.status is JobStatus.FAILED)
 
     def result_page(self, batch: JobRef, offset: int = 0, limit: int | None = None) -> ResultPage:
         items = tuple(self.results(batch))

@@ -69,17 +69,23 @@ class Jobs:
         results: list[ItemResult] = []
         failures: list[Job] = []
         failed = 0
-        for start in range(0, len(items), size):
-            chunk = items[start : start + size]
+        pending = [(start, items[start : start + size]) for start in reversed(range(0, len(items), size))]
+        while pending:
+            start, chunk = pending.pop()
             item = chunk if batch.chunk_size else chunk[0]
             each = dataclasses.replace(work, item=(item,), item_encoded=encoded, item_index=start)
-            job = self.run(worker, each, batch.item_retries, parent_id=batch_id, chunk=start // size, **fields)
+            place: dict[str, Any] = {"parent_id": batch_id, "chunk": start // size}
+            if len(chunk) < min(size, len(items) - start // size * size):
+                place["part"] = (start, start + len(chunk))
+            job = self.run(worker, each, batch.item_retries, **place, **fields)
+            if job.status is JobStatus.FAILED and batch.split_failed_chunks and (half := len(chunk) // 2):
+                pending += [(start + half, chunk[half:]), (start, chunk[:half])]
+                continue
             splits = batch.chunk_size and isinstance(job.result, list) and len(job.result) == len(chunk)
             values: Any = job.result if splits else [job.result] * len(chunk)
             shared: dict[str, Any] = {"job_id": job.id, "reason": job.reason, "encoded": job.encoded}
-            results += [
-                ItemResult(index=start + at, status=job.status, result=x, **shared) for at, x in enumerate(values)
-            ]
+            shared |= {"status": job.status, "outputs": job.outputs, "item_encoded": encoded}
+            results += [ItemResult(index=start + at, item=chunk[at], result=x, **shared) for at, x in enumerate(values)]
             if job.status is JobStatus.FAILED:
                 failures.append(job)
                 if (failed := failed + len(chunk)) > batch.max_failures:
@@ -88,7 +94,10 @@ class Jobs:
         counts = BatchProgress(
             total=len(items), succeeded=len(results) - failed, failed=failed, running=0, first_failed_jobs=first
         )
-        self.results[batch_id] = results + [ItemResult(index=at, status=None) for at in range(len(results), len(items))]
+        self.results[batch_id] = results + [
+            ItemResult(index=at, status=None, item=items[at], item_encoded=encoded)
+            for at in range(len(results), len(items))
+        ]
         if failed <= batch.max_failures:
             return self.record(batch_id, kind="batch", status=JobStatus.SUCCEEDED, batch=counts, **fields)
         last = failures[-1]
@@ -98,6 +107,9 @@ class Jobs:
     def _items_of(self, batch: Batch) -> tuple[list[Any], bool]:
         """Return a batch's items, and whether they are encoded."""
         source = batch.items
+        if isinstance(source, BatchResults) and source.failed_items:
+            left = [each for each in self.results[self.get(source.job_id).id] if each.status is not JobStatus.SUCCEEDED]
+            return [each.item for each in left], any(each.item_encoded for each in left)
         if isinstance(source, BatchResults):
             good = [each for each in self.results[self.get(source.job_id).id] if each.status is JobStatus.SUCCEEDED]
             encoded = any(each.encoded for each in good)

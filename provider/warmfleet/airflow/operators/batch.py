@@ -1,5 +1,6 @@
 """The operator that spreads many items over a pool from one task."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -15,15 +16,19 @@ from warmfleet.airflow.logs.batch_progress import summary_line
 from warmfleet.airflow.logs.job_log import readable_tail
 from warmfleet.airflow.operators.base import as_seconds
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
+from warmfleet.airflow.storage.results import results_path, write_results
 from warmfleet.airflow.waits import JobWait
-from warmfleet.airflow.xcoms.batch_results import batch_summary
+from warmfleet.airflow.xcoms.batch_results import batch_summary, failed_items_of
 from warmfleet.client import Client
 from warmfleet.client.http.wire import build
+from warmfleet.client.item_text import item_reason, item_value
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
 from warmfleet.model.limits import MAX_BATCH_ITEMS
 from warmfleet.model.requests import Batch
+from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Job
 
+_LISTED_ITEMS = 1000
 _FAILURE_LINES = 40
 _FAILURE_CHARACTERS = 8000
 
@@ -37,14 +42,17 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     :param worker_pool: a pool's name or handle, or the handle of a reserved worker; by default the pool of the
         enclosing `warm_pool` block
-    :param items: a list, whose strings are not templated; `job://ID/FILE` for a JSON Lines file among a job's outputs;
-        or the `.results` of another batch
+    :param items: a list, whose strings are not templated; a JSON Lines or Parquet file, as a path, a URL, an
+        `ObjectStoragePath` or `job://ID/FILE`; a glob; a frame that a pool function has returned; or the `.results` or
+        `.failed_items` of another batch
+    :param results_to: a `.jsonl` or `.parquet` file, which gets each item with its index, status and result
     :param run: a command, which finds its item in `$WARMFLEET_ITEM`
     :param function: instead of `run`, a function that is called with the item
     :param warm: for each parameter named, the function that loads its value once in each resident process
     :param load_timeout: the limit for those loaders, which `item_timeout` does not cover; by default an hour
     :param op_kwargs: more arguments for `function`
     :param chunk_size: give each job a list of this many items
+    :param split_failed_chunks: run each half of a failed chunk again, until only its bad items fail
     :param max_concurrency: the most jobs that may run at once
     :param item_retries: how often a failed job is started again
     :param item_timeout: the limit for each start of a job, in seconds or as a timedelta
@@ -54,6 +62,7 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     template_fields: Sequence[str] = (
         *("items", "op_kwargs", "chunk_size", "max_concurrency", "item_retries", "item_timeout", "max_failures"),
+        "results_to",
         *WorkerPoolOperator.template_fields,
     )
     job_trigger_class = BatchTrigger
@@ -73,6 +82,8 @@ class PoolBatchOperator(WorkerPoolOperator):
         item_timeout: float | timedelta | None = None,
         max_failures: Any = 0,
         resume_on_clear: bool = False,
+        results_to: Any = None,
+        split_failed_chunks: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -86,7 +97,11 @@ class PoolBatchOperator(WorkerPoolOperator):
             raise InvalidInputError("A batch has no one exit code to skip on. See `max_failures`.")
         if isinstance(items, Iterator):
             raise InvalidInputError("`items` can be read only once, and Airflow copies its tasks. Wrap it in list().")
+        if results_to is not None and not self.wait_for_completion:
+            raise InvalidInputError("`results_to` needs a task that waits for its batch to end, and this one does not.")
         self.items = items
+        self.results_to = results_to
+        self.split_failed_chunks = split_failed_chunks
         self.function = function
         self.warm = warm
         self.load_timeout = load_timeout
@@ -117,6 +132,11 @@ class PoolBatchOperator(WorkerPoolOperator):
         """The reference to the items' results, for `WarmfleetHook.results` or another batch's `items`."""
         return XComArg(self, key="results")
 
+    @property
+    def failed_items(self) -> XComArg:
+        """The reference to the items that have not succeeded, for another batch's `items`. A failed task has it too."""
+        return XComArg(self, key="failed_items")
+
     def prepare_template(self) -> None:
         """Check the code again. Airflow calls this once it has read the whole DAG file."""
         super().prepare_template()
@@ -135,7 +155,9 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     def job_arguments(self, context: Context, client: Client) -> dict[str, Any]:
         spec = self.load_spec("job", run=self.run, resources=self.job_resources)
-        items = prepare_items(self.items, client, for_function=self._remote is not None)
+        if self.results_to is not None:
+            results_path(self.results_to)  # a mistake in it should show before the work is done
+        items = prepare_items(self.items, client, for_function=self._remote is not None, folder=self.dag_folder)
         kwargs = self.op_kwargs or {}
         call = self._remote and self._remote.call((), kwargs, context, self.dag_folder, client, items.classes)
         batch = build(
@@ -148,12 +170,16 @@ class PoolBatchOperator(WorkerPoolOperator):
             item_timeout=None if self.item_timeout is None else as_seconds(self.item_timeout),
             max_failures=MAX_BATCH_ITEMS if self.max_failures is None else self.max_failures,
             resume_on_clear=self.resume_on_clear,
+            split_failed_chunks=self.split_failed_chunks,
         )
         return {"spec": spec, "function": call, "batch": batch}
 
     def job_submitted(self, context: Context, job: Job) -> None:
         super().job_submitted(context, job)
         self._submitted, self._shown_warnings = job, job.warnings
+        context["ti"].xcom_push(key="failed_items", value=failed_items_of(job, self.hook.conn_id))
+        if job.batch and not job.batch.total and not isinstance(self.items, Mapping):
+            self.log.warning("%s", f"`items` is empty, so the batch has nothing to do: {self.items}")
 
     def start(self, context: Context) -> Any:
         value = super().start(context)
@@ -161,6 +187,11 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     def job_reached(self, context: Context, job: Job) -> Any:
         self._report(job)
+        # A cancelled batch may have been replaced by a later try, whose file must stand.
+        if self.results_to is not None and job.status is not JobStatus.CANCELLED:
+            target = results_path(self.results_to)
+            write_results(self.hook.client.pinned(job.controller_id), job, target)
+            self.write(f"Wrote the results to {target}.")
         return super().job_reached(context, job)
 
     def job_overdue(self, wait: JobWait, message: str) -> NoReturn:
@@ -185,6 +216,8 @@ class PoolBatchOperator(WorkerPoolOperator):
             job = batch if isinstance(batch, Job) else self.hook.client.job(batch)
             for job_id in job.batch.first_failed_jobs if job.batch else ():
                 self._show_failure(self.hook.client.job(job_id))
+            if job.batch and job.batch.failed:
+                self._list_failed_items(job)
             for warning in job.warnings:
                 if warning not in self._shown_warnings:
                     self.log.warning("%s", warning)
@@ -192,12 +225,24 @@ class PoolBatchOperator(WorkerPoolOperator):
         except WarmfleetError as error:
             self.log.warning("Could not read the output of the failed items: %s", error)
 
+    def _list_failed_items(self, batch: Job) -> None:
+        failed = self.hook.client.results(batch.id, failed=True)
+        lines = [
+            f"  item {item.index} (job {item.job_id}): {item_value(item)}: {item_reason(item)}"
+            for item in itertools.islice(failed, _LISTED_ITEMS)
+        ]
+        if next(failed, None):
+            lines.append(f"For the rest, run: warmfleet jobs queue --batch {batch.id} --status FAILED --all")
+        self.write("\n".join(["The failed items are:", *lines]))
+
     def _show_failure(self, job: Job) -> None:
         text = readable_tail(self.hook.client.log_page(job, tail=_FAILURE_LINES).text, _FAILURE_CHARACTERS)
         reason = (job.reason or job.status).partition("\n")[0]
         output = f"Its output ends with:\n{text}" if text else "It printed nothing."
         chunk = job.chunk or 0
         items = f"Item {chunk}" if self.chunk_size is None else f"The chunk from item {chunk * int(self.chunk_size)}"
+        if job.part:
+            items = f"Item {job.part[0]}" if len(range(*job.part)) == 1 else f"The chunk from item {job.part[0]}"
         self.write(f"{items} (job {job.id}) failed: {reason}\n{output}")
 
 

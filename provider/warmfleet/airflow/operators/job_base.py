@@ -22,6 +22,8 @@ from warmfleet.airflow.logs.job_log import LogPosition
 from warmfleet.airflow.operators.airflow_secrets import airflow_secrets
 from warmfleet.airflow.operators.inline_specs import check_inline_spec
 from warmfleet.airflow.operators.specs import SpecOperator
+from warmfleet.airflow.storage.outputs import copy_outputs
+from warmfleet.airflow.storage.paths import storage_path
 from warmfleet.airflow.ui.links import JobLink
 from warmfleet.airflow.waits import JobWait
 from warmfleet.airflow.xcoms import job_handles
@@ -45,7 +47,7 @@ class JobOperator(SpecOperator):
     """
 
     template_fields: Sequence[str] = (
-        *("run", "job_resources", "priority", "job_name", "connections", "variables"),
+        *("run", "job_resources", "priority", "job_name", "connections", "variables", "outputs_to"),
         *SpecOperator.template_fields,
     )
     goal: ClassVar[JobGoal] = "ended"
@@ -62,6 +64,7 @@ class JobOperator(SpecOperator):
         job_name: Any = None,
         connections: Any = None,
         variables: Any = None,
+        outputs_to: Any = None,
         wait_for_completion: bool = True,
         skip_on_exit_code: int | Container[int] | None = None,
         **kwargs: Any,
@@ -73,6 +76,9 @@ class JobOperator(SpecOperator):
         self.job_name = job_name
         self.connections = connections
         self.variables = variables
+        self.outputs_to = outputs_to
+        if outputs_to is not None and not (wait_for_completion and self.goal == "ended"):
+            raise InvalidInputError("`outputs_to` needs a task that waits for its job to end, and this one does not.")
         self.wait_for_completion = wait_for_completion
         self.skip_on_exit_code = [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code
         self._own_job: JobWait | None = None
@@ -119,6 +125,8 @@ class JobOperator(SpecOperator):
 
     def start(self, context: Context) -> Any:
         deadline, target, work = self.deadline(), self.target(), work_of(context)
+        if self.outputs_to is not None:
+            storage_path(self.outputs_to, "outputs_to")  # a mistake in it should show before the work is done
         client = self.connect(target)
         arguments = self.job_arguments(context, client)
         name = self.job_name or getattr(arguments.get("spec"), "name", None) or self.task_id[-MAX_NAME_LENGTH:]
@@ -157,11 +165,14 @@ class JobOperator(SpecOperator):
         return None
 
     def job_reached(self, context: Context, job: Job) -> Any:
-        context["ti"].xcom_push(key="outputs", value=job.outputs)
+        if job.outputs or not self._is_mapped_leaf(context):
+            context["ti"].xcom_push(key="outputs", value=job.outputs)
         if job.usage is not None:
             self.write(f"Job {job.id} used {job.usage}." + (f" It asked for {job.resources}." if job.resources else ""))
         if job.status is JobStatus.SUCCEEDED:
             self.write(f"Job {job.id} succeeded.")
+            if self.outputs_to is not None:
+                self._copy_outputs(job)
             return self.job_result(context, job)
         if job.status is JobStatus.FAILED and not job.timed_out and job.exit_code in (self.skip_on_exit_code or ()):
             raise AirflowSkipException(f"Job {job.id} exited with code {job.exit_code}, which skips the task.")
@@ -194,6 +205,18 @@ class JobOperator(SpecOperator):
         self._killed = True
         if self._own_job is not None:
             self._cancel(self._own_job, "Its Airflow task was stopped.")
+
+    def _is_mapped_leaf(self, context: Context) -> bool:
+        """Tell whether this is one of many instances that no task follows. To a callback, a missing XCom is None."""
+        dag, index = self.get_dag(), context["ti"].map_index
+        return dag is not None and index not in (None, -1) and not dag.get_task(self.task_id).downstream_task_ids
+
+    def _copy_outputs(self, job: Job) -> None:
+        target = storage_path(self.outputs_to, "outputs_to")
+        if count := copy_outputs(self.hook.client.pinned(job.controller_id), job, target):
+            self.write(f"Copied {count:,} output file{'s' * (count != 1)} to {target}.")
+        else:
+            self.log.warning("%s", f"Job {job.id} left no files in $WARMFLEET_OUTPUTS, so none went to {target}.")
 
     @contextlib.contextmanager
     def _cancelling_on_kill(self, wait: JobWait) -> Iterator[None]:

@@ -16,6 +16,7 @@ class ResultsReference(Report):
     batch_id: int
     controller_id: str
     conn_id: str | None = None
+    failed_items: bool = False  # it stands for the items that have not succeeded
 
     @classmethod
     def of(cls, value: object) -> "ResultsReference":
@@ -32,5 +33,13 @@ class ResultsReference(Report):
 def batch_summary(job: Job, conn_id: str | None) -> dict[str, Any]:
     """Return the value of a batch task: the two counts, and the reference to the results."""
     assert job.batch is not None
-    reference = ResultsReference(batch_id=job.id, controller_id=job.controller_id, conn_id=conn_id)
-    return {"succeeded": job.batch.succeeded, "failed": job.batch.failed, "results": reference.model_dump(mode="json")}
+    return {"succeeded": job.batch.succeeded, "failed": job.batch.failed, "results": _reference(job, conn_id)}
+
+
+def failed_items_of(job: Job, conn_id: str | None) -> dict[str, Any]:
+    """Return the reference to the items of a batch that have not succeeded."""
+    return {**_reference(job, conn_id), "failed_items": True}
+
+
+def _reference(job: Job, conn_id: str | None) -> dict[str, Any]:
+    return {"batch_id": job.id, "controller_id": job.controller_id, "conn_id": conn_id}

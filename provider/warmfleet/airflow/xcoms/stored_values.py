@@ -1,6 +1,7 @@
 """Fetches stored values from their controller, for an ordinary task."""
 
 import atexit
+import itertools
 import os
 import shutil
 import tempfile
@@ -28,6 +29,7 @@ class ValueFetcher:
         self._client_of = client_of
         self._folder = Path(tempfile.mkdtemp(prefix=".warmfleet-", dir=beside))
         self._fetched: dict[str, str] = {}
+        self._numbers = itertools.count()
 
     def __enter__(self) -> "ValueFetcher":
         return self
@@ -44,7 +46,7 @@ class ValueFetcher:
 
     def download(self, value: StoredValue, target: Path) -> Path:
         """Put a value's file or folder at `target`, and return that path. A file goes into a folder that is there."""
-        reference, source = value.node, self._fetch(value.node)
+        reference, source = value.node, self.fetch(value.node)
         is_json = reference["format"] in ("json", "jsonl")
         if target.is_dir() and (is_json or not os.path.isdir(source)):
             target /= os.path.basename(source) + ".json" * is_json
@@ -65,15 +67,49 @@ class ValueFetcher:
     def elements(self, value: StoredValue) -> Any:
         """Return a stored list or dict with its parts still encoded, and their references complete."""
         reference = value.node
-        data = formats.read_json(self._fetch(reference), reference)
+        data = formats.read_json(self.fetch(reference), reference)
         for inner in references_in(data):
             inner.update({name: reference[name] for name in ("digest", "job", "controller_id", "conn_id")})
             inner["path"] = f"{reference['path']}/{inner['path']}"
         return data
 
+    def fetch(self, reference: Node) -> str:
+        """Return the path of a local copy of a stored value."""
+        key, job_id = key_of(reference), reference.get("job")
+        client = self._client_of(reference["controller_id"], reference["conn_id"])
+        if job_id is None:
+            return formats.path_in(self._fetch_upload(client, reference["digest"]), reference)
+        if key not in self._fetched:
+            try:
+                path = client.download_outputs(f"job://{job_id}/{reference['path']}", self.scratch())
+            except NotFoundError:
+                _require_job(client, job_id)
+                raise
+            self._fetched[key] = os.fspath(path)
+        return self._fetched[key]
+
+    def scratch(self) -> str:
+        """Return a new, empty folder that lasts as long as the fetcher."""
+        folder = self._folder / str(next(self._numbers))
+        folder.mkdir()
+        return os.fspath(folder)
+
+    def _fetch_upload(self, client: Client, digest: str) -> str:
+        """Unpack the archive in which a task sent the large items of a batch."""
+        from warmfleet.system.archive import unpack
+
+        if digest not in self._fetched:
+            folder = self.scratch()
+            with tempfile.TemporaryFile() as archive:
+                client.download(digest, archive)
+                archive.seek(0)
+                unpack(archive, Path(folder), "")
+            self._fetched[digest] = folder
+        return self._fetched[digest]
+
     def _load(self, value: Any) -> Any:
         if isinstance(value, TypedValue):
-            return Decoder(find_class, self._fetch, _lasting_folder).decode(value.node)
+            return Decoder(find_class, self.fetch, _lasting_folder).decode(value.node)
         if isinstance(value, dict):
             loaded = {key: self._load(each) for key, each in value.items()}
             return value if all(loaded[key] is each for key, each in value.items()) else loaded
@@ -87,18 +123,6 @@ class ValueFetcher:
             if any(new is not old for new, old in zip(elements, value, strict=True)):
                 return tuple(elements) if isinstance(value, tuple) else elements
         return value
-
-    def _fetch(self, reference: Node) -> str:
-        key, job_id = key_of(reference), reference["job"]
-        if key not in self._fetched:
-            client = self._client_of(reference["controller_id"], reference["conn_id"])
-            folder = self._folder / str(len(self._fetched))
-            try:
-                self._fetched[key] = os.fspath(client.download_outputs(f"job://{job_id}/{reference['path']}", folder))
-            except NotFoundError:
-                _require_job(client, job_id)
-                raise
-        return self._fetched[key]
 
 
 def _require_job(client: Client, job_id: int) -> None:

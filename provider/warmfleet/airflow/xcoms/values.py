@@ -70,11 +70,12 @@ class StoredValue(TypedValue):
     """A reference to a value in the controller's file store. As text it is `job://ID/PATH`, as `file_mounts` takes."""
 
     def __str__(self) -> str:
-        return f"job://{self.node['job']}/{self.node['path']}"
+        return f"job://{self.node['job']}/{self.node['path']}" if "job" in self.node else repr(self)
 
     def __repr__(self) -> str:
         part = f"element {self.node['at']} of " if "at" in self.node else ""
-        return f"<{part}a stored {self.node['format']} of {self.node['bytes']:,} bytes from job {self.node['job']}>"
+        origin = f" from job {self.node['job']}" if "job" in self.node else ""
+        return f"<{part}a stored {self.node['format']} of {self.node['bytes']:,} bytes{origin}>"
 
 
 class _ReferenceDecoder(Decoder):

@@ -174,8 +174,10 @@ class AsyncClient(AsyncBase):
                     job = job if isinstance(job, Job) else await self.job(job)
                     await subscription.wait(job_feed_timeout(job, deadline))
 
-    async def result_page(self, batch: JobRef, offset: int = 0, limit: int | None = None) -> ResultPage:
-        return await self._send(calls.result_page(batch, offset, limit))
+    async def result_page(
+        self, batch: JobRef, offset: int = 0, limit: int | None = None, *, failed: bool = False
+    ) -> ResultPage:
+        return await self._send(calls.result_page(batch, offset, limit, failed))
 
     async def keepalive(self, *, fleets: Iterable[FleetRef] = (), jobs: Iterable[JobRef] = ()) -> None:
         fleet_ids = [(await self._handle(fleet)).id for fleet in fleets]

@@ -167,8 +167,8 @@ def outputs(job: JobRef, sink: IO[bytes], path: str = "") -> Call[None]:
     return Call("GET", address, _ignore_body, None, job_controller(job), _SLOW_ANSWER_SECONDS, download=sink)
 
 
-def result_page(job: JobRef, offset: int, limit: int | None) -> Call[views.ResultPage]:
-    path = with_query(f"{_job_path(job)}/results", offset=offset, limit=limit)
+def result_page(job: JobRef, offset: int, limit: int | None, failed: bool = False) -> Call[views.ResultPage]:
+    path = with_query(f"{_job_path(job)}/results", offset=offset, limit=limit, failed="true" if failed else None)
     return Call("GET", path, views.ResultPage.model_validate_json, None, job_controller(job))
 
 

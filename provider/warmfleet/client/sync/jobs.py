@@ -237,15 +237,17 @@ class JobMethods(BaseClient):
                 if not current.status.ended and current.attempts <= cursor.attempt:
                     self.poll_job(current, after=current.revision, wait=deadline.poll(keepalive_seconds))
 
-    def result_page(self, batch: JobRef, offset: int = 0, limit: int | None = None) -> ResultPage:
-        """Return a page of the results of a batch's items, in order."""
-        return self._send(calls.result_page(batch, offset, limit))
+    def result_page(
+        self, batch: JobRef, offset: int = 0, limit: int | None = None, *, failed: bool = False
+    ) -> ResultPage:
+        """Return a page of the results of a batch's items, in order. With `failed`, it has only failed items."""
+        return self._send(calls.result_page(batch, offset, limit, failed))
 
-    def results(self, batch: JobRef) -> Iterator[ItemResult]:
-        """Yield the result of every item of a batch, in order, fetching a page at a time."""
+    def results(self, batch: JobRef, *, failed: bool = False) -> Iterator[ItemResult]:
+        """Yield the result of every item of a batch, or of every failed item, in order, fetching a page at a time."""
         offset: int | None = 0
         while offset is not None:
-            page = self.result_page(batch, offset)
+            page = self.result_page(batch, offset, failed=failed)
             yield from page.items
             offset = page.next
 

@@ -14,6 +14,7 @@ from warmfleet.controller.jobs.results import StoredPage
 from warmfleet.model.records import JobRecord
 
 _RESULT = {"result"}
+_ITEM_AND_RESULT = {"item", "result"}
 
 
 def to_json(model: BaseModel) -> bytes:
@@ -34,9 +35,13 @@ def job_list_body(views: Views, jobs: Iterable[JobRecord]) -> bytes:
     return b'{"jobs":[%b],"next":null}' % b",".join(job_body(views, job) for job in jobs)
 
 
-def result_page_body(page: StoredPage) -> bytes:
-    """Return the JSON of a `ResultPage`."""
-    items = b",".join(_with_result(item, result) for item, result in page.items)
+def result_page_body(page: StoredPage, lines: Iterable[bytes]) -> bytes:
+    """Return the JSON of a `ResultPage`, given the JSON of each of its items."""
+    items = b",".join(
+        b'%b,"item":%b,"result":%b}'
+        % (view.__pydantic_serializer__.to_json(view, exclude=_ITEM_AND_RESULT)[:-1], line, result.encode())
+        for (view, result), line in zip(page.items, lines, strict=True)
+    )
     return b'{"items":[%b],"next":%b}' % (items, b"null" if page.next is None else b"%d" % page.next)
 
 

@@ -12,6 +12,7 @@ from warmfleet.controller.api.parameters import After, Number, Wait
 from warmfleet.controller.api.parsing import StrictRoute
 from warmfleet.controller.api.views import Views
 from warmfleet.controller.jobs.control import JobControl
+from warmfleet.controller.jobs.item_results import failed_page, with_items
 from warmfleet.controller.jobs.results import result_page
 from warmfleet.controller.jobs.submission import Submission
 from warmfleet.controller.state.memory import State
@@ -110,7 +111,10 @@ def job_routes(
         job_id: Number,
         offset: Annotated[int, Query(ge=0, le=2**53)] = 0,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+        failed: bool = False,
     ) -> Response:
-        return json_response(result_page_body(await result_page(state, await state.job(job_id), offset, limit)))
+        job = await state.job(job_id)
+        page = await (failed_page if failed else result_page)(state, job, offset, limit)
+        return json_response(result_page_body(*await with_items(files, job, page)))
 
     return router

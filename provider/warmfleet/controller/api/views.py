@@ -87,7 +87,7 @@ class Views:
             revision = job.revision
             children = list(job.dependents.values()) if job.batch and job.dependents else []
             running = sum(
-                len(job.batch.items_of(child.chunk or 0))
+                len(job.batch.items_in(child))
                 for child in children
                 if job.batch and child.attempt and not child.is_held
             )
@@ -142,9 +142,11 @@ class Views:
                 running=running,
                 resumed=batch.resumed,
                 first_failed_jobs=batch.first_failed_jobs,
+                chunk_size=batch.chunk_size,
             ),
             parent_id=job.parent_id,
             chunk=job.chunk,
+            part=job.part,
             owner=job.owner,
             work=job.work,
             epoch=job.epoch,

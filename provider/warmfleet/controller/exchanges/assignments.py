@@ -99,7 +99,7 @@ class Assignments:
         if job.span is not None and job.holder is not None and (batch := job.holder.batch) is not None:
             items = read_items(self._files, batch.items, job.span, job.span_checksum)
             item = (items if batch.chunk_size else items[0],)
-            envs["WARMFLEET_ITEM_INDEX"] = str(batch.items_of(job.chunk or 0).start)
+            envs["WARMFLEET_ITEM_INDEX"] = str(batch.items_in(job).start)
             if task.function is None:
                 compact = json.dumps(item[0], ensure_ascii=False, separators=(",", ":"))
                 envs["WARMFLEET_ITEM"] = item[0] if isinstance(item[0], str) else compact

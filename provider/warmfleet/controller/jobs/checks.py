@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from warmfleet.controller.jobs.item_results import failures_as_items
 from warmfleet.controller.jobs.items import extract_items, index_items
 from warmfleet.controller.jobs.results import results_as_items
 from warmfleet.controller.jobs.values import check_item_values, check_values
@@ -66,7 +67,8 @@ class Preparer:
         """Return the batch with its items as one JSON Lines file in the store, and their number."""
         encoded = batch.encoded
         if isinstance(batch.items, BatchResults):
-            digest, encoded = await results_as_items(self._state, self._files, batch.items.job_id)
+            write = failures_as_items if batch.items.failed_items else results_as_items
+            digest, encoded = await write(self._state, self._files, batch.items.job_id)
         else:
             upload = await self._sources.resolve("items", batch.items)
             digest = upload.digest

@@ -1,12 +1,14 @@
 """A batch's items: one JSON Lines file in the file store. Every call here blocks."""
 
 import codecs
+import functools
 import json
+import os
 import re
 import tarfile
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -118,6 +120,33 @@ def read_items(files: FileStore, digest: str, span: tuple[int, int], checksum: i
     data = files.read_span(digest, span, checksum)
     lines = (line.removeprefix(codecs.BOM_UTF8).strip() for line in data.split(b"\n"))
     return [from_json(line) for line in lines if line]
+
+
+def item_lines(files: FileStore, digest: str, indexes: Iterable[int], max_bytes: int) -> list[bytes]:
+    """Return the JSON of the items at these indexes, or of the first few that together pass `max_bytes`."""
+    files.check(digest)
+    starts, lines = item_starts(files, digest), []
+    with files.open(digest) as file:
+        for index in indexes:
+            if max_bytes < 0:
+                break
+            line = os.pread(file.fileno(), starts[index + 1] - starts[index], starts[index])
+            lines.append(line.partition(b"\n")[0].removeprefix(codecs.BOM_UTF8).strip())
+            max_bytes -= len(line)
+    return lines
+
+
+@functools.lru_cache(maxsize=4)  # results are read a page at a time, and a million items take 8 MB
+def item_starts(files: FileStore, digest: str) -> "array[int]":
+    """Return where each item of a checked file starts, and then the end of the file."""
+    starts, offset = array("q"), 0
+    with files.open(digest) as file:
+        for line in file:
+            if line.removeprefix(codecs.BOM_UTF8).strip():
+                starts.append(offset)
+            offset += len(line)
+    starts.append(offset)
+    return starts
 
 
 def extract_items(files: FileStore, digest: str, path: str) -> str:

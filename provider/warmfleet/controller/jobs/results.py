@@ -16,7 +16,7 @@ from warmfleet.runtime.values.nodes import escape
 from warmfleet.store import queries
 from warmfleet.store.files import FileStore
 
-_PAGE_BYTES = 8 * MIB
+PAGE_BYTES = 8 * MIB
 # Other work gets a turn before a result of this size is parsed.
 _SLOW_TO_PARSE_BYTES = 16 * KIB
 
@@ -35,28 +35,41 @@ async def result_page(state: State, job: JobRecord, offset: int, limit: int) -> 
         raise InvalidInputError(f"Job {job.id} is not a batch. Its result is in the job itself.")
     size, end = record.chunk_size or 1, min(offset + limit, record.total)
     wanted = range(offset // size, -(-end // size) if offset < end else 0)
-    children, stop = await state.read(queries.chunk_jobs, job, wanted, _PAGE_BYTES)
+    children, stop = await state.read(queries.chunk_jobs, job, wanted, PAGE_BYTES)
     items: list[tuple[ItemResult, str]] = []
-    room = _PAGE_BYTES
+    room = PAGE_BYTES
     for chunk in range(wanted.start, stop):
-        child, indexes = children.get(chunk), record.items_of(chunk)
-        text = child.result if child and child.result else "null"
-        parts = None if record.chunk_size is None else await _share_out(text, len(indexes))
+        last, indexes = children.get(chunk), record.items_of(chunk)
+        ran = await state.read(queries.jobs_of_chunk, job, chunk) if last and last.part else [last] if last else []
+        outcomes = await _outcomes(record, ran)
         for index in range(max(offset, indexes.start), min(end, indexes.stop)):
             if room < 0:
                 return StoredPage(items, index)
+            child, result = outcomes.get(index, (None, "null"))
             item = ItemResult(
                 index=index,
                 status=child.status if child else None,
                 job_id=child.id if child else None,
                 reason=child.reason if child else None,
                 encoded=child is not None and child.encoded,
+                item_encoded=record.encoded,
+                outputs=f"job://{child.id}" if child and child.outputs and child.status.ended else None,
             )
-            result = parts[index - indexes.start] if parts else text
             room -= len(result)
             items.append((item, result))
     following = offset + len(items)
     return StoredPage(items, following if following < record.total else None)
+
+
+async def _outcomes(record: BatchRecord, children: list[JobRecord]) -> dict[int, tuple[JobRecord, str]]:
+    """Return for each item the last of these jobs that ran it, and the JSON of the item's result."""
+    outcomes = {}
+    for child in children:
+        indexes, text = record.items_in(child), child.result or "null"
+        shares = None if record.chunk_size is None else await _share_out(text, len(indexes))
+        for at, index in enumerate(indexes):
+            outcomes[index] = (child, shares[at] if shares else text)
+    return outcomes
 
 
 async def _share_out(text: str, count: int) -> list[str] | None:
@@ -75,7 +88,7 @@ def length_warning(record: BatchRecord, child: JobRecord) -> str | None:
     """Return a warning if a chunk has returned a list that does not have one element for each of its items."""
     if record.chunk_size is None or not (child.result or "").lstrip().startswith("["):
         return None
-    items, length = record.items_of(child.chunk or 0), len(from_json(child.result or ""))
+    items, length = record.items_in(child), len(from_json(child.result or ""))
     if length == len(items):
         return None
     return (

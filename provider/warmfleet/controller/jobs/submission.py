@@ -202,7 +202,10 @@ class Submission:
         )
         if task.batch is not None and isinstance(task.batch.items, Upload):
             job.batch = BatchRecord(
-                items=task.batch.items.digest, total=prepared.total_items, chunk_size=task.batch.chunk_size
+                items=task.batch.items.digest,
+                total=prepared.total_items,
+                chunk_size=task.batch.chunk_size,
+                encoded=task.batch.encoded,
             )
             job.root_id = job.id
             if previous is not None:

@@ -61,6 +61,20 @@ def read_frame(path: str, decode: Convert) -> Any:
     return frame
 
 
+def rows_of(table: Any, decode: Convert) -> list[dict[str, Any]]:
+    """Return a dict for each row of a frame's table. It has the named levels of the index, and None for a gap."""
+    about = _about(table)
+    levels = zip(about["index"]["levels"], decode(about["index"]["names"]))
+    notes = [*about["columns"], *(None if name is None else note for note, name in levels)]
+    rows: list[dict[str, Any]] = [{} for _ in range(table.num_rows)]
+    for name, column, note in zip(table.column_names, table.columns, notes):
+        if note is not None:
+            series = _from_arrow(column, note, decode)
+            for row, cell, missing in zip(rows, series.tolist(), series.isna()):
+                row[name] = None if missing else cell
+    return rows
+
+
 def write_series(series: Any, path: str, encode: Convert) -> None:
     frame = series.to_frame("values")
     frame.attrs = {"name": series.name, "attrs": series.attrs}

@@ -8,6 +8,7 @@ from warmfleet.controller.fleets.versions import job_verdict
 from warmfleet.controller.jobs.items import ItemIndex, index_items
 from warmfleet.controller.jobs.kind import Kind, too_large_for_pool
 from warmfleet.controller.jobs.kinds.loader_watch import LoaderWatch, never_loaded
+from warmfleet.controller.jobs.kinds.splitting import Part, gaps, halves, may_be_an_items_fault, narrow
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.queues import Backlog
 from warmfleet.controller.jobs.results import length_warning
@@ -39,6 +40,8 @@ class _Run:
     filling: bool = False
     loaders: LoaderWatch = field(default_factory=LoaderWatch)
     warned_of_length: bool = False
+    # For each chunk still ahead that an earlier try has split and left unfinished, the parts that remain.
+    left_over: dict[int, tuple[Part, ...]] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -76,11 +79,14 @@ class BatchKind(Kind):
 
     def dependent_ended(self, job: Job, dependent: Job) -> None:
         record, options, _ = _parts(job)
-        count = len(record.items_of(dependent.chunk or 0))
+        items = record.items_in(dependent)
+        count = len(items)
         record.usage = combined((record.usage, dependent.usage))
         if dependent.status is JobStatus.SUCCEEDED:
             record.succeeded += count
             self._check_length(job, dependent)
+        elif job.verdict is None and options.split_failed_chunks and count > 1 and may_be_an_items_fault(dependent):
+            record.parts = halves(items) + record.parts
         elif job.verdict is None:
             record.failed += count
             record.first_failed_jobs = (*record.first_failed_jobs, dependent.id)[:_NAMED_FAILURES]
@@ -135,13 +141,15 @@ class BatchKind(Kind):
         """Index the items, look up which of them earlier tries have done, and make the first children."""
         record, _, children = _parts(job)
         kind: JobKind = "function" if job.warm_key else "command"
-        done = set()
+        done, parts = set(), {}
         try:
             index = await asyncio.to_thread(
                 index_items, self._files, record.items, record.chunk_size, in_variable=kind == "command"
             )
             if job.root_id not in (None, job.id):
                 done = await self._state.read(queries.succeeded_chunks, job.root_id or 0, job.id)
+                if record.chunk_size:
+                    parts = await self._state.read(queries.succeeded_parts, job.root_id or 0, job.id)
         except UnavailableError:
             job.timer = self._clock.call_at(self._clock.now() + 1, self._jobs.proceed, job)
             return
@@ -150,10 +158,13 @@ class BatchKind(Kind):
             return
         if job.status.ended:
             return
+        left_over = {chunk: left for chunk, each in parts.items() if (left := gaps(record.items_of(chunk), each))}
         record.resumed = sum(len(record.items_of(chunk)) for chunk in done)
+        record.resumed -= sum(end - start for left in left_over.values() for start, end in left)
         backlog = self._backlogs(job)[job.id]
-        backlog.done_before = {chunk for chunk in done if chunk >= record.next_chunk}
+        backlog.done_before = {chunk for chunk in done - left_over.keys() if chunk >= record.next_chunk}
         self._runs[job.id] = run = _Run(index, kind, backlog, sum(not child.history for child in children.values()))
+        run.left_over = left_over
         self._fill(job, run)
 
     def _fill(self, job: Job, run: _Run) -> None:
@@ -163,17 +174,23 @@ class BatchKind(Kind):
         if run.filling:
             return
         run.filling = True
-        while job.verdict is None and record.next_chunk < record.chunks:
+        most = options.max_concurrency or record.total
+        while job.verdict is None and (record.parts or record.next_chunk < record.chunks):
             chunk = record.next_chunk
             if chunk in run.backlog.done_before:
                 run.backlog.done_before.remove(chunk)
                 record.next_chunk += 1
-            elif run.waiting < _WAITING_CHILDREN and len(children) < (options.max_concurrency or record.chunks):
+            elif run.waiting >= _WAITING_CHILDREN or len(children) >= most:
+                break
+            elif record.parts:
+                self._accept_part(job, run)
+            elif chunk in run.left_over:
+                record.parts = run.left_over.pop(chunk)
+                record.next_chunk += 1
+            else:
                 record.next_chunk += 1
                 run.waiting += 1
                 self._jobs.accept(self._child(job, run, chunk))
-            else:
-                break
         run.filling = False
         if job.verdict is not None:
             return
@@ -186,6 +203,20 @@ class BatchKind(Kind):
                 self._jobs.finish(job, JobStatus.FAILED, reason)
             else:
                 self._jobs.finish(job, JobStatus.SUCCEEDED, tolerated if record.failed else None)
+
+    def _accept_part(self, job: Job, run: _Run) -> None:
+        """Make the child for the first part of a split chunk that has none."""
+        record = _parts(job)[0]
+        part, record.parts = record.parts[0], record.parts[1:]
+        chunk = part[0] // (record.chunk_size or 1)
+        child = self._child(job, run, chunk)
+        try:
+            narrow(self._files, record.items, child, record.items_of(chunk), part)
+        except (OSError, LostFileError) as error:
+            self._jobs.stop(job, _unreadable(error))
+            return
+        run.waiting += 1
+        self._jobs.accept(child)
 
     def _child(self, job: Job, run: _Run, chunk: int) -> Job:
         return Job(
