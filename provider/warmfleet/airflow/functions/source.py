@@ -192,7 +192,7 @@ def _capture(
             "Move them to a module beside the DAG, and import that."
         ) from None
     if passed is not None:
-        passed.add(capture.globals)
+        passed.add(capture.names.globals)
     elif classes is not None:
         annotated = capture.annotated_classes(own) if own and modules.has_source(own) else []
         capture.optional([*annotated, *classes])

@@ -4,10 +4,11 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
+from warmfleet.airflow.functions.code import objects
 from warmfleet.airflow.functions.code.source_files import Excerpt
 from warmfleet.airflow.functions.code.uses import Import
 
@@ -32,6 +33,27 @@ class CannotTravelError(Exception):
         self.names: list[str] = []  # the way from the function to the value
 
 
+def cannot_travel(value: object) -> CannotTravelError:
+    """Return the error for a value of no known kind. It is final if the value belongs to this process."""
+    if resource := objects.live_resource_in(value):
+        fix = "Make it inside the function, or in a warm loader to keep it between calls."
+        return CannotTravelError(resource, fix, final=True)
+    return CannotTravelError(
+        f"an object of type {objects.type_name(value)}",
+        "Assign it to a name of its own at the top level of the file, or make it inside the function.",
+    )
+
+
+class Values(Protocol):
+    """Adds values to a graph. Code leads to values and values to code, so the parts of `Capture` call back to it."""
+
+    def value(self, value: Any) -> Reference: ...
+
+    def named(self, values: Mapping[str, Any]) -> dict[str, Reference]: ...
+
+    def imported(self, module: str, name: str, value: Any = None) -> Reference: ...
+
+
 @dataclass
 class Graph:
     """The nodes so far, and what else has to travel with them."""
@@ -50,6 +72,12 @@ class Graph:
         reference = [len(self.nodes) - 1]
         if key is not None:
             self.known[key] = reference, original
+        return reference
+
+    def note_class(self, value: object, reference: Reference) -> Reference:
+        """If the value is a class, let the worker find it for an argument. Return the reference."""
+        if isinstance(value, type):
+            self.classes.append((value, reference))
         return reference
 
     @contextlib.contextmanager
