@@ -37,6 +37,14 @@ def reads_dag_run(item=None, **context):
     return context["dag_run"].conf
 
 
+def gets_dag_run(item=None, **context):
+    return context.get("dag_run")
+
+
+def reads_ti(item=None, **kwargs):
+    return kwargs["ti"].xcom_pull()
+
+
 def test_only_a_parameter_named_context_takes_every_plain_value(run, pool):
     def everything(ds, **context):
         return [ds, context]
@@ -54,7 +62,11 @@ def test_only_a_parameter_named_context_takes_every_plain_value(run, pool):
 
 
 @pytest.mark.parametrize(
-    ("function", "name"), [(wants_ti, "ti"), (wants_outlet_events, "outlet_events"), (reads_dag_run, "dag_run")]
+    ("function", "name"),
+    [
+        *((wants_ti, "ti"), (reads_ti, "ti"), (wants_outlet_events, "outlet_events")),
+        *((reads_dag_run, "dag_run"), (gets_dag_run, "dag_run")),
+    ],
 )
 @pytest.mark.parametrize(
     "add",
@@ -72,6 +84,27 @@ def test_a_live_object_is_refused_when_the_dag_is_parsed(add, function, name):
 
     with DAG("d", default_args={"worker_pool": "p"}), pytest.raises(InvalidInputError, match=message):
         add(function)
+
+
+def test_reading_the_context_from_kwargs_is_refused_only_if_it_is_sure_to_fail():
+    def sure(**kwargs):
+        return kwargs["ds"]
+
+    def careful(dated=False, **kwargs):
+        return kwargs["ds"] if dated else None
+
+    def defaulting(**kwargs):
+        kwargs.setdefault("ds", "today")
+        return kwargs["ds"]
+
+    with DAG("d", default_args={"worker_pool": "p"}) as dag:
+        task.warmfleet(careful)()
+        task.warmfleet(defaulting)()
+        task.warmfleet(sure)(ds="{{ ds }}")
+        task.warmfleet(sure).expand_kwargs([{"ds": "2030-01-01"}])
+        assert len(dag.tasks) == 4
+        with pytest.raises(InvalidInputError, match=r"reads `ds` from `\*\*kwargs`.*named `\*\*context`"):
+            task.warmfleet(sure)()
 
 
 def test_get_current_context_is_refused():

@@ -28,6 +28,7 @@ _LIVE_OBJECTS = {
 # The names among those that a parameter may well have for a value of its own.
 EVERYDAY_NAMES = frozenset({"conn", "dag", "task", "var"})
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+_DEFS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _EXECUTOR = "run it as an ordinary @task on the pool, with the executor warmfleet.airflow.WarmfleetExecutor"
 
 
@@ -55,7 +56,7 @@ def refuse_live_objects(
 
     :param options: the task's arguments, of which `warm`, `inlets` and `outlets` matter
     :param by_position: how many arguments the function is given by position
-    :param by_name: the arguments that it is given by name
+    :param by_name: the arguments that it is given by name, or `EVERYDAY_NAMES` if those are not known yet
     """
     signature, warm = inspect.signature(function), options.get("warm") or ()
     parameters = [each for each in signature.parameters.values() if each.name not in warm]
@@ -67,7 +68,9 @@ def refuse_live_objects(
     subject = f"The function {getattr(own, '__name__', '')!r}"
     for node in _nodes(own):
         match node:
-            case ast.Subscript(ast.Name("context"), ast.Constant(str(key)), ast.Load()):
+            case ast.Subscript(ast.Name("context"), ast.Constant(str(key)), ast.Load()) | ast.Call(
+                ast.Attribute(ast.Name("context"), "get"), [ast.Constant(str(key)), *_]
+            ):
                 wanted += [key] if _takes_whole_context(signature) else []
             case ast.Call(ast.Name("get_current_context") | ast.Attribute(attr="get_current_context")):
                 raise InvalidInputError(
@@ -79,6 +82,36 @@ def refuse_live_objects(
     for name in wanted:
         if name in _LIVE_OBJECTS and name not in given:
             raise _refusal(subject, name)
+    # A decorator or a `partial` may add arguments of its own.
+    rest = next((each.name for each in parameters if each.kind is Parameter.VAR_KEYWORD), "context")
+    for name in _keys_needed(own, rest) if rest != "context" and own is function else ():
+        if name in _LIVE_OBJECTS and name not in given:
+            raise _refusal(subject, name)
+        if name in KNOWN_CONTEXT_KEYS and name not in given and not EVERYDAY_NAMES.issubset(by_name):
+            raise InvalidInputError(
+                f"{subject} reads `{name}` from `**{rest}`, but only a parameter that is named `**context` gets "
+                f"Airflow's context. Rename it, or add a parameter `{name}`."
+            )
+
+
+def _keys_needed(function: Any, parameter: str) -> list[str]:
+    """Return the keys that a function reads as `parameter["key"]`, outside any condition or inner function.
+
+    Return none if the function does anything else with the parameter, since that may add the key.
+    """
+    body = next((list(ast.walk(node))[1:] for node in _nodes(function) if isinstance(node, _DEFS)), [])
+    guards = (*_DEFS, ast.Lambda, ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.With, ast.Match)
+    guarded = {inner for node in body if isinstance(node, guards) for inner in ast.walk(node)}
+    reads: dict[ast.AST, str] = {}
+    for node in body:
+        match node:
+            case ast.Subscript(ast.Name(name) as owner, ast.Constant(str(key)), ast.Load()) if name == parameter:
+                reads[owner] = key
+            case ast.Name(name) if name == parameter and node not in reads:
+                return []
+            case _:
+                pass
+    return [key for owner, key in reads.items() if owner not in guarded]
 
 
 def _refusal(subject: str, name: str) -> InvalidInputError:
