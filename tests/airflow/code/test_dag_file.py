@@ -494,3 +494,65 @@ def test_a_batch_takes_a_lambda_and_loaders_with_arguments(bundle):
     """)
 
     assert [item.result for item in bundle.client.results(bundle.job())] == ["10 kg", "20 kg"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once before Python 3.14")
+def test_an_annotation_may_name_what_is_not_defined_yet(bundle):
+    bundle.dag("""
+        import dataclasses, typing
+        if typing.TYPE_CHECKING:
+            from absent import Label
+
+        @dataclasses.dataclass
+        class Tree:
+            parent: Tree | None
+            label: Label
+
+        def main():
+            return Tree(Tree(None, "root"), "leaf").parent.label
+    """)
+
+    assert bundle.result() == "root"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="type parameters came with Python 3.12")
+def test_definitions_may_have_type_parameters(bundle):
+    bundle.dag("""
+        import dataclasses
+        type Rows = list[int]
+        START = 1
+
+        class Base:
+            def size(self):
+                return 2
+
+        @dataclasses.dataclass
+        class Box[T](Base):
+            content: T
+            rows: Rows
+            start: int = START
+
+            def size(self):
+                return super().size() + self.start
+
+        def first[T](values: list[T], at=START) -> T:
+            return values[at]
+
+        def main():
+            return first([0, Box("a", [])]).size(), str(Rows.__value__)
+    """)
+
+    assert bundle.result(python=sys.executable) == [3, "list[int]"]
+
+
+def test_an_object_is_made_again_with_the_changes_to_its_items(bundle):
+    bundle.dag("""
+        import collections
+        LAYERS = collections.ChainMap({"tables": []})
+        LAYERS["tables"].append("orders")
+
+        def main():
+            return LAYERS["tables"]
+    """)
+
+    assert bundle.result() == ["orders"]

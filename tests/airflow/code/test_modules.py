@@ -1,5 +1,7 @@
 """The modules of a DAG's bundle travel with the call."""
 
+import re
+
 import pytest
 
 from warmfleet.model.errors import TooLargeError
@@ -133,6 +135,60 @@ def test_a_changed_module_takes_effect_and_only_a_loaders_own_loads_again(bundle
     _, version, loaded_again, same_worker = bundle.write({"lib/model.py": model(2)}).result()
     assert (version, same_worker) == (2, worker)
     assert loaded_again != loaded
+
+
+SETTINGS = {"settings.py": "RATE = 1\nTABLES = {'sales': ['orders']}\ndef update(): ...\ndef rate(): return RATE\n"}
+
+
+@pytest.mark.parametrize(
+    ("change", "used"),
+    [
+        ("settings.RATE = 5", "settings.rate()"),
+        ("settings.TABLES.update(more=[])", "settings.TABLES"),
+        ("TABLES['more'] = []", "TABLES"),
+        ("TABLES['sales'].append('refunds')", "TABLES"),
+    ],
+)
+@pytest.mark.parametrize("place", ["{}\ndef build():\n", "def build():\n {}\n"], ids=["top", "factory"])
+def test_a_change_that_the_dag_file_makes_to_a_module_is_refused_and_not_lost(bundle, change, used, place):
+    source = f"import settings\nfrom settings import TABLES\n{place.format(change)}"
+    source += f" with DAG('d'):\n  task.warmfleet(worker_pool='p')(main)()\ndef main(): return {used}\nbuild()\n"
+
+    error = bundle.write(SETTINGS).dag(source).error()
+
+    assert re.search(r"which is imported from settings and then changed, in line [56] of etl.py", error)
+
+
+def test_a_module_is_used_as_it_is_unless_the_function_reads_what_was_changed(bundle):
+    bundle.write(SETTINGS).dag("""
+        import settings
+        from settings import TABLES
+        settings.update()
+        TABLES["more"] = []
+        MINE = {**TABLES}
+
+        def main():
+            return settings.rate(), list(MINE)
+    """)
+
+    assert bundle.result() == [1, ["sales", "more"]]
+
+
+def test_a_module_keeps_its_globals_but_a_date_that_is_taken_from_it_is_airflows(bundle, monkeypatch):
+    module = "import datetime, os\nSEEN = []\nTODAY = datetime.date(2030, 1, int(os.environ.get('DAY', 31)))\n"
+    bundle.write({"stateful.py": module}).dag("""
+        from stateful import SEEN, TODAY
+
+        def main():
+            SEEN.append(TODAY.day)
+            return SEEN
+    """)
+
+    for day in "12":
+        monkeypatch.setenv("DAY", day)
+        seen = bundle.result()
+
+    assert seen == [1, 2]
 
 
 def test_an_unrelated_file_changes_nothing(bundle):

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import datetime
 import sys
 from collections.abc import Mapping
 from types import ModuleType
@@ -172,7 +173,9 @@ class Names:
         if value is UNBOUND:
             return UNBOUND
         self._graph.constants.append((variable.name, value))
-        if type(value) in objects.SCALARS or objects.is_airflows(value):
+        # Even if it is imported: a module's `TODAY = date.today()` would grow old on a worker that keeps the module.
+        is_date = isinstance(value, datetime.date) and not self._modules.is_users(type(value))
+        if type(value) in objects.SCALARS or is_date or objects.is_airflows(value):
             return self._values.value(value)
         if isinstance(value, ModuleType) and (inside := self._modules.site_of(value)):
             return self._graph.add({"kind": "module", "module": self._modules.index(inside)})
@@ -180,6 +183,14 @@ class Names:
             inside = self._modules.site_of(sys.modules[source[0]])
             if inside is not None and source[1] and inside.namespace is not site.namespace:
                 return self.variable(inside.global_variable(source[1]))
+            if self._modules.bundle.has(source[0]) and (statement := variable.alteration()):
+                raise CannotTravelError(
+                    f"imported from {source[0]} and then changed, in line {statement.lineno} of "
+                    f"{self._modules.filename(site.file.filename)}",
+                    "A worker imports the module as it is written. Change a copy that has a name of its own, or pass "
+                    "the new value as an argument.",
+                    final=True,
+                )
             return self._values.imported(*source, value)
         try:
             return self._values.value(value)

@@ -3,6 +3,7 @@
 import ast
 import functools
 import linecache
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -65,7 +66,8 @@ class SourceFile:
         self._bindings: dict[tuple[Scope, str], list[ast.stmt]] = defaultdict(list)
         self._changes: dict[tuple[Scope, str], list[ast.stmt]] = defaultdict(list)
         self._index(self.tree, self.tree, "")
-        self.evaluates_annotations = not any(
+        # From Python 3.14 on, an annotation is evaluated only when it is asked for, and may name what comes later.
+        self.evaluates_annotations = sys.version_info < (3, 14) and not any(
             getattr(each, "module", None) == "__future__" for each in self.bindings(self.tree, "annotations")
         )
 
@@ -76,6 +78,10 @@ class SourceFile:
     def changes(self, scope: Scope, name: str) -> list[ast.stmt]:
         """Return the statements of a scope that change the named object in place, as `name.add(1)` does."""
         return self._changes.get((scope, name), [])
+
+    def scopes_changing(self, name: str) -> list[Scope]:
+        """Return the scopes that have such statements."""
+        return [scope for scope, each in self._changes if each == name]
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         """Yield the statements around a statement, from the innermost to the module."""
@@ -207,5 +213,13 @@ def _changed_by(statement: ast.stmt) -> set[str]:
     parts = [target for target in _targets(statement) if not isinstance(target, ast.Name)]
     # Methods that are called for their effect, such as `name.add(1)` or `@name.register`.
     called = [statement.value] if isinstance(statement, ast.Expr) else getattr(statement, "decorator_list", [])
-    parts += [each for each in called if len(chain_of(each)) > 1]
+    parts += [each for each in called if len(chain_of(each)) > 1 or _calls_method_of_item(each)]
     return {name for part in parts for name in chain_of(part)[:1]}
+
+
+def _calls_method_of_item(node: ast.expr) -> bool:
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Subscript())):
+            return True
+        case _:
+            return False

@@ -16,6 +16,10 @@ from warmfleet.airflow.functions.code.uses import Chain, Import, chain_of, impor
 UNBOUND: Any = object()
 # The variables of the functions and modules that were running when a task was made, by file, first line and name.
 Frames = Mapping[tuple[str, int, str], Mapping[str, Any]]
+_ALTERING_METHODS = {
+    *("add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "reverse", "setdefault", "sort"),
+    "update",
+}
 _CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 
 
@@ -91,6 +95,30 @@ class Variable:
     @property
     def changes(self) -> list[ast.stmt]:
         return self.site.file.changes(self.site.scopes[0], self.name)
+
+    def alteration(self) -> ast.stmt | None:
+        """Return a statement that has surely changed the value, by assigning a part of it or as `name.append(1)` does.
+
+        It stands in the variable's own scope, or in a function that was building the DAG.
+        """
+        file = self.site.file
+        for scope in file.scopes_changing(self.name):
+            if scope is not self.site.scopes[0]:
+                if not isinstance(scope, Def) or self.is_local:
+                    continue
+                is_running = (file.filename, first_line_of(scope), scope.name) in self.site.frames
+                if not is_running or file.bindings(scope, self.name) or self.name in _parameters(scope):
+                    continue
+            for statement in file.changes(scope, self.name):
+                match statement:
+                    case ast.Assign() | ast.AugAssign() | ast.AnnAssign() | ast.Delete():
+                        return statement
+                    case ast.Expr(ast.Call(ast.Attribute(owner, method))) if method in _ALTERING_METHODS:
+                        if isinstance(self.site.look_up(chain_of(owner)), list | dict | set):
+                            return statement
+                    case _:
+                        pass
+        return None
 
     def imported_as(self) -> tuple[str, str] | None:
         """Return the module that the value was imported from, and its name there, which is "" for the module itself."""
