@@ -12,7 +12,7 @@ from warmfleet.model.requests import NewJob, Workload
 from warmfleet.spec import Spec
 
 RUN = Owner(deployment="here", dag_id="dag", run_id="run")
-SCHEDULER = {"airflow_version": "3.3.2", "python": "/no/such/python", "embedded_variables": {}}
+SCHEDULER = {"airflow_version": "3.3.2", "python": "/no/such/python"}
 
 
 def workload(number, **envs):

@@ -215,16 +215,22 @@ class WorkloadsMixin:
         self.take_workloads(workload_items)
 
 
-def add_local_task_logs(read: Callable[[Any, int], tuple[list[str], list[str]]]) -> None:
+def add_local_task_logs(
+    applies: Callable[[Any], bool], read: Callable[[Any, int], tuple[list[str], list[str]]]
+) -> None:
     """Have Airflow's log view also show what `read(ti, try_number)` returns: the names of sources, and their texts.
 
-    They count as files in the log folder, so a finished task's remote log takes their place.
+    They count as files in the log folder, so a finished task's remote log takes their place. Unless `applies(ti)`,
+    Airflow reads the task's log exactly as it would have.
     """
     handler_class = load("FileTaskHandler")
     original = inspect.unwrap(handler_class._read)
 
     @functools.wraps(original)
     def read_with_more(self: Any, ti: Any, try_number: int, *args: Any, **kwargs: Any) -> Any:
+        if not applies(ti):
+            return original(self, ti, try_number, *args, **kwargs)
+
         def read_local(path: Any) -> tuple[list[str], list[Iterable[str]]]:
             (sources, streams), (more_sources, texts) = self._read_from_local(path), read(ti, try_number)
             lines = [(line.rstrip("\n") for line in io.StringIO(text)) for text in texts]

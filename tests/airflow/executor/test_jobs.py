@@ -1,7 +1,11 @@
 """What a task's settings and the scheduler's options become in its job."""
 
 import io
+import json
+import subprocess
+import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -9,8 +13,10 @@ from tests.support.waiting import wait_until
 from warmfleet.airflow import config
 from warmfleet.airflow.executor.environment import worker_variables
 from warmfleet.airflow.executor.jobs import priority_of, read_executor_config
+from warmfleet.airflow.executor.local_variables import LocalVariables
 from warmfleet.airflow.executor.uploads import Uploads
 from warmfleet.model.errors import SpecError
+from warmfleet.runtime.workloads import loading
 
 OURS = "warmfleet.airflow.WarmfleetExecutor"
 
@@ -49,19 +55,56 @@ def test_a_mistake_in_executor_config_is_named(given, message):
 
 def test_options_travel_but_keys_do_not_and_passwords_are_secrets(monkeypatch):
     kept = ["DATABASE__SQL_ALCHEMY_CONN", "API_AUTH__JWT_SECRET", "API__SECRET_KEY", "CORE__FERNET_KEY"]
-    for option in [*kept, "CELERY__BROKER_URL", "SECRETS__BACKEND_KWARGS"]:
+    for option in [*kept, "CELERY__BROKER_URL", "SECRETS__BACKEND_KWARGS", "TEAM___CELERY__BROKER_URL"]:
         monkeypatch.setenv(f"AIRFLOW__{option}", "stays-here")
     sent = {"AIRFLOW__COMPANY__REGION": "100% north", "AIRFLOW__COMPANY__USE_TOKEN": "True"}
     hidden = {"AIRFLOW__COMPANY__API_TOKEN": "hidden", "AIRFLOW__SMTP__SMTP_PASSWORD": "also hidden"}
+    hidden["AIRFLOW__COMPANY__WAREHOUSE"] = "postgresql://etl:hunter2@warehouse/sales"
     for name, value in {**sent, **hidden}.items():
         monkeypatch.setenv(name, value)
 
-    envs, secrets = worker_variables(embedded=False)
+    envs, secrets = worker_variables(None)
 
     assert secrets == hidden
     assert sent.items() <= envs.items()
     assert "stays-here" not in str(envs)
     assert [name for name, value in envs.items() if "airflow-home-" in value] == []
+
+
+def test_the_schedulers_variables_are_in_a_private_file_and_not_in_the_job(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    given = {"CLOUD_KEY": "stays-here", "AIRFLOW__CORE__FERNET_KEY": "a key", "WARMFLEET_HOME": str(tmp_path / "state")}
+    for name, value in {**given, "PYTHONPATH": "lib"}.items():
+        monkeypatch.setenv(name, value)
+    local = LocalVariables()
+    file = Path(local.describe()["variables_file"])
+    file.unlink()
+    local.restore()
+
+    assert "stays-here" not in str(worker_variables(local))
+    written = json.loads(file.read_text())
+    assert [written.get(name) for name in (*given, "PYTHONPATH")] == ["stays-here", None, None, str(tmp_path / "lib")]
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("pool", "gpus"), [({}, ""), ({"WARMFLEET_SCHEDULER_GPUS": "1"}, "0,1")])
+def test_a_worker_that_borrows_the_schedulers_python_takes_its_variables_but_keeps_the_pools(tmp_path, pool, gpus):
+    python, file = tmp_path / "python", tmp_path / "variables.json"
+    python.write_text("#!/bin/sh\n/usr/bin/env")
+    python.chmod(0o755)
+    theirs = {"HOME": "/home/airflow", "CLOUD_KEY": "key", "REGION": "north", "CUDA_VISIBLE_DEVICES": "0,1"}
+    file.write_text(json.dumps(theirs))
+    worker = {"HOME": "/w", "VIRTUAL_ENV": "/w/python", "HF_TOKEN_PATH": "/w/token", "CUDA_VISIBLE_DEVICES": ""}
+    worker |= {"WARMFLEET_SCHEDULER": json.dumps({"python": str(python), "variables_file": str(file)})}
+    borrow = f"import runpy; runpy.run_path({loading.__file__!r})['borrow_schedulers_python']()"
+
+    printed = subprocess.check_output(
+        [sys.executable, "-S", "-I", "-c", borrow], env=worker | pool | {"REGION": "south"}
+    )
+
+    seen = dict(line.split("=", 1) for line in printed.decode().splitlines())
+    assert [seen[name] for name in theirs] == ["/home/airflow", "key", "south", gpus]
+    assert not {"VIRTUAL_ENV", "HF_TOKEN_PATH"} & seen.keys()
 
 
 @pytest.mark.parametrize(
@@ -80,7 +123,7 @@ def test_which_tasks_are_ours_and_whether_the_controller_may_be_embedded(monkeyp
 
 def test_links_in_a_dag_folder_are_followed_but_not_in_circles_and_keys_stay(client, tmp_path):
     dags, team = tmp_path / "dags", tmp_path / "team"
-    for file in (dags / "airflow.cfg", dags / "left-out.py", team / "lib/etl.py"):
+    for file in (dags / "airflow.cfg", dags / "airflow.db-wal", dags / "left-out.py", team / "lib/etl.py"):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(file.name)
     (dags / ".skyignore").write_text("left-out.py")

@@ -1,5 +1,6 @@
 """Ordinary tasks under a real scheduler whose only executor is Warmfleet's."""
 
+import re
 import sys
 import sysconfig
 import venv
@@ -39,7 +40,12 @@ def test_a_task_has_connections_variables_options_plugins_and_policies(features)
 def test_a_task_gets_a_copy_of_its_dag_and_no_key(airflow, features):
     seen = features.xcom("surroundings")
     assert seen["file"].startswith(str(airflow.controller.home.path))
-    assert [name for name in seen["variables"] if "JWT" in name or "FERNET" in name or "SECRET" in name] == []
+    assert [name for name in seen["variables"] if re.search("^AIRFLOW.*(JWT|FERNET|SECRET)", name)] == []
+
+
+def test_a_task_on_the_default_pool_has_the_schedulers_variables(features):
+    # The scheduler has this one from pytest, and no controller passes it on.
+    assert "PYTEST_VERSION" in features.xcom("surroundings")["variables"]
 
 
 def test_a_try_that_defers_or_is_rescheduled_is_several_jobs_and_one_log(features):
@@ -166,6 +172,15 @@ def mistakes(airflow, start, tmp_path_factory):
 def test_a_mistake_fails_its_task_and_its_log_says_why(mistakes, task, message):
     assert mistakes.states[task] == "failed"
     assert message in mistakes.log(task)
+
+
+def test_a_pool_that_has_failed_gets_a_fresh_start_with_the_next_task(airflow, start):
+    requirements = airflow.pools / "requirements.txt"
+    requirements.write_text("--no-index\nmisspelt")
+    airflow.write_pool("mended", {"pool": {"workers": 1}, "requirements": requirements.name})
+    assert "The requirements cannot be resolved" in start("mended_pool").wait("failed").log("any")
+    requirements.write_text("")
+    start("mended_pool").wait()
 
 
 def test_executor_config_sets_resources_and_priority(mistakes):

@@ -2,7 +2,6 @@
 
 import fnmatch
 import json
-import os
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 from airflow.sdk import conf
 
 from warmfleet.airflow import compat
-from warmfleet.home import Home
+from warmfleet.airflow.executor.local_variables import LocalVariables
+from warmfleet.spec.redaction import passwords_in
 
 # Options that stay with the scheduler: its keys, its paths, and what only Airflow's own services read.
 _KEPT_BACK = (
@@ -19,19 +19,18 @@ _KEPT_BACK = (
     *("celery*", "edge.*", "*_executor.*", "kerberos.*", "scheduler.*", "secrets.*", "triggerer.*"),
     *("core.*auth_manager*", "core.fernet_key*", "core.sql_alchemy_*", "core.dags_folder", "core.plugins_folder"),
     *("dag_processor.dag_bundle_*", "logging.base_log_folder", "logging.dag_processor_*"),
-    *("warmfleet.allow_embedded", "warmfleet.executor_*"),
+    *("core.internal_api_*", "warmfleet.allow_embedded", "warmfleet.executor_*"),
+    *("*=*.*", "*._*"),  # a team's options, from airflow.cfg and from AIRFLOW__TEAM___SECTION__OPTION
 )
 # A task builds its links from the first, and a deferrable operator reads the second.
 _SENT_ANYWAY = ("api.base_url", "triggerer.queues_enabled")
 _SECRET_WORDS = ("password", "secret", "token", "key", "kwargs", "dsn")
-# The local executor's tasks have these too. Only a worker on the scheduler's own machine takes them.
-_MACHINE_VARIABLES = ("HOME", "PATH", "PYTHONPATH", "AIRFLOW_CONFIG")
 
 
-def worker_variables(embedded: bool) -> tuple[dict[str, str], dict[str, str]]:
+def worker_variables(local: LocalVariables | None) -> tuple[dict[str, str], dict[str, str]]:
     """Return the `envs` and the `secrets` of every workload.
 
-    :param embedded: whether the controller is the embedded one, whose local workers are on this machine
+    :param local: given if the controller is the embedded one, whose local workers are on this machine
     """
     envs: dict[str, str] = {}
     secrets: dict[str, str] = {}
@@ -45,7 +44,7 @@ def worker_variables(embedded: bool) -> tuple[dict[str, str], dict[str, str]]:
     scheduler = {
         "airflow_version": metadata.version("apache-airflow-core"),
         "python": sys.executable,
-        "embedded_variables": _machine_variables() if embedded else {},
+        **(local.describe() if local else {}),
     }
     envs |= {
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": compat.get_execution_api_server_url(),
@@ -68,11 +67,6 @@ def _is_sent(option: str) -> bool:
     return option in _SENT_ANYWAY or not any(fnmatch.fnmatchcase(option, pattern) for pattern in _KEPT_BACK)
 
 
-def _machine_variables() -> dict[str, str]:
-    variables = {name: os.environ[name] for name in _MACHINE_VARIABLES if name in os.environ}
-    return {**variables, "AIRFLOW_HOME": str(compat.AIRFLOW_HOME), "WARMFLEET_HOME": str(Home.locate().path)}
-
-
 def _looks_secret(option: str, value: str) -> bool:
     # A secret is masked wherever a log has it, which a flag's value must not be.
-    return option.endswith(_SECRET_WORDS) and value.lower() not in ("true", "false")
+    return bool(passwords_in(value)) or (option.endswith(_SECRET_WORDS) and value.lower() not in ("true", "false"))

@@ -15,7 +15,6 @@ from warmfleet.airflow.executor.sender import Sender
 from warmfleet.airflow.executor.task_logs import read_task_log
 from warmfleet.airflow.executor.tickets import Outcome, Ticket, Tickets
 from warmfleet.airflow.executor.watcher import Watcher
-from warmfleet.model.statuses import JobStatus
 
 # After these the task goes on, and Airflow knows it. The scheduler would take a late word of the job's end for a state
 # mismatch, or let it hide a failure of the next try.
@@ -126,8 +125,8 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
     def _report(self, ticket: Ticket, outcome: Outcome) -> None:
         self._forget(ticket)
         if outcome.failure is not None:
-            if ticket.job and ticket.job.status is JobStatus.FAILED_SETUP:
-                self._sender.reapply_pool(ticket.queue)
+            if ticket.job and not _has_started(ticket):
+                self._sender.note_pool_failure(ticket.queue)
             self.fail(ticket.key, outcome.failure)
         elif outcome.state not in (None, *_UNFINISHED_STATES):
             self.success(ticket.key)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from warmfleet.airflow.deployment.database import deployment_name
 from warmfleet.airflow.executor.bundles import bundle_for
 from warmfleet.airflow.executor.environment import worker_files, worker_variables
+from warmfleet.airflow.executor.local_variables import LocalVariables
 from warmfleet.airflow.executor.tickets import Ticket
 from warmfleet.airflow.executor.uploads import Uploads
 from warmfleet.client import Client
@@ -29,7 +30,8 @@ class JobBuilder:
 
     def __init__(self, client: Client, embedded: bool) -> None:
         self.uploads = Uploads(client)
-        self._envs, self._secrets = worker_variables(embedded)
+        self._local = LocalVariables() if embedded else None
+        self._envs, self._secrets = worker_variables(self._local)
         self._deployment = deployment_name()
 
     def owner_of(self, ticket: Ticket) -> Owner | None:
@@ -41,6 +43,8 @@ class JobBuilder:
         spec, priority = Spec(), _MAX_PRIORITY  # Airflow too puts callbacks before tasks
         if task is not None:
             spec, priority = read_executor_config(workload.ti.executor_config, workload.ti.priority_weight)
+        if self._local is not None:
+            self._local.restore()
         bundle = None
         if hasattr(workload, "bundle_info"):
             bundle = bundle_for(workload.bundle_info.name, os.fspath(workload.dag_rel_path))

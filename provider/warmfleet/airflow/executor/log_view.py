@@ -14,12 +14,14 @@ from warmfleet.airflow import compat, config
 def install() -> None:
     """Add the jobs' logs to those that Airflow finds in its log folder, if this Airflow has the executor."""
     if config.warmfleet_executor_names():
-        compat.add_local_task_logs(_stored_log)
+        compat.add_local_task_logs(_has_stored_log, _stored_log)
+
+
+def _has_stored_log(ti: Any) -> bool:
+    return ti.state != TaskInstanceState.RUNNING and ti.executor in config.warmfleet_executor_names()
 
 
 def _stored_log(ti: Any, try_number: int) -> tuple[list[str], list[str]]:
-    if ti.state == TaskInstanceState.RUNNING or ti.executor not in config.warmfleet_executor_names():
-        return [], []
     from warmfleet.airflow.executor.task_logs import read_task_log
 
     return read_task_log(ti, try_number)

@@ -10,9 +10,10 @@ from warmfleet.client import Client
 from warmfleet.model.errors import ConflictError, InvalidInputError, NotFoundError
 from warmfleet.model.spec import MAX_TASKS_PER_WORKER
 
-# [core] parallelism limits its tasks, as it does the local executor's.
+# Like the local executor's, its tasks are limited by [core] parallelism, and see the GPUs that the scheduler sees.
 _DEFAULT_POOL = {
     "resources": {"infra": "local"},
+    "envs": {"WARMFLEET_SCHEDULER_GPUS": "1"},
     "pool": {"workers": 1, "tasks_per_worker": MAX_TASKS_PER_WORKER, "idle_timeout": "30m"},
 }
 
@@ -37,6 +38,7 @@ class QueuePools:
         self._runs_locally = runs_locally
         self._applied: dict[str, bytes] = {}  # the text of each queue's spec when it was last applied, or refused
         self._refusals: dict[str, str] = {}
+        self._may_have_failed: set[str] = set()
 
     def apply_changed(self) -> None:
         """Apply the specs that are new or have changed. A bad spec leaves its pool as it was."""
@@ -45,9 +47,15 @@ class QueuePools:
                 self._apply(queue, path)
                 self._applied[queue] = text
 
-    def reapply(self, queue: str) -> None:
-        """Have the queue's spec applied again, which gives a pool that has failed a fresh start."""
-        self._applied.pop(queue, None)
+    def note_failure(self, queue: str) -> None:
+        """Note that a job has ended without a worker, so that the queue's pool may have failed."""
+        self._may_have_failed.add(queue)
+
+    def revive(self, queue: str) -> None:
+        """Apply the queue's spec again if its pool may have failed, which gives a failed pool a fresh start."""
+        if queue in self._may_have_failed and (path := spec_files().get(queue)):
+            self._apply(queue, path)
+        self._may_have_failed.discard(queue)
 
     def create(self, queue: str) -> None:
         """Make the missing pool of a queue, or raise an error that says how to."""

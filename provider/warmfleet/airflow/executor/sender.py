@@ -51,9 +51,9 @@ class Sender(SteadyThread):
         self._target: _Target | None = None
         self._next_check = 0.0
 
-    def reapply_pool(self, queue: str) -> None:
+    def note_pool_failure(self, queue: str) -> None:
         if self._target is not None:
-            self._target.pools.reapply(queue)
+            self._target.pools.note_failure(queue)
 
     def step(self) -> float:
         for ticket in self._tickets.open():
@@ -150,6 +150,7 @@ class Sender(SteadyThread):
         def submit() -> list[Job]:
             return client.submit_many([builder.build(ticket) for ticket in tickets], queue, owner=owner)
 
+        pools.revive(queue)
         try:
             accepted = submit()
         except NotFoundError:

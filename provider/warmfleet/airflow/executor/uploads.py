@@ -14,8 +14,11 @@ from warmfleet.model.spec import Upload
 
 # A large folder is looked at less often, so that looking takes at most a twentieth of the time.
 _PAUSE_FACTOR = 20
-# It holds Airflow's keys, and is in the DAG folder if that is also Airflow's home.
-_NEVER_SENT = "airflow.cfg"
+# These hold Airflow's keys and passwords, and are in the DAG folder if that is also Airflow's home.
+_NEVER_SENT = (
+    *("airflow.cfg", "airflow.db", "webserver_config.py"),
+    *("simple_auth_manager_passwords.json", "standalone_admin_password.txt"),
+)
 
 
 class _Entry(NamedTuple):
@@ -78,7 +81,7 @@ def _entries(folder: Path, prefix: str, outer: tuple[Path, ...]) -> Iterator[_En
             if not any(each.is_relative_to(source.resolve()) for each in inside):  # it would lead in a circle
                 yield entry
                 yield from _entries(source, f"{entry.name}/", inside)
-        elif source.name != _NEVER_SENT and (entry.version is None or source.is_file()):
+        elif not source.name.startswith(_NEVER_SENT) and (entry.version is None or source.is_file()):
             yield entry
 
 

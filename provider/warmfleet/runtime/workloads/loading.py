@@ -16,6 +16,8 @@ from typing import Any
 _SCHEDULER_VARIABLE = "WARMFLEET_SCHEDULER"
 # A folder of this server's own, which holds the scheduler's plugins/ and config/.
 _FOLDER_VARIABLE = "WARMFLEET_SERVER_FOLDER"
+# Set by the executor's default pool, whose tasks see the scheduler's GPUs although its worker has booked none.
+_GPUS_VARIABLE = "WARMFLEET_SCHEDULER_GPUS"
 
 _MODULES = (
     "airflow.dag_processing.bundles.local",
@@ -50,13 +52,22 @@ def borrow_schedulers_python() -> None:
     is_empty = "WARMFLEET_PYTHON" not in os.environ and not any(metadata.distributions())
     if not is_empty or not os.access(python, os.X_OK):
         return
-    theirs = scheduler["embedded_variables"]
+    ours, theirs = dict(os.environ), _schedulers_variables()
+    if theirs:
+        # The pool's variables take precedence, but not those that the agent has set for the worker's Python and HOME.
+        home = ours.pop("HOME")
+        ours.pop("VIRTUAL_ENV", None)
+        if ours.get("HF_TOKEN_PATH", "").startswith(home):
+            del ours["HF_TOKEN_PATH"]
+        if _GPUS_VARIABLE in ours:
+            ours.pop("CUDA_VISIBLE_DEVICES", None)
+        theirs.setdefault("HOME", home)
     paths = {
-        "PATH": [os.path.dirname(python), theirs.get("PATH"), os.environ.get("PATH")],
-        "PYTHONPATH": [os.environ.get("PYTHONPATH"), theirs.get("PYTHONPATH")],
+        "PATH": [os.path.dirname(python), theirs.get("PATH"), ours.get("PATH")],
+        "PYTHONPATH": [ours.get("PYTHONPATH"), theirs.get("PYTHONPATH")],
     }
     joined = {name: os.pathsep.join(filter(None, parts)) for name, parts in paths.items() if any(parts)}
-    variables = {**os.environ, **theirs, **joined, "WARMFLEET_PYTHON": python}
+    variables = {**theirs, **ours, **joined, "WARMFLEET_PYTHON": python}
     os.execve(python, [python, "-u", sys.argv[0], "workloads.server"], variables)
 
 
@@ -64,7 +75,7 @@ def load_airflow() -> None:
     """Import Airflow with the scheduler's plugins and local settings, and all that a task needs of it."""
     scheduler, folder = _scheduler(), os.environ[_FOLDER_VARIABLE]
     _check_version(scheduler["airflow_version"])
-    state_folder = scheduler["embedded_variables"].get("WARMFLEET_HOME")
+    state_folder = scheduler.get("state_folder")
     if state_folder and os.path.isdir(state_folder):
         # This is the scheduler's machine, so Warmfleet's operators may use its embedded controller.
         os.environ.update(WARMFLEET_HOME=state_folder, AIRFLOW__WARMFLEET__ALLOW_EMBEDDED="True")
@@ -95,6 +106,16 @@ def empty_log_folder() -> None:
 def _scheduler() -> dict[str, Any]:
     described: dict[str, Any] = json.loads(os.environ[_SCHEDULER_VARIABLE])
     return described
+
+
+def _schedulers_variables() -> dict[str, str]:
+    """Return the scheduler's variables if this is its machine and its embedded controller, and otherwise none."""
+    try:
+        with open(_scheduler().get("variables_file", ""), "rb") as file:
+            variables: dict[str, str] = json.load(file)
+    except FileNotFoundError:
+        return {}
+    return variables
 
 
 def _log_folder() -> str:

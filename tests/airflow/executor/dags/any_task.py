@@ -143,3 +143,6 @@ with DAG("adopted"):
 
 with DAG("slow_pool"):
     task(hold, queue="slow")()
+
+with DAG("mended_pool"):
+    BashOperator(task_id="any", bash_command="true", queue="mended")
