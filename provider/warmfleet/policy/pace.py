@@ -1,7 +1,7 @@
 """How many jobs a worker may hold, judged by how long their like have taken."""
 
 # The work that a lane holds. It must outlast the agent's pause between reports, and the exchange that brings more.
-RUN_SECONDS = 0.2
+RUN_SECONDS = 0.25
 # A held job that has not started after this long is given back, which bounds the cost of a wrong guess.
 HOLD_SECONDS = 0.4
 MAX_RUN = 1

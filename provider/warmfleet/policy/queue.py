@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 
 class JobQueue:
@@ -51,9 +51,14 @@ class JobQueue:
             if not runs:
                 del self._levels[priority]
         elif served and len(runs) > 1:
+            self.end_turn(priority, run)
+
+    def end_turn(self, priority: int, run: str) -> None:
+        """Send a run to the back of those that wait at this priority, if it is among them."""
+        if run in (runs := self._levels[priority]):
             runs[run] = runs.pop(run)
 
-    def of_run(self, priority: int, run: str) -> Iterable[int]:
+    def of_run(self, priority: int, run: str) -> Collection[int]:
         """Return one run's jobs of one priority, in their order."""
         return self._levels.get(priority, {}).get(run, ())
 

@@ -10,6 +10,7 @@ import ast
 import contextlib
 import json
 import os
+import select
 import sys
 import traceback
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from .isolation.boundary import CallBoundary
 from .usage import CallMeter
 
 _CHANNEL = 3
+_encode_strictly = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class _TransferError(Exception):
@@ -116,7 +118,7 @@ def _returned(value: Any, request: dict[str, Any]) -> dict[str, Any]:
     if value is None:
         return {"exit_code": 0}
     with contextlib.suppress(TypeError, ValueError, RecursionError):
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        text = _encode_strictly(value)
         if len(text.encode()) <= request["max_result_bytes"]:
             return {"exit_code": 0, "result": text}
         del text
@@ -174,7 +176,10 @@ def main() -> None:
             replies.flush()
 
         host = FunctionHost(send)
-        for line in requests:
-            host.serve(json.loads(line))
+        # A process that waits in a read is also woken, for nothing, when the agent reads its reply.
+        readable = select.poll()
+        readable.register(channel, select.POLLIN)
+        while readable.poll() and (line := requests.readline()):
+            host.serve(json.loads(line.decode()))
     # The agent is gone. A thread that a loader started must not keep this process alive.
     os._exit(0)

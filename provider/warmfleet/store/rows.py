@@ -74,7 +74,7 @@ def _job_row(job: JobRecord) -> Row:
         job.status.value,
         job.ended_at,
         job.outputs,
-        JOB.dump_json(job, exclude_defaults=True, exclude=_OWN_COLUMN).decode(),
+        JOB.dump_json(job, exclude_defaults=True, exclude=None if job.result is None else _OWN_COLUMN).decode(),
         job.result,
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -47,7 +48,16 @@ def adopt_orphans() -> bool:
 
 def own_children() -> list[int]:
     """Return the children of this process's main thread, which starts all processes and is given the orphans."""
-    return [int(pid) for pid in read_proc_file(f"/proc/self/task/{os.getpid()}/children").split()]
+    descriptor, content = _own_children_file(os.getpid()), b""
+    while block := os.pread(descriptor, 4096, len(content)):
+        content += block
+    return [int(pid) for pid in content.split()]
+
+
+@functools.cache
+def _own_children_file(pid: int) -> int:
+    """The file stays open, since it is read after every job, and opening it costs more than reading it."""
+    return os.open(f"/proc/self/task/{pid}/children", os.O_RDONLY)
 
 
 def children(pid: int) -> list[int]:

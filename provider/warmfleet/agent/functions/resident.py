@@ -21,13 +21,15 @@ from warmfleet.system.exit_codes import describe_exit, exit_fields
 from warmfleet.system.removal import remove
 
 _LOADED = b"{}\n"
+# Each read is copied out at once. Without a buffer of ours, asyncio would allocate 256 KiB for every reply.
+_buffer = memoryview(bytearray(64 * 1024))
 _REPLACED = (
     "Its process was therefore ended, and the next call imports and loads everything again. "
     "Undo that before the function returns, or do it in a warm loader."
 )
 
 
-class ResidentProcess(asyncio.Protocol):
+class ResidentProcess(asyncio.BufferedProtocol):
     """Starts one resident process, and sends it one call at a time."""
 
     def __init__(self, context: ReplicaContext, key: str, warm_key: str | None) -> None:
@@ -134,8 +136,11 @@ class ResidentProcess(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        self._received += data
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._received += _buffer[:nbytes]
         if not self.loaded and self._received.startswith(_LOADED):
             del self._received[: len(_LOADED)]
             self.loaded = True
@@ -143,7 +148,7 @@ class ResidentProcess(asyncio.Protocol):
                 self.on_loaded()
         if self._received.endswith(b"\n") and self._reply is not None and not self._reply.done():
             self.answered = True
-            self._reply.set_result(json.loads(self._received))
+            self._reply.set_result(json.loads(self._received.decode()))
             self._received.clear()
 
     def _died(self, exited: asyncio.Future[int]) -> None:

@@ -97,7 +97,7 @@ class UsageMeter:
         own = self._trees[0]
         self._raise("cpu_seconds", own.exited_cpu_seconds + self._call_cpu_seconds)
         # A new process inherits the agent's peak. A figure that is no higher says less than any sample does.
-        if not self._usage["peak_memory_mib"] or own.exited_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        if own.exited_maxrss and (not self._usage["peak_memory_mib"] or own.exited_maxrss > _own_maxrss()):
             self._raise("peak_memory_mib", own.exited_maxrss / MAXRSS_PER_MIB)
         return _rounded(self._usage)
 
@@ -159,6 +159,10 @@ class UsageMeter:
                     self._usage[name] = self._usage.get(name, 0) + rate * (now - sampled_at)
             sampled_at = now
             await asyncio.sleep(_SAMPLE_SECONDS)
+
+
+def _own_maxrss() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _rounded(figures: dict[str, float]) -> Message:

@@ -24,7 +24,8 @@ _WAIT_SECONDS = 60  # the controller shortens it to its own setting
 _ANSWER_SECONDS = _WAIT_SECONDS + 15
 # After starting a job, hold the next long poll back this long: a short job's log and ending then share one exchange.
 _LINGER_SECONDS = 0.01
-_GATHER_SECONDS = 0.06
+# Endings wait this long for more, if another job is running in their place. `policy/pace.py` allows for it.
+_GATHER_SECONDS = 0.1
 _MAX_LOG_BYTES = 4 * SEGMENT_BYTES
 _MAX_RESULT_BYTES = 2 * 1024**2
 _GONE = 410

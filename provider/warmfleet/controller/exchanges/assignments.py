@@ -2,10 +2,11 @@
 
 import json
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from warmfleet.controller.jobs.items import read_items
+from warmfleet.controller.jobs.items import ItemReader, read_items
 from warmfleet.controller.replicas.backends import Backends
 from warmfleet.controller.state.definitions import Definitions, Task
 from warmfleet.controller.state.entities import Allocation, Job, Replica
@@ -54,7 +55,7 @@ class Assignments:
         """Return the order to start one node of an attempt."""
         job, replica, share = allocation.job, allocation.replica, allocation.node.share
         task = job.definition.task()
-        fleet, own = replica.fleet, self.part_for(allocation, task)
+        fleet, own = replica.fleet, self._part_for(allocation, task, ItemReader(self._files))
         peers = (fleet.replicas.get(node.replica_id) for node in allocation.attempt.nodes)
         # An agent that cannot list its devices, such as a TPU's, has them numbered from 0.
         gpus = tuple(replica.gpus[index] if index < len(replica.gpus) else str(index) for index in share.devices)
@@ -89,15 +90,20 @@ class Assignments:
             memory_limit_mib=_memory_limit_mib(task.spec, share),
         )
 
-    def part_for(self, allocation: Allocation, task: Task) -> JobPart:
-        """Return the part of an assignment that differs between the jobs of one definition, which is `task`."""
+    def parts_for(self, allocations: Sequence[Allocation]) -> Iterator[JobPart]:
+        """Yield what differs between the assignments of jobs that have one definition and one batch."""
+        task = allocations[0].job.definition.task()
+        reader = ItemReader(self._files, max((each.job.span or (0, 0))[1] for each in allocations))
+        return (self._part_for(allocation, task, reader) for allocation in allocations)
+
+    def _part_for(self, allocation: Allocation, task: Task, reader: ItemReader) -> JobPart:
         job, pool = allocation.job, allocation.replica.spec
         envs = _both_spellings(JOB_RANK=job.rank, NUM_JOBS=job.num_jobs)
         envs["WARMFLEET_JOB_ID"] = str(job.id)
         envs["SKYPILOT_TASK_ID"] = f"warmfleet-{self._controller_id}-{job.id}"
         item = None
         if job.span is not None and job.holder is not None and (batch := job.holder.batch) is not None:
-            items = read_items(self._files, batch.items, job.span, job.span_checksum)
+            items = reader.read(batch.items, job.span, job.span_checksum)
             item = (items if batch.chunk_size else items[0],)
             envs["WARMFLEET_ITEM_INDEX"] = str(batch.items_in(job).start)
             if task.function is None:

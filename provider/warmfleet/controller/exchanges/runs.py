@@ -50,11 +50,11 @@ class RunOrders:
     def _run_of(self, lane: Lane, allocations: list[Allocation]) -> Run | None:
         if not allocations:
             return None
-        task, common, parts = allocations[0].job.definition.task(), None, []
+        common, parts, unread = None, [], self._assignments.parts_for(allocations)
         for allocation in allocations:
             try:
                 common = common or self._assignments.assignment_for(allocation)
-                parts.append(self._assignments.part_for(allocation, task))
+                parts.append(next(unread))
             except (OSError, ValueError, LostFileError) as error:
                 self._attempts.begin_held(allocation.job, 0)
                 reason = f"It could not be sent to its worker: {describe_error(error)}"

@@ -46,7 +46,7 @@ class Allocator:
         replica = allocation.replica
         if (lane := replica.lanes.get(name)) is None:
             lane = replica.lanes[name] = Lane(name, replica, allocation.worker)
-            self._queues.schedule_of(allocation.job).lanes[lane] = allocation.job.priority
+            self._queues.schedule_of(allocation.job).lanes[lane] = None
         lane.allocations[allocation.key], allocation.lane = allocation, lane
         return lane
 

@@ -20,6 +20,7 @@ from warmfleet.store.archive_index import member_name
 from warmfleet.store.files import FileStore, IncomingFile
 
 MAX_CALL_BYTES = 8 * MIB
+_READ_AHEAD_BYTES = 64 * KIB
 # Room for the envelopes that a value travels in, within the parser's own limit on depth.
 _MAX_DEPTH_PADDING = 20
 _ONE_ARRAY = re.compile(rb"\[.*(\n\s*)?")
@@ -117,7 +118,29 @@ def _explain(line: bytes, first: bool, error: ValueError) -> str:
 
 
 def read_items(files: FileStore, digest: str, span: tuple[int, int], checksum: int | None) -> list[JsonValue]:
-    data = files.read_span(digest, span, checksum)
+    return _parse_lines(files.read_span(digest, span, checksum))
+
+
+class ItemReader:
+    """Reads the items of jobs that mostly follow one another in their file, with one read for many of them."""
+
+    def __init__(self, files: FileStore, ahead_until: int = 0) -> None:
+        self._files = files
+        self._ahead_until = ahead_until  # an offset in the file
+        self._start, self._block = 0, b""
+
+    def read(self, digest: str, span: tuple[int, int], checksum: int | None) -> list[JsonValue]:
+        start, end = span
+        if end < self._ahead_until and not self._start <= start <= end <= self._start + len(self._block):
+            ahead = start, min(self._ahead_until, end + _READ_AHEAD_BYTES)
+            self._start, self._block = start, self._files.read_span(digest, ahead, None)
+        data = self._block[start - self._start : end - self._start]
+        if len(data) == end - start and zlib.crc32(data) == checksum:
+            return _parse_lines(data)
+        return read_items(self._files, digest, span, checksum)
+
+
+def _parse_lines(data: bytes) -> list[JsonValue]:
     lines = (line.removeprefix(codecs.BOM_UTF8).strip() for line in data.split(b"\n"))
     return [from_json(line) for line in lines if line]
 

@@ -24,7 +24,7 @@ class Schedule:
     workers: OpenWorkers = field(default_factory=OpenWorkers)
     demands: Counter[Demand] = field(default_factory=Counter)
     reserved: Worker | None = None
-    lanes: dict[Lane, int] = field(default_factory=dict)  # each with the priority of its jobs
+    lanes: dict[Lane, None] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -120,12 +120,9 @@ class Queues:
 
     def enqueue(self, job: Job) -> None:
         schedule, job.queued = self.schedule_of(job), True
-        if schedule.lanes and not schedule.queue.outranks(job.priority - 1):
-            # It is the first of its priority, so the agents that hold lesser jobs must hear of it.
-            for lane, priority in schedule.lanes.items():
-                if priority < job.priority:
-                    self._state.feed.notify(lane.replica)
         schedule.queue.add(job.id, job.priority, job.run_key)
+        if schedule.lanes and len(schedule.queue.of_run(job.priority, job.run_key)) == 1:
+            self._make_way(schedule, job)
         schedule.demands[job.demand] += 1
         self._reconsider(schedule)
 
@@ -147,6 +144,14 @@ class Queues:
 
     def on_fleet_removed(self, event: FleetRemoved) -> None:
         self._pools.pop(event.fleet.id, None)
+
+    def _make_way(self, schedule: Schedule, newcomer: Job) -> None:
+        """Have the lanes make way for the only waiting job of a DAG run. Their own runs are having a turn now."""
+        for lane in schedule.lanes:
+            if (job := lane.first).priority < newcomer.priority:
+                self._state.feed.notify(lane.replica)  # the answer to its long poll recalls the held jobs
+            elif job.priority == newcomer.priority and job.run_key != newcomer.run_key:
+                schedule.queue.end_turn(job.priority, job.run_key)
 
     def _reconsider(self, schedule: Schedule) -> None:
         if schedule.queue and schedule.workers:
