@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest
 PARALLEL ?= -n 2 --dist loadgroup
 EXTERNAL := kubernetes or skypilot or gpu
 
-.PHONY: help demo airflow test test-slow test-kubernetes test-skypilot test-gpu simulate chaos bench lint constraints clean
+.PHONY: help demo airflow test test-slow test-kubernetes test-skypilot test-gpu simulate chaos soak bench bench-providers lint constraints clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -46,8 +46,14 @@ simulate: $(READY) ## Many seeds of the simulation (SEED=7 replays one)
 chaos: $(READY) ## 200 random kills during 10,000 jobs and steady traffic
 	CHAOS=full $(PYTEST) -s tests/chaos
 
+soak: $(READY) ## 1,000 short tasks on the executor, under one scheduler and then under two
+	SOAK=full $(PYTEST) tests/airflow/executor/test_many_tasks.py
+
 bench: $(READY) ## Speed and memory beside their baselines (ONLY=scheduler for one module)
 	$(BIN)/python -m benchmarks $(ONLY)
+
+bench-providers: $(READY) ## Install the Celery and Kubernetes executors that the benchmarks compare with
+	$(BIN)/python -c 'from benchmarks._executors import install; install()'
 
 lint: $(READY) ## ruff, mypy and import-linter
 	$(BIN)/ruff check .
