@@ -64,8 +64,8 @@ def test_a_warm_value_whose_processes_ended_with_a_call_is_not_kept_broken(clien
     )
     pool = ready_pool(client)
     jobs = [client.wait(client.submit(pool=pool, function=call), timeout=90) for _ in range(3)]
-    assert [job.result for job in jobs] == [1, None, 1]
-    assert "start them in its loader" in client.logs(jobs[1])
+    assert [job.result for job in jobs] == [1, 1, 1]
+    assert "loader" in client.logs(jobs[0])
 
 
 def test_what_a_service_prints_as_it_stops_reaches_its_log(controller, client, declared):

@@ -14,6 +14,7 @@ from warmfleet.airflow.provider_info import OPTIONS
 pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
 TUTORIAL, GUIDES = ("hello", "first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
+ON_FUNCTIONS = ("tidy_names", "largest_order", "order_count", "two_versions")
 OPERATORS = manual_page("reference/operators.md")
 
 
@@ -25,8 +26,9 @@ def tutorial(airflow):
 def test_every_example_is_run():
     dags = [example for page in PAGES for example in page.examples("python") if "DAG(" in example]
 
-    assert len(dags) == len(SCHEDULED + TUTORIAL + GUIDES)
-    assert {name.removesuffix(".py") for name in EXAMPLES if name.endswith(".py")} == {*SCHEDULED, *TUTORIAL, *GUIDES}
+    run = SCHEDULED + TUTORIAL + GUIDES + ON_FUNCTIONS
+    assert len(dags) == len(run)
+    assert {name.removesuffix(".py") for name, text in EXAMPLES.items() if "DAG(" in text} == set(run)
 
 
 def test_the_example_in_the_reference_builds_its_operator():
@@ -86,3 +88,14 @@ def test_the_examples_of_the_guides(airflow):
     assert pool.xcom("stop_monitor") == [pool.xcom("monitor", "job_id")]
     assert (release.xcom("preview"), release.xcom("live")) == ("hi", "hello")
     assert (airflow.client.find("builders"), airflow.client.find("greeter")) == (None, None)
+
+
+@pytest.mark.slow
+def test_the_examples_on_code_values_and_requirements(airflow):
+    names, largest, count, versions = [run.wait() for run in [airflow.run(dag_id) for dag_id in ON_FUNCTIONS]]
+
+    assert names.xcom("clean") == {"orders": ["Corner Shop"]}
+    assert "2030-01-31" in largest.log("report")
+    assert "north" in largest.log("report")
+    assert count.xcom("count") == 2
+    assert (versions.xcom("old")[:2], versions.xcom("new")[:2]) == ("2.", "3.")
