@@ -1,11 +1,13 @@
 """Ways to fan work out, one after another under one real scheduler, with Airflow's default timing options.
 
 A supervisor that misses its task's exit sleeps until the next heartbeat, so any task may take five seconds more at
-random. Mapped runs are therefore compared by their means over many rounds.
+random. Mapped runs are therefore compared by their means over many rounds, and again with a quick heartbeat.
 """
 
+import contextlib
 import statistics
 import tempfile
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
@@ -37,24 +39,18 @@ DAGS = {
     ),
 }
 DEFAULT_TIMING = {"scheduler.scheduler_idle_sleep_time": 1, "workers.min_heartbeat_interval": 5}
+QUICK_HEARTBEAT = DEFAULT_TIMING | {"workers.min_heartbeat_interval": 1}
 
 
 def run() -> list[Measure]:
     if not find_programs():
         print("Skipped: this needs PostgreSQL (apt-get install postgresql).")
         return []
-    with tempfile.TemporaryDirectory() as temporary, Postgres() as postgres:
-        folder = Path(temporary)
-        (folder / "dags").mkdir()
-        for dag_id, (head, task) in DAGS.items():
-            text = f"from airflow.sdk import DAG\n{head}\nwith DAG({dag_id!r}):\n    {task}\n"
-            (folder / "dags" / f"{dag_id}.py").write_text(text)
-        airflow = Airflow(folder, dags=(), options=DEFAULT_TIMING, postgres_url=postgres.new_database())
-        with airflow.running():
-            airflow.client.wait_ready(airflow.client.apply_pool("bench", {"pool": {"workers": 2}}), timeout=120)
-            # The first round only warms the API server up, at the baseline's expense.
-            mapped = _rounds(airflow, ["mapped_bash", "mapped_jobs"], 1 + MAPPED_ROUNDS)[1:]
-            batches = _rounds(airflow, ["batch", "shell_jobs", "warm_calls"], ROUNDS)
+    with _airflow(DEFAULT_TIMING) as airflow:
+        mapped = _mapped_rounds(airflow)
+        batches = _rounds(airflow, ["batch", "shell_jobs", "warm_calls"], ROUNDS)
+    with _airflow(QUICK_HEARTBEAT) as airflow:
+        quick_bash, quick_jobs = map(statistics.mean, zip(*_mapped_rounds(airflow), strict=True))
     bash, jobs = map(statistics.mean, zip(*mapped, strict=True))
     batch, shell, warm = map(statistics.median, zip(*batches, strict=True))
     ratios = sorted(ours / theirs for theirs, ours in mapped)
@@ -67,6 +63,12 @@ def run() -> list[Measure]:
             f"{jobs:.1f} s against {bash:.1f} s for the whole DAG run; means of {MAPPED_ROUNDS} rounds, "
             f"whose own ratios range from {ratios[0]:.2f} to {ratios[-1]:.2f}",
             at_most=1.3,
+        ),
+        Measure(
+            "the same, with a heartbeat of 1 s",
+            quick_jobs / quick_bash,
+            "times as long",
+            f"{quick_jobs:.1f} s against {quick_bash:.1f} s; means of {MAPPED_ROUNDS} rounds",
         ),
         Measure(
             f"a batch of {ITEMS:,} shell commands against the faster mapped tasks",
@@ -89,6 +91,25 @@ def run_seconds(run: Run) -> float:
     details = run.airflow.api("GET", run.path)
     start, end = (datetime.fromisoformat(details[key].replace("Z", "+00:00")) for key in ("start_date", "end_date"))
     return (end - start).total_seconds()
+
+
+@contextlib.contextmanager
+def _airflow(timing: dict[str, int]) -> Iterator[Airflow]:
+    """Run an Airflow that has the DAGs, and a ready pool."""
+    with tempfile.TemporaryDirectory() as temporary, Postgres() as postgres:
+        folder = Path(temporary)
+        (folder / "dags").mkdir()
+        for dag_id, (head, task) in DAGS.items():
+            text = f"from airflow.sdk import DAG\n{head}\nwith DAG({dag_id!r}):\n    {task}\n"
+            (folder / "dags" / f"{dag_id}.py").write_text(text)
+        with Airflow(folder, dags=(), options=timing, postgres_url=postgres.new_database()).running() as airflow:
+            airflow.client.wait_ready(airflow.client.apply_pool("bench", {"pool": {"workers": 2}}), timeout=120)
+            yield airflow
+
+
+def _mapped_rounds(airflow: Airflow) -> list[list[float]]:
+    # The first round only warms the API server up, at the baseline's expense.
+    return _rounds(airflow, ["mapped_bash", "mapped_jobs"], 1 + MAPPED_ROUNDS)[1:]
 
 
 def _rounds(airflow: Airflow, dag_ids: list[str], count: int) -> list[list[float]]:

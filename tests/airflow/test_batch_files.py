@@ -15,9 +15,23 @@ from airflow.sdk.exceptions import AirflowFailException
 from fsspec.implementations.local import LocalFileSystem
 
 from tests.airflow.test_batches import ECHO, batch, double, values
+from tests.airflow.test_values import data_pool
 from warmfleet.airflow import PoolBatchOperator, PoolJobOperator, WarmfleetHook
 from warmfleet.airflow.failures import JobFailedError
 from warmfleet.airflow.storage.paths import publish
+
+
+@pytest.fixture(scope="module")
+def pool(shared_controller):
+    with shared_controller.client() as client:
+        yield data_pool(client)
+    shared_controller.remove_fleets()
+
+
+@pytest.fixture
+def controller(shared_controller):
+    """The shared controller, which keeps the module's pool between tests."""
+    return shared_controller
 
 
 def same(item):

@@ -206,3 +206,18 @@ def test_sensors_and_reservations_work(here):
 def test_what_needs_a_controller_says_so(here, operator, message):
     with pytest.raises(AirflowFailException, match=message):
         here(operator(task_id="t"))
+
+
+def test_a_batch_goes_from_a_file_to_a_file_and_its_failures_are_redone(here, tmp_path):
+    def invert(numbers):
+        return [1 / number for number in numbers]
+
+    (tmp_path / "in.jsonl").write_text("1\n0\n2\n")
+    options = {"chunk_size": 3, "split_failed_chunks": True, "max_failures": 1, "results_to": tmp_path / "out.parquet"}
+
+    here(PoolBatchOperator(task_id="first", worker_pool="p", items=tmp_path / "in.jsonl", function=invert, **options))
+    failed_items = here.xcoms["first"]["failed_items"]
+    redone = here(PoolBatchOperator(task_id="redo", worker_pool="p", items=failed_items, run="true"))
+
+    assert pd.read_parquet(tmp_path / "out.parquet").dropna(subset="result")["result"].tolist() == [1, 0.5]
+    assert [(each.item, each.status) for each in WarmfleetHook().results(redone)] == [(0, "SUCCEEDED")]

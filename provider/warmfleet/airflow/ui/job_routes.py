@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Query
 
+from warmfleet.airflow.ui.batch_items import describe_items
 from warmfleet.airflow.ui.connections import ConnectionDep, ConnectionsDep, UserConnection, ask_each
 from warmfleet.airflow.ui.filters import ListingFilterDep
 from warmfleet.airflow.ui.logs import LogWindowDep
@@ -54,9 +55,13 @@ def listing(
     cursor = _read_cursor(before)
     permitted = {each.conn_id: each.access.job_filters(each.conn_id, listing_filter.dag_id) for each in connections}
 
+    items: dict[str, dict[int, dict[str, Any]]] = {}
+
     def search(connection: UserConnection, client: Client) -> JobList:
         conn_id = connection.conn_id
-        return client.jobs(**filters, **permitted[conn_id], before=cursor.get(conn_id), limit=limit)
+        found = client.jobs(**filters, **permitted[conn_id], before=cursor.get(conn_id), limit=limit)
+        items[conn_id] = {} if batch is None else describe_items(client, batch, found.jobs)
+        return found
 
     answers = ask_each(connections, search)
     streams = [[(connection, job) for job in found.jobs] for connection, found in answers.found]
@@ -72,6 +77,9 @@ def listing(
         shown = taken.setdefault(key, None)
         if not (shown and shown["may_edit"]) and connection.access.allows("read", connection.conn_id, job.owner):
             described = describe_job(connection, job)
+            if item := items[connection.conn_id].get(job.id):
+                # An item often comes from an XCom, so it takes the same right as a result.
+                described["item"] = {**item, "value": None} if described["result_hidden"] else item
             taken[key] = described if shown is None or described["may_edit"] else shown
     return {
         "jobs": [job for job in taken.values() if job],

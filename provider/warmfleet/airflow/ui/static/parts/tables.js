@@ -73,9 +73,17 @@ export const taskColumn = (withDag) => ["Task", (job) => taskLink(job, withDag),
 export const CANCEL_COLUMN = ["Actions", (job) => cancelButton(job) || "", "actions"];
 export const jobKey = (job) => `${job.conn_id} ${job.id}`;
 
+function itemText({ item }) {
+  if (!item) return null;
+  const several = item.count > 1;
+  const indexes = several ? `${item.index} to ${item.index + item.count - 1}` : `${item.index}`;
+  return item.value == null ? indexes : `${indexes}: ${item.value}${several ? ", …" : ""}`;
+}
+
 export function jobTable(jobs, { pools = true, dags = true } = {}) {
   const columns = [
     JOB_COLUMN,
+    jobs.some((job) => job.item) && ["Item", itemText, "clipped"],
     ["Status", (job) => badge(job.status)],
     pools && ["Pool", poolLink, "clipped"],
     jobs.some((job) => job.owner) && taskColumn(dags),
