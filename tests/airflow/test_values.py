@@ -23,10 +23,13 @@ from tests.support.controller import unique_name
 from tests.support.waiting import wait_until
 from warmfleet.airflow import PoolBatchOperator, PoolJobOperator, WarmfleetHook
 from warmfleet.airflow.failures import JobFailedError
+from warmfleet.airflow.xcoms import values as xcom_values
 from warmfleet.airflow.xcoms.values import StoredValue
 from warmfleet.client import FleetHandle
 from warmfleet.model.errors import InvalidInputError, NotFoundError
+from warmfleet.runtime.values import encode
 from warmfleet.runtime.values.nodes import TAG
+from warmfleet.runtime.values.records import name_of
 
 FRAME = pd.DataFrame({"n": pd.array([1, None]), "shop": pd.Categorical(["a", "b"])}, index=["x", "y"])
 LOOKS_ENCODED = {TAG: "date", "value": "2030-01-31"}
@@ -233,6 +236,36 @@ def test_a_batch_takes_and_gives_values_and_feeds_the_next_batch(batch, call):
     assert results_of(batch(batch([State.PAID], function=echo), function=kind_of)) == ["State"]
     with pytest.raises(AirflowFailException, match="a command can take only plain JSON"):
         batch(first, run="true")
+
+
+def test_a_parameter_that_is_annotated_as_a_list_gets_a_batchs_results(batch, call, run):
+    def vector(day):
+        return {"array": np.arange(3 // (day.day - 1)), "day": day}
+
+    def merge(parts: list[dict], failed: "list", reference):
+        return [[(each["array"].size, each["day"].day) for each in parts], failed, reference]
+
+    days = [dt.date(2030, 1, day) for day in (2, 1, 4)]
+    results = batch(days, function=vector, max_failures=1)["results"]
+    (pushed,) = run.xcoms.values()
+
+    assert call(merge, results, failed=pushed["failed_items"], reference=results) == [
+        [[3, 2], [1, 4]],
+        [days[1]],
+        results,
+    ]
+
+
+def test_the_class_of_a_long_list_of_records_is_searched_for_once(monkeypatch):
+    @dataclasses.dataclass
+    class Row:
+        number: int
+
+    rows, searches = [Row(number) for number in range(100)], []
+    monkeypatch.setattr(xcom_values, "name_of", lambda cls: searches.append(cls) or name_of(cls))
+
+    assert through_xcom(xcom_values.to_xcom(encode(rows))) == rows
+    assert searches == [Row]
 
 
 def test_a_stored_list_serves_as_the_items_of_a_batch(batch, call):

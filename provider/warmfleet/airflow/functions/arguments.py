@@ -1,15 +1,21 @@
 """Encodes the arguments of a call, or the items of a batch, and uploads the files among them."""
 
+import inspect
+import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from warmfleet.airflow.compat import read_sequence
-from warmfleet.airflow.xcoms.values import find_class
+from warmfleet.airflow.xcoms.batch_results import ResultsReference
+from warmfleet.airflow.xcoms.values import find_class, to_xcom
 from warmfleet.client import Client
 from warmfleet.model.errors import InvalidInputError
+from warmfleet.model.statuses import JobStatus
 from warmfleet.runtime.values import Encoder, EncodingError, classes_in, decode, references_in
 from warmfleet.runtime.values.nodes import NO_DIGEST, fill_in_digest, size_of
+
+_LIST_ANNOTATION = re.compile(r"(\w+\.)*(list|List|Sequence|Iterable)\b")
 
 
 class EncodedValues:
@@ -35,6 +41,25 @@ class EncodedValues:
             self.classes.sort(key=lambda cls: (cls.__module__, cls.__qualname__))
         elif encoder.escaped:
             self.data = decode(self.data)
+
+
+def with_batch_results(value: Any, parameter: inspect.Parameter | None, client: Client) -> Any:
+    """Return the list that a batch's `.results` or `.failed_items` stands for, if the parameter is annotated as a list.
+
+    Any other argument is returned as it is. A function of release 0.1.0 expects the reference itself.
+    """
+    if parameter is None or not (isinstance(value, Mapping) and {"batch_id", "controller_id"} <= value.keys()):
+        return value
+    annotation = parameter.annotation
+    if not _LIST_ANNOTATION.match(annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)):
+        return value
+    batch = ResultsReference.of(value)
+    items = client.pinned(batch.controller_id).results(batch.batch_id)
+    if batch.failed_items:
+        found = ((each.item, each.item_encoded) for each in items if each.status is not JobStatus.SUCCEEDED)
+    else:
+        found = ((each.result, each.encoded) for each in items if each.status is JobStatus.SUCCEEDED)
+    return [to_xcom(data) if is_encoded else data for data, is_encoded in found]
 
 
 def classes_named_in(data: Any) -> list[type]:

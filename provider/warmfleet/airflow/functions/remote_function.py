@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from warmfleet.airflow.functions.arguments import EncodedValues
+from warmfleet.airflow.functions.arguments import EncodedValues, with_batch_results
 from warmfleet.airflow.functions.context import context_arguments
 from warmfleet.airflow.functions.source import Sources, innermost, name_of
 from warmfleet.airflow.in_process.client import InProcessClient
@@ -105,8 +105,10 @@ class RemoteFunction:
         names = [name for name, each in parameters.items() if each.kind < Parameter.VAR_POSITIONAL]
         names += [f"args[{at}]" for at in range(len(args) - len(names))]
         named |= dict(zip(names[in_place:], args[in_place:], strict=False))
-        labels = [f"In the call of {self._name!r}, the argument {name}" for name in (*names[:in_place], *named)]
-        values = EncodedValues([*args[:in_place], *named.values()], labels.__getitem__, MAX_RESULT_BYTES, client)
+        pairs = [*zip(names, args[:in_place], strict=False), *named.items()]
+        labels = [f"In the call of {self._name!r}, the argument {name}" for name, _ in pairs]
+        arguments = [with_batch_results(value, parameters.get(name), client) for name, value in pairs]
+        values = EncodedValues(arguments, labels.__getitem__, MAX_RESULT_BYTES, client)
         if isinstance(client, InProcessClient):
             code = {"function": client.stand_in_for(LocalFunction(self._function, self._warm))}
         else:

@@ -7,6 +7,7 @@ setting lists. So each part of a result that is not plain JSON is pushed as a `T
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import json
 import sys
@@ -121,6 +122,16 @@ def from_result(data: Any) -> Any:
 
 def find_class(module: str, qualname: str) -> type | None:
     """Return a class that this process has defined, even inside a function such as a `@dag`. Nothing is imported."""
+    found = loaded_class(module, qualname) if module in sys.modules else None
+    return found or _search_class(module, qualname, len(sys.modules))
+
+
+@functools.lru_cache(maxsize=256)
+def _search_class(module: str, qualname: str, module_count: int) -> type | None:
+    """Search all modules and classes. That takes milliseconds, and Airflow reads each element of a list on its own.
+
+    The answer is kept until a module is imported or a DAG file is read, since either may define the class anew.
+    """
     if found := loaded_class(module, qualname):
         return found
     name, pending, seen = f"{module}:{qualname}", [object], set[int]()
@@ -138,6 +149,7 @@ def allow_own_classes(function: Callable[..., Any]) -> None:
 
     Those are the classes in its annotations, and those of its own file and folder that it can see.
     """
+    _search_class.cache_clear()
     function = inspect.unwrap(function)
     scope = getattr(function, "__globals__", {})
     folder = Path(scope.get("__file__") or "/nowhere/file").parent
