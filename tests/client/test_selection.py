@@ -5,13 +5,16 @@ import os
 import random
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 
 from tests.client.test_packing import commit, files_chosen, git, make, repository
 from warmfleet.client.uploads.packing import pack_path
 from warmfleet.client.uploads.selection import chosen_paths
-from warmfleet.model.errors import SpecError
+from warmfleet.client.uploads.uploader import Uploader
+from warmfleet.model.errors import NotFoundError, SpecError
+from warmfleet.model.spec import LocalPath, Spec
 
 NAMES = ["a", "b", "ab", "a.b", "A", "1", "é", "a b", "a ", " a", "#a", "!a", "[a]", "*", "-", "]", "\\", ":a", "a\tb"]
 WILDCARDS = r"* ** ? ?? a* *b *a* a*b *.* *** \* \#a \!a \[a] \\ a\ "
@@ -108,6 +111,25 @@ def test_a_folder_in_a_repository_follows_the_repository(project):
 
 def test_a_folder_that_is_ignored_whole_is_sent_when_it_is_named(project):
     assert files_chosen(project / "app/build") == {"out.json"}
+
+
+def test_a_mount_keeps_the_data_that_the_repository_ignores_and_a_workdir_does_not(project):
+    make(
+        project, {".gitignore": ".env\ndata/*\n!.gitkeep", "data/.gitkeep": "", "data/.env": "", "data/2026/a.csv": ""}
+    )
+    make(project, {"data/2026/.gitignore": "*.tmp", "data/2026/a.tmp": ""})
+    sent = []
+
+    def send(call):
+        if call.method == "HEAD":
+            raise NotFoundError("No such file.")
+        call.upload.seek(0)
+        with tarfile.open(fileobj=call.upload) as archive:
+            sent.append(set(archive.getnames()))
+
+    folder = LocalPath(path=str(project / "data"))
+    Uploader(send).prepare(Spec(workdir=folder, file_mounts={"/data": folder}))
+    assert sent == [{".gitkeep"}, {".gitkeep", "2026", "2026/a.csv"}]
 
 
 def test_a_folder_of_which_nothing_would_be_sent_is_refused(project):

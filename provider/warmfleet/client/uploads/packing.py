@@ -15,11 +15,11 @@ from warmfleet.model.spec import GitRepository
 from warmfleet.system.archive import ArchiveError, pack
 
 
-def pack_path(path: Path, archive: IO[bytes], field: str, *, use_gitignore: bool = True) -> str:
+def pack_path(path: Path, archive: IO[bytes], field: str, *, use_gitignore: bool = True, is_data: bool = False) -> str:
     """Write a file or folder into an archive. Return the name in it of a single file, or "" for a folder."""
     with _explaining_errors(field, path):
         if path.is_dir():
-            chosen = chosen_paths(path, use_gitignore=use_gitignore)
+            chosen = chosen_paths(path, use_gitignore=use_gitignore, is_data=is_data)
             if not _has_file(path, chosen) and _has_file(path, chosen_paths(path, use_gitignore=False)):
                 raise SpecError(
                     f"{field}: git's rules ignore every file in {path}, so none would be sent. "

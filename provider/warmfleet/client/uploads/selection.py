@@ -18,8 +18,12 @@ _NEVER_SENT = frozenset({".git", "__pycache__"})
 _Rules = list[tuple[int, IgnoreRules]]
 
 
-def chosen_paths(root: Path, *, use_gitignore: bool = True) -> list[str]:
-    """Return the relative paths of the files, links and folders to send."""
+def chosen_paths(root: Path, *, use_gitignore: bool = True, is_data: bool = False) -> list[str]:
+    """Return the relative paths of the files, links and folders to send.
+
+    :param is_data: the folder may be named for the very files that its repository ignores, such as `data/*` or `*.pt`.
+        Rules from outside the folder then leave out only what is hidden, such as `.env`.
+    """
     root = root.resolve()
     # The state folder holds the controller's token and key.
     chooser = _Chooser(Home.locate().path.resolve())
@@ -29,6 +33,9 @@ def chosen_paths(root: Path, *, use_gitignore: bool = True) -> list[str]:
         paths = chooser.by_rules(root, [])
     elif top := next((folder for folder in (root, *root.parents) if _is_repository(folder)), None):
         paths = chooser.in_repository(root, top, [])
+        if is_data and root != top:
+            by_own_rules = chooser.by_rules(root, [], nested=True)
+            paths = iter({*paths, *(path for path in by_own_rules if not _is_hidden(path, root))})
     else:
         paths = chooser.by_rules(root, [], nested=True)
     return ["/".join(path.parts[len(root.parts) :]) for path in paths]
@@ -103,6 +110,10 @@ class _Chooser:
 
     def _is_left_out(self, path: Path, is_folder: bool, rules: _Rules) -> bool:
         return path.name in _NEVER_SENT or path == self._state_folder or _is_ignored(path, is_folder, rules)
+
+
+def _is_hidden(path: Path, root: Path) -> bool:
+    return any(name.startswith(".") for name in path.parts[len(root.parts) :])
 
 
 def _is_repository(folder: Path) -> bool:

@@ -27,7 +27,7 @@ class Uploader:
 
     def __init__(self, send: Callable[[Call[None]], None]) -> None:
         self._send = send
-        self._uploaded: dict[LocalPath | GitRepository, Upload] = {}
+        self._uploaded: dict[tuple[LocalPath | GitRepository, bool], Upload] = {}
         self._requirements: dict[LocalPath, Requirements | None] = {}
 
     def prepare_job(self, job: NewJob) -> NewJob:
@@ -60,17 +60,19 @@ class Uploader:
         return spec.model_copy(update={"workdir": workdir, "file_mounts": mounts})
 
     def upload(self, source: LocalPath | GitRepository, field: str = "path", *, use_gitignore: bool = True) -> Upload:
-        """Pack a path or a repository and store it. `field` names the source in an error."""
+        """Pack a path or a repository and store it. `field` is the spec's field that names it."""
         from warmfleet.client.uploads.packing import pack_path, pack_repository
 
-        if source not in self._uploaded:
+        is_data = field != "workdir"
+        if (source, is_data) not in self._uploaded:
             with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as archive:
                 if isinstance(source, GitRepository):
                     inner_path = pack_repository(source, archive, field)
                 else:
-                    inner_path = pack_path(locate(source, field), archive, field, use_gitignore=use_gitignore)
-                self._uploaded[source] = Upload(digest=self._store(archive), path=inner_path)
-        return self._uploaded[source]
+                    path = locate(source, field)
+                    inner_path = pack_path(path, archive, field, use_gitignore=use_gitignore, is_data=is_data)
+                self._uploaded[source, is_data] = Upload(digest=self._store(archive), path=inner_path)
+        return self._uploaded[source, is_data]
 
     def upload_items(self, items: Iterable[JsonValue]) -> Upload:
         """Store the items of a batch as one file with a line of JSON for each."""
