@@ -1,4 +1,4 @@
-"""dags/embed_documents.py under a real scheduler: with nothing cached, again, and without `warm`."""
+"""dags/embed_documents.py under a real scheduler: with nothing cached, again, and with and without `warm`."""
 
 import tempfile
 from pathlib import Path
@@ -10,6 +10,7 @@ from tests.support.airflow import ROOT, Airflow
 from tests.support.waiting import wait_until
 
 ON_DEMAND = {'schedule="@daily"': "schedule=None", "is_paused_upon_creation=True": "is_paused_upon_creation=False"}
+WITHOUT_CACHE = {", cache=True": ""}  # on the batch
 # The process and its imports stay even so. Only the model is loaded again for each shard.
 WITHOUT_WARM = {'warm={"model": Encoder},': "", "def embed(shard, model):": "def embed(shard):\n    model = Encoder()"}
 
@@ -24,11 +25,11 @@ def run() -> list[Measure]:
     # The controller's state folder is new, and so are the environments and the caches in it.
     with tempfile.TemporaryDirectory() as temporary:
         airflow = Airflow(Path(temporary), dags=(ROOT / "dags",), options=DEFAULT_TIMING)
-        for dag_id, changes in (("warm", {}), ("cold", WITHOUT_WARM)):
+        for dag_id, changes in (("daily", {}), ("warm", WITHOUT_CACHE), ("cold", WITHOUT_CACHE | WITHOUT_WARM)):
             text = _edited({**ON_DEMAND, **changes, '"embed_documents"': f'"{dag_id}"'})
             (airflow.folder / "dags" / f"{dag_id}.py").write_text(text)
         with airflow.running():
-            first, second, cold = (_time(airflow, dag_id) for dag_id in ("warm", "warm", "cold"))
+            first, second, warm, cold = (_time(airflow, dag_id) for dag_id in ("daily", "daily", "warm", "cold"))
     return [
         Measure(
             "the second run of embed_documents against the first, which has nothing cached",
@@ -39,11 +40,11 @@ def run() -> list[Measure]:
             at_most=1 / 3,
         ),
         Measure(
-            f"embedding {second.shards} shards of passages with `warm` against without",
-            cold.batch / second.batch,
+            f"embedding {warm.shards} shards of passages with `warm` against without",
+            cold.batch / warm.batch,
             "times as fast",
-            f"{second.batch:.1f} s against {cold.batch:.1f} s for the batch; {second.run:.0f} s against "
-            f"{cold.run:.0f} s for the whole DAG run; one run each, both with everything cached",
+            f"{warm.batch:.1f} s against {cold.batch:.1f} s for the batch; {warm.run:.0f} s against "
+            f"{cold.run:.0f} s for the whole DAG run; one run each, both with the environment and the model on disk",
         ),
     ]
 

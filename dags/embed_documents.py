@@ -1,10 +1,12 @@
 """Embed a folder of documents every day, and update a search service only if it still finds the right answers.
 
+A run embeds only the documents that are new or have changed, and starts no worker if there are none.
 With no `folder`, the documents are the topics of Python's own `help()`. With one, give `questions` about it too.
 The service is shared, so it stays until `warmfleet serve down document-search`.
 """
 
 from datetime import datetime
+from itertools import groupby
 
 import pyarrow
 import requests
@@ -14,7 +16,6 @@ from embedding.encoder import Encoder
 
 from warmfleet.airflow import PoolBatchOperator, WarmfleetHook, gated_release, warm_pool
 
-SHARD_PASSAGES = 32
 # Model-labelled: a language model wrote each question, and chose the topic that answers it.
 QUESTIONS = {
     "How do I step through my program and set breakpoints?": "debugger",
@@ -32,13 +33,13 @@ QUESTIONS = {
 }
 
 
-@task.warmfleet
+@task.warmfleet(cache=True)
 def split(params=None):
-    """Cut the documents into passages, and deal those into shards."""
+    """Cut the documents into passages. Each document is a shard, so a change to one leaves the others cached."""
     found = list(passages(read_documents("documents" if params["folder"] else None)))
     if not found:
         raise ValueError("The folder has no .md, .rst or .txt file with any text")
-    return [found[start : start + SHARD_PASSAGES] for start in range(0, len(found), SHARD_PASSAGES)]
+    return [list(shard) for _, shard in groupby(found, key=lambda passage: passage["document"])]
 
 
 def embed(shard, model):
@@ -88,10 +89,10 @@ with DAG(
 ):
     documents = mount_documents()
 
-    with warm_pool("embedder", workers=2, requirements="embedding/requirements.txt"):
+    with warm_pool("embedder", workers=(0, 2), requirements="embedding/requirements.txt"):
         shards = split.override(spec_overrides=documents)()
         vectors = PoolBatchOperator(
-            task_id="embed", items=shards, function=embed, warm={"model": Encoder}, item_retries=1
+            task_id="embed", items=shards, function=embed, warm={"model": Encoder}, item_retries=1, cache=True
         )
 
     index = mount_shards(vectors.results)

@@ -44,6 +44,11 @@ def test_the_daily_run_releases_a_good_index_and_a_bad_one_is_held_back(airflow,
     assert requests.get(f"{service.endpoint}/health", timeout=60).json()["passages"] == sum(map(len, shards)) > 300
     assert best_document(service, "How do I set a breakpoint?") == "debugger"
 
+    again = ended(airflow.run("embed_documents"), "success")
+    assert again.xcom("embed", "cached") == len(shards)
+    assert not any(job["attempts"] for job in again.jobs("split"))
+    assert airflow.client.status(SERVICE).live_version == service.live_version
+
     # Every expected document is there, but holds the text of the next.
     questions = airflow.api("GET", f"{DAG}/details")["params"]["questions"]["value"]
     names = list(questions.values())

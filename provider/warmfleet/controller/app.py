@@ -26,6 +26,9 @@ from warmfleet.controller.fleets.service import ServiceRole
 from warmfleet.controller.fleets.versions import Versions
 from warmfleet.controller.jobs.allocator import Allocator
 from warmfleet.controller.jobs.attempts import Attempts
+from warmfleet.controller.jobs.cache.keys import CacheKeys
+from warmfleet.controller.jobs.cache.lookup import CacheLookup
+from warmfleet.controller.jobs.cache.recording import CacheRecorder
 from warmfleet.controller.jobs.checks import Preparer
 from warmfleet.controller.jobs.control import JobControl
 from warmfleet.controller.jobs.dispatcher import Dispatcher
@@ -155,7 +158,11 @@ class Controller:
         self.dispatcher = dispatcher = Dispatcher(state, limits, queues, attempts, lanes)
         preparer = Preparer(state, files, sources, definitions, backends)
         keys = Keys(state, jobs)
-        self.submission = Submission(state, clock, settings, definitions, lifetimes, preparer, keys, jobs, dispatcher)
+        cache_keys = CacheKeys(sealer, resolutions)
+        cache, cache_recorder = CacheLookup(state, clock, files, cache_keys), CacheRecorder(state, files, cache_keys)
+        self.submission = Submission(
+            state, clock, settings, definitions, lifetimes, preparer, keys, cache, jobs, dispatcher
+        )
         self.control = JobControl(state, clock, queues, jobs)
 
         # workflows/
@@ -164,7 +171,7 @@ class Controller:
         self.owners = Owners(state, clock, lifetimes, removal, executor, jobs)
         self.monitoring = Monitoring(state, clock, metrics, queues)
         self.prewarming = Prewarming(state, clock, limits, event_log, definitions, queues, jobs, attempts)
-        self._retention = Retention(state, clock, tasks, settings, logs, files, resolutions)
+        self._retention = Retention(state, clock, tasks, settings, logs, files, resolutions, cache)
         self._recovery = Recovery(
             state,
             events,
@@ -222,7 +229,9 @@ class Controller:
         )
         events.subscribe(event.JobMayStart, dispatcher.on_job_may_start)
         events.subscribe(event.JobNeedsPool, one_off_pools.on_job_needs_pool)
-        events.subscribe(event.JobEnded, self.monitoring.on_job_ended, one_off_pools.on_job_ended)
+        events.subscribe(
+            event.JobEnded, cache_recorder.on_job_ended, self.monitoring.on_job_ended, one_off_pools.on_job_ended
+        )
 
     async def start(self) -> None:
         await self._recovery.recover()

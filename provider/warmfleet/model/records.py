@@ -11,6 +11,7 @@ from warmfleet.model.statuses import FleetStatus, JobStatus, ReplicaStatus, Vers
 from warmfleet.model.usage import Usage, combined
 
 Outcome = Literal["succeeded", "failed", "failed_setup", "bad_requirements", "stopped", "timed_out", "error", "lost"]
+WHOLE_RESULT = -1
 _MOST_WARNINGS = 20
 
 
@@ -183,6 +184,9 @@ class BatchRecord:
     succeeded: int = 0
     failed: int = 0
     resumed: int = 0
+    cached: int = 0  # items whose results are those of earlier work
+    manifest: str | None = None  # with `cache`: the digest of the file that `jobs.cache.manifest` describes
+    positional: bool = False  # with `cache`: its code asks where an item stands, so that is part of the item's key
     first_failed_jobs: tuple[int, ...] = ()
     load_failure: str | None = None  # about the latest item that failed for good because of a warm loader
     usage: Usage | None = None  # of its items that have ended
@@ -239,6 +243,8 @@ class JobRecord:
     result: str | None = None  # JSON text
     encoded: bool = False  # the result is in the form of `warmfleet.runtime.values`
     outputs: str | None = None  # a digest
+    cache_key: str | None = None  # with `cache`: the digest of its work
+    cached_from: int | None = None  # the job whose result and outputs it has taken, instead of running
     batch: BatchRecord | None = None
     parent_id: int | None = None
     root_id: int | None = None  # the first try of a batch; later tries build on its items' results
@@ -276,6 +282,23 @@ class ResolutionRecord:
     withdrawn: bool = False  # no new version or job may use it
 
 
+@dataclass(slots=True, eq=False)
+class CacheEntryRecord:
+    """Says which job last did a piece of work."""
+
+    key: str
+    job_id: int
+    position: int  # of the item in its chunk's result, or WHOLE_RESULT
+
+
+@dataclass(frozen=True, slots=True)
+class ReuseRecord:
+    """Keeps a job for as long as another that reuses its result. A batch is named by its first try."""
+
+    job_id: int
+    source_id: int
+
+
 @dataclass(frozen=True, slots=True)
 class EndedRunRecord:
     key: str
@@ -283,4 +306,14 @@ class EndedRunRecord:
     ended_at: float
 
 
-Record = FleetRecord | VersionRecord | ReplicaRecord | DefinitionRecord | JobRecord | EndedRunRecord | ResolutionRecord
+Record = (
+    FleetRecord
+    | VersionRecord
+    | ReplicaRecord
+    | DefinitionRecord
+    | JobRecord
+    | EndedRunRecord
+    | ResolutionRecord
+    | CacheEntryRecord
+    | ReuseRecord
+)

@@ -139,6 +139,13 @@ class Batch(Frozen):
     value_uploads: tuple[Digest, ...] = ()  # the uploads that encoded items refer to; the controller fills this in
 
 
+class Cache(Frozen):
+    """Reuse the results of the same work, if it has succeeded before with `cache` in any run of the owner's DAG."""
+
+    max_age: Annotated[float, Field(gt=0, le=1e9)] | None = None  # in seconds since the work was done
+    refresh: bool = False  # reuse nothing, and let the new results take the place of the old
+
+
 class NewJob(Frozen):
     """A job to submit: a command (`spec.run`), a `function`, a `batch` of either, a `workload`, or a reservation.
 
@@ -156,6 +163,7 @@ class NewJob(Frozen):
     key: Label | None = None  # submitting the same key and spec again returns the same job
     work: Work | None = None  # the task instance that the job belongs to; the request must then have an `owner`
     deadline_seconds: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    cache: Cache | None = None
     rank: Count = 0
     num_jobs: Count = 1
 

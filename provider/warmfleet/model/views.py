@@ -193,6 +193,7 @@ class BatchProgress(Report):
     failed: int
     running: int
     resumed: int = 0  # the items that an earlier try finished
+    cached: int = 0  # the items whose results `cache` has reused; they count as succeeded too
     first_failed_jobs: tuple[int, ...] = ()
     chunk_size: int | None = None
 
@@ -224,6 +225,7 @@ class Job(Report):
     result: JsonValue = None  # left out of listings
     encoded: bool = False  # the result is more than plain JSON, and is in the form of `warmfleet.runtime.values`
     outputs: str | None = None  # "job://ID", if it left files
+    cached_from: int | None = None  # the job whose result and outputs it has reused, instead of running
     replica_id: int | None = None
     attempts: int = 0
     history: tuple[Attempt, ...] = ()

@@ -27,6 +27,7 @@ from warmfleet.store.tables import (
     jobs,
     replicas,
     resolutions,
+    reuses,
     versions,
 )
 
@@ -84,13 +85,15 @@ def _last_requests(connection: Connection) -> dict[str, list[int]]:
 
 def jobs_by_id(connection: Connection, ids: Sequence[int]) -> list[JobRecord]:
     return [
-        rows.job_from(*row) for part in _parts(ids) for row in connection.execute(_WHOLE_JOB.where(jobs.c.id.in_(part)))
+        rows.job_from(*row)
+        for part in in_parts(ids)
+        for row in connection.execute(_WHOLE_JOB.where(jobs.c.id.in_(part)))
     ]
 
 
 def last_jobs_by_key(connection: Connection, keys: Sequence[str]) -> list[JobRecord]:
     latest = select(func.max(jobs.c.id)).group_by(jobs.c.key)
-    ids = [job_id for part in _parts(keys) for job_id in connection.scalars(latest.where(jobs.c.key.in_(part)))]
+    ids = [job_id for part in in_parts(keys) for job_id in connection.scalars(latest.where(jobs.c.key.in_(part)))]
     return jobs_by_id(connection, ids)
 
 
@@ -201,14 +204,18 @@ def first_chunk_with(connection: Connection, batch: JobRecord, statuses: Sequenc
 
 
 def expired_jobs(connection: Connection, before: float, limit: int) -> list[JobRecord]:
-    """Return jobs that ended before this time. A batch's items are kept for as long as any try of that batch is."""
+    """Return jobs that ended before this time.
+
+    A batch's items are kept for as long as any try of that batch is, and any job for as long as one that reuses it.
+    """
+    is_reused = exists().where(reuses.c.source_id == func.coalesce(jobs.c.root_id, jobs.c.id))
     tries = jobs.alias("tries")
     batch_is_kept = exists().where(
         tries.c.root_id == jobs.c.root_id,
         tries.c.chunk.is_(None),
         or_(tries.c.ended_at.is_(None), tries.c.ended_at >= before),
     )
-    statement = select(jobs.c.details).where(jobs.c.ended_at < before, ~batch_is_kept).limit(limit)
+    statement = select(jobs.c.details).where(jobs.c.ended_at < before, ~batch_is_kept, ~is_reused).limit(limit)
     return [rows.job_from(details) for details in connection.scalars(statement)]
 
 
@@ -226,5 +233,5 @@ def files_of_jobs(connection: Connection) -> set[str]:
     }
 
 
-def _parts(values: Sequence[T]) -> Iterator[Sequence[T]]:
+def in_parts(values: Sequence[T]) -> Iterator[Sequence[T]]:
     return (values[start : start + _PARAMETERS] for start in range(0, len(values), _PARAMETERS))

@@ -6,6 +6,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Table
 
 from warmfleet.model.records import (
+    CacheEntryRecord,
     DefinitionRecord,
     EndedRunRecord,
     FleetRecord,
@@ -13,6 +14,7 @@ from warmfleet.model.records import (
     Record,
     ReplicaRecord,
     ResolutionRecord,
+    ReuseRecord,
     VersionRecord,
 )
 from warmfleet.store import tables
@@ -33,6 +35,8 @@ CHANGING = {
     tables.definitions: (),
     tables.resolutions: ("details",),
     tables.jobs: ("status", "ended_at", "outputs", "details", "result"),
+    tables.cache_entries: ("job_id", "position"),
+    tables.reuses: (),
     tables.ended_runs: ("generation", "ended_at"),
 }
 _OWN_COLUMN = {"result"}
@@ -52,6 +56,10 @@ def to_row(record: Record) -> tuple[Table, Row]:
         return tables.definitions, (record.digest, record.body, record.sealed, " ".join(record.uploads) or None)
     if isinstance(record, ResolutionRecord):
         return tables.resolutions, (record.id, RESOLUTION.dump_json(record, exclude_defaults=True).decode())
+    if isinstance(record, CacheEntryRecord):
+        return tables.cache_entries, (record.key, record.job_id, record.position)
+    if isinstance(record, ReuseRecord):
+        return tables.reuses, (record.source_id, record.job_id)
     assert isinstance(record, EndedRunRecord)
     return tables.ended_runs, (record.key, record.generation, record.ended_at)
 
@@ -73,7 +81,7 @@ def _job_row(job: JobRecord) -> Row:
         job.chunk,
         job.status.value,
         job.ended_at,
-        job.outputs,
+        job.outputs if job.batch is None else job.batch.manifest,  # the file that the job keeps in the store
         JOB.dump_json(job, exclude_defaults=True, exclude=None if job.result is None else _OWN_COLUMN).decode(),
         job.result,
     )

@@ -104,3 +104,18 @@ resolutions = Table(
     Column("id", Text, primary_key=True),
     Column("details", Text, nullable=False),
 )
+
+cache_entries = Table(
+    "warmfleet_cache_entries",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("job_id", BigInteger, nullable=False),
+    Column("position", Integer, nullable=False),
+)
+
+reuses = Table(
+    "warmfleet_reuses",
+    metadata,
+    Column("source_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("job_id", BigInteger, primary_key=True, autoincrement=False),
+)

@@ -20,7 +20,7 @@ with DAG("etl", schedule="@daily", is_paused_upon_creation=True):
             orders = pd.read_csv(f"{folder}/{TABLE}.csv", parse_dates=["placed_at"])
             return orders[orders["placed_at"] < data_interval_start]
 
-        @task.warmfleet
+        @task.warmfleet(cache=True)
         def transform(df: pd.DataFrame) -> pd.DataFrame:
             return clean(df)
 

@@ -84,6 +84,7 @@ class TaskOptions(OperatorOptions, total=False):
     priority: int | str | XComArg | None
     job_name: str | XComArg | None
     outputs_to: Any
+    cache: bool | float | timedelta | None
     wait_for_completion: bool
     skip_on_exit_code: int | Container[int] | None
     conn_id: str | XComArg | None

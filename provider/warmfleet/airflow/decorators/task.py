@@ -17,6 +17,7 @@ from warmfleet.airflow.functions.source import as_task_function
 from warmfleet.airflow.graph.enclosing import enclosing_pool, no_pool_error
 from warmfleet.airflow.graph.references import ScopedArg
 from warmfleet.airflow.operators.base import as_seconds
+from warmfleet.airflow.operators.caching import check_cache
 from warmfleet.airflow.operators.inline_specs import check_inline_spec
 from warmfleet.airflow.operators.job_base import WorkerPoolOperator
 from warmfleet.airflow.xcoms.values import StoredValue, result_of, to_xcom
@@ -155,6 +156,7 @@ def warmfleet_task(
         function = as_task_function(function)
         # A mapped task makes no operator until it runs, so check the function now, while the DAG is parsed.
         RemoteFunction(function, kwargs.get("warm"))
+        check_cache(kwargs.get("cache"))
         options = dict(kwargs)
         if options.get("worker_pool") is None:
             options["worker_pool"] = _DefaultPool(enclosing_pool(options.get("dag") or DagContext.get_current()))

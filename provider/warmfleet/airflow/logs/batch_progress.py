@@ -34,7 +34,7 @@ class BatchProgressLog(ProgressLog):
         self._named_failures = len(batch.first_failed_jobs)
         done, started = batch.succeeded + batch.failed, subject.started_at or now
         if not self._samples:
-            self._samples.append((started, batch.resumed))
+            self._samples.append((started, batch.resumed + batch.cached))
         elif now < self._due or done == self._samples[-1][1]:
             return
         line = f"{_counts(subject)}, {batch.running:,} running"
@@ -50,7 +50,7 @@ class BatchProgressLog(ProgressLog):
 def summary_line(job: Job) -> str:
     """Return the closing line of a batch: its counts, and the rate of the items that ran in this try."""
     assert job.batch is not None
-    ran = job.batch.succeeded + job.batch.failed - job.batch.resumed
+    ran = job.batch.succeeded + job.batch.failed - job.batch.resumed - job.batch.cached
     if ran <= 0 or not job.started_at or not job.ended_at or job.ended_at <= job.started_at:
         return f"{_counts(job)}."
     seconds = job.ended_at - job.started_at
@@ -60,7 +60,9 @@ def summary_line(job: Job) -> str:
 def _counts(job: Job) -> str:
     batch = job.batch
     assert batch is not None
-    earlier = f" ({batch.resumed:,} in an earlier try)" if batch.resumed else ""
+    kinds = ((batch.cached, "reused from the cache"), (batch.resumed, "in an earlier try"))
+    notes = ", ".join(f"{count:,} {how}" for count, how in kinds if count)
+    earlier = f" ({notes})" if notes else ""
     return f"Batch {job.id}: {batch.succeeded:,} of {batch.total:,} items succeeded{earlier}, {batch.failed:,} failed"
 
 

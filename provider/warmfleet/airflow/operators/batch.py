@@ -202,6 +202,8 @@ class PoolBatchOperator(WorkerPoolOperator):
 
     def job_result(self, context: Context, job: Job) -> dict[str, Any]:
         summary = batch_summary(job, self.hook.conn_id)
+        if self.cache and job.batch:
+            summary["cached"] = job.batch.cached
         for key, value in summary.items():
             context["ti"].xcom_push(key=key, value=value)
         return summary

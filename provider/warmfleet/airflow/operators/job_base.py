@@ -20,6 +20,7 @@ from warmfleet.airflow.graph.enclosing import enclosing_pool, no_pool_error, poo
 from warmfleet.airflow.graph.references import OptionalArg
 from warmfleet.airflow.logs.job_log import LogPosition
 from warmfleet.airflow.operators.airflow_secrets import airflow_secrets
+from warmfleet.airflow.operators.caching import CacheArgument, cache_for, check_cache
 from warmfleet.airflow.operators.inline_specs import check_inline_spec
 from warmfleet.airflow.operators.specs import SpecOperator
 from warmfleet.airflow.storage.outputs import copy_outputs
@@ -65,6 +66,7 @@ class JobOperator(SpecOperator):
         connections: Any = None,
         variables: Any = None,
         outputs_to: Any = None,
+        cache: CacheArgument = False,
         wait_for_completion: bool = True,
         skip_on_exit_code: int | Container[int] | None = None,
         **kwargs: Any,
@@ -79,6 +81,7 @@ class JobOperator(SpecOperator):
         self.outputs_to = outputs_to
         if outputs_to is not None and not (wait_for_completion and self.goal == "ended"):
             raise InvalidInputError("`outputs_to` needs a task that waits for its job to end, and this one does not.")
+        self.cache = check_cache(cache)
         self.wait_for_completion = wait_for_completion
         self.skip_on_exit_code = [skip_on_exit_code] if isinstance(skip_on_exit_code, int) else skip_on_exit_code
         self._own_job: JobWait | None = None
@@ -89,6 +92,7 @@ class JobOperator(SpecOperator):
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
         arguments = with_default_args(kwargs)
+        check_cache(arguments.get("cache"))
         check_inline_spec("job", arguments, arguments["dag"], whole=False)
         return super().partial(**kwargs)
 
@@ -134,6 +138,10 @@ class JobOperator(SpecOperator):
             arguments["reservation"] = target["reservation"]
         else:
             arguments["pool"] = target
+        if cache := cache_for(self.cache, work, self.retries):
+            arguments["cache"] = cache
+            if cache.refresh:
+                self.write("The task has been cleared, so it takes nothing from the cache.")
         if deadline is not None and self.wait_for_completion and self.goal == "ended":
             arguments["deadline_seconds"] = max(deadline - time.time(), 0.001)
         try:
@@ -154,6 +162,10 @@ class JobOperator(SpecOperator):
         )
         with self._cancelling_on_kill(wait):
             self.write(f"This task's job is {job.id}" + (f", on the pool {job.pool!r}." if job.pool else "."))
+            if (source := job.cached_from) is not None:
+                self.write(
+                    f"It reused the cached result of job {source}. For the log, run: warmfleet jobs logs {source}"
+                )
             JobLink().note(context, self.hook.conn_id, job.id)
             for warning in set(job.warnings).difference(getattr(arguments.get("spec"), "warnings", ())):
                 self.log.warning("%s", warning)

@@ -26,6 +26,8 @@ class PoolJobOperator(WorkerPoolOperator):
     :param connections: the ids of Airflow connections, which the job gets as the secrets `AIRFLOW_CONN_<ID>`
     :param variables: the keys of Airflow variables, which the job gets as the secrets `AIRFLOW_VAR_<KEY>`
     :param outputs_to: a folder, URL or `ObjectStoragePath` to which the job's output files are copied if it succeeds
+    :param cache: reuse the result of the same work from any run of this DAG. A timedelta or a number of seconds limits
+        its age. Clearing the task does the work afresh.
     :param wait_for_completion: if False, return None at once. The job still ends with the DAG run; see `JobSensor`.
     :param skip_on_exit_code: the exit codes that skip the task instead of failing it
     :param spec: a path, tried first beside the DAG file; a dict; or a loaded spec. A file's content is not templated.

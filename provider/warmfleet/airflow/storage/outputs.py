@@ -20,9 +20,11 @@ def copy_outputs(client: Client, job: Job, target: "ObjectStoragePath") -> int:
         return _copy(client, job.outputs, target) if job.outputs else 0
     count, previous = 0, None
     for item in client.results(job.id):
-        if item.status is JobStatus.SUCCEEDED and item.outputs and item.job_id != previous:
+        # Equal items may reuse one cached job.
+        source = item.job_id, item.index // (job.batch.chunk_size or 1)
+        if item.status is JobStatus.SUCCEEDED and item.outputs and source != previous:
             count += _copy(client, item.outputs, target / str(item.index))
-        previous = item.job_id
+        previous = source
     return count
 
 

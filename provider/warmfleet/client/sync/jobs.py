@@ -14,7 +14,7 @@ from warmfleet.client.waiting.waiters import JobWaiter
 from warmfleet.model.errors import InvalidInputError, TooLargeError, WarmfleetError
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.limits import MAX_JOBS_PER_REQUEST
-from warmfleet.model.requests import Batch, FunctionCall, NewJob, SubmitJobs
+from warmfleet.model.requests import Batch, Cache, FunctionCall, NewJob, SubmitJobs
 from warmfleet.model.views import ItemResult, Job, JobList, LogPage, ResultPage
 from warmfleet.spec import Spec, SpecInput, load_spec
 
@@ -42,6 +42,7 @@ class JobMethods(BaseClient):
         owner: Owner | None = None,
         work: Work | None = None,
         deadline_seconds: float | None = None,
+        cache: Cache | None = None,
     ) -> Job:
         """Upload the spec's files and queue one job. With no pool, it gets a worker of its own.
 
@@ -59,6 +60,7 @@ class JobMethods(BaseClient):
             key=key,
             work=work,
             deadline_seconds=deadline_seconds,
+            cache=cache,
         )
         return self._submit([job], pool, reservation, owner)[0]
 

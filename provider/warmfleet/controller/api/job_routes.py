@@ -114,7 +114,7 @@ def job_routes(
         failed: bool = False,
     ) -> Response:
         job = await state.job(job_id)
-        page = await (failed_page if failed else result_page)(state, job, offset, limit)
+        page = await (failed_page if failed else result_page)(state, files, job, offset, limit)
         return json_response(result_page_body(*await with_items(files, job, page)))
 
     return router

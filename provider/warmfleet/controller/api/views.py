@@ -80,7 +80,7 @@ class Views:
     def job(self, job: JobRecord) -> Job:
         """Return the job without its result, which `answers.py` adds."""
         last = job.history[-1] if job.history else None
-        settled = last is not None and job.status.ended
+        settled = job.status.ended and (last is not None or job.cached_from is not None)
         reason, position, revision, running = job.reason, None, self._state.feed.first, 0
         usage = job.usage
         if isinstance(job, entities.Job):
@@ -120,6 +120,7 @@ class Views:
             timed_out=job.timed_out,
             encoded=job.encoded and job.result is not None and settled,
             outputs=f"job://{job.id}" if job.outputs and settled else None,
+            cached_from=job.cached_from,
             replica_id=last.nodes[0].replica_id if last else None,
             attempts=len(job.history),
             history=tuple(
@@ -137,10 +138,11 @@ class Views:
             batch=batch
             and BatchProgress(
                 total=batch.total,
-                succeeded=batch.succeeded + batch.resumed,
+                succeeded=batch.succeeded + batch.resumed + batch.cached,
                 failed=batch.failed,
                 running=running,
                 resumed=batch.resumed,
+                cached=batch.cached,
                 first_failed_jobs=batch.first_failed_jobs,
                 chunk_size=batch.chunk_size,
             ),

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from warmfleet.controller.jobs.cache.lookup import POSITION_VARIABLES
 from warmfleet.controller.jobs.items import ItemReader, read_items
 from warmfleet.controller.replicas.backends import Backends
 from warmfleet.controller.state.definitions import Definitions, Task
@@ -106,6 +107,9 @@ class Assignments:
             items = reader.read(batch.items, job.span, job.span_checksum)
             item = (items if batch.chunk_size else items[0],)
             envs["WARMFLEET_ITEM_INDEX"] = str(batch.items_in(job).start)
+            if batch.manifest and not batch.positional:
+                # Its result may be reused at any other position.
+                envs = {name: value for name, value in envs.items() if not name.endswith(POSITION_VARIABLES)}
             if task.function is None:
                 compact = json.dumps(item[0], ensure_ascii=False, separators=(",", ":"))
                 envs["WARMFLEET_ITEM"] = item[0] if isinstance(item[0], str) else compact

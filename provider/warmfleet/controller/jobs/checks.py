@@ -145,5 +145,10 @@ def _check_job(new: NewJob, request: SubmitJobs, one_off: bool) -> None:
         raise SpecError("run: the job has nothing to run. Add a command.")
     if one_off and (new.reserve or new.batch):
         raise InvalidInputError(f"A {'reservation' if new.reserve else 'batch'} needs a pool. Name one.")
+    if new.cache and (new.reserve or new.workload or request.reservation is not None):
+        raise InvalidInputError(
+            "`cache` does not work with a reserved worker, where a job may rely on what the one before it has left, "
+            "or with a task of the executor. Remove `cache`."
+        )
     if request.reservation is not None and spec.num_nodes > 1:
         raise SpecError("num_nodes: a reservation holds one worker. Submit a job of several nodes to the pool itself.")

@@ -16,17 +16,17 @@ _FAILED = tuple(status for status in JobStatus if status.startswith("FAILED"))
 _STRETCH = 200
 
 
-async def failed_page(state: State, job: JobRecord, offset: int, limit: int) -> StoredPage:
+async def failed_page(state: State, files: FileStore, job: JobRecord, offset: int, limit: int) -> StoredPage:
     """Return up to `limit` of the failed items whose index is `offset` or more."""
     if job.batch is None:
-        return await result_page(state, job, offset, limit)
+        return await result_page(state, files, job, offset, limit)
     size, found = job.batch.chunk_size or 1, StoredPage([], None).items
     following: int | None = offset
     while following is not None and len(found) < limit:
         chunk = await state.read(queries.first_chunk_with, job, _FAILED, following // size)
         if chunk is None:
             return StoredPage(found, None)
-        page = await result_page(state, job, max(following, chunk * size), _STRETCH)
+        page = await result_page(state, files, job, max(following, chunk * size), _STRETCH)
         found += [each for each in page.items if each[0].status in _FAILED]
         following = page.next
     return StoredPage(found[:limit], found[limit][0].index if len(found) > limit else following)
@@ -50,7 +50,7 @@ async def failures_as_items(state: State, files: FileStore, job_id: int) -> tupl
     offset: int | None = 0
     with files.begin() as incoming:
         while offset is not None:
-            page = await result_page(state, job, offset, 2000)
+            page = await result_page(state, files, job, offset, 2000)
             left = [each for each in page.items if each[0].status is not JobStatus.SUCCEEDED]
             page, lines = await with_items(files, job, StoredPage(left, page.next))
             write_items(incoming, b"".join(line + b"\n" for line in lines))

@@ -53,6 +53,15 @@ class Jobs:
         self._state.save_job(job)
         self.proceed(job)
 
+    def accept_as_done(self, job: Job, reason: str) -> None:
+        """Store a new job that has nothing to run. Its pool never hears of it, and so may sleep on."""
+        job.status, job.reason = JobStatus.SUCCEEDED, reason
+        job.started_at = job.ended_at = self._clock.now()
+        self._state.jobs[job.id] = job
+        self._state.save_job(job)
+        self._state.retire_job(job)
+        self._events.publish(JobEnded(job))
+
     def register(self, job: Job) -> None:
         """Enter an unfinished job, new or restored, in every index."""
         self._state.jobs[job.id] = job

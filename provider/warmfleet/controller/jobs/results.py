@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from warmfleet.controller.jobs.cache.reading import reused_outcomes
 from warmfleet.controller.jobs.items import write_items
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, InvalidInputError
@@ -28,12 +29,13 @@ class StoredPage(NamedTuple):
     next: int | None
 
 
-async def result_page(state: State, job: JobRecord, offset: int, limit: int) -> StoredPage:
+async def result_page(state: State, files: FileStore, job: JobRecord, offset: int, limit: int) -> StoredPage:
     """Return the results of up to `limit` items. A page of large results is shorter, to bound its size."""
     record = job.batch
     if record is None:
         raise InvalidInputError(f"Job {job.id} is not a batch. Its result is in the job itself.")
     size, end = record.chunk_size or 1, min(offset + limit, record.total)
+    reused, end = await reused_outcomes(state, files, record, range(offset, end), PAGE_BYTES)
     wanted = range(offset // size, -(-end // size) if offset < end else 0)
     children, stop = await state.read(queries.chunk_jobs, job, wanted, PAGE_BYTES)
     items: list[tuple[ItemResult, str]] = []
@@ -45,7 +47,7 @@ async def result_page(state: State, job: JobRecord, offset: int, limit: int) -> 
         for index in range(max(offset, indexes.start), min(end, indexes.stop)):
             if room < 0:
                 return StoredPage(items, index)
-            child, result = outcomes.get(index, (None, "null"))
+            child, result = outcomes.get(index) or reused.get(index) or (None, "null")
             item = ItemResult(
                 index=index,
                 status=child.status if child else None,
@@ -115,7 +117,7 @@ async def _write_results(state: State, files: FileStore, job: JobRecord, *, enco
     offset: int | None = 0
     with files.begin() as incoming:
         while offset is not None:
-            page = await result_page(state, job, offset, 2000)
+            page = await result_page(state, files, job, offset, 2000)
             lines = []
             for item, text in page.items:
                 if item.status is JobStatus.SUCCEEDED:

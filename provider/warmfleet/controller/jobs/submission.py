@@ -1,5 +1,6 @@
 """Accept jobs: all of a request or none, and never the same work twice."""
 
+import contextlib
 import hashlib
 import json
 from collections import OrderedDict
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from warmfleet.controller.fleets.lifetimes import Lifetimes
+from warmfleet.controller.jobs.cache.lookup import CacheLookup, Reuse
 from warmfleet.controller.jobs.checks import Prepared, Preparer, check_against_pool
 from warmfleet.controller.jobs.dispatcher import Dispatcher
 from warmfleet.controller.jobs.keys import Keys
@@ -38,6 +40,7 @@ class Submission:
     _lifetimes: Lifetimes
     _preparer: Preparer
     _keys: Keys
+    _cache: CacheLookup
     _jobs: Jobs
     _dispatcher: Dispatcher
     _requests: OrderedDict[str, Sequence[int]] = field(default_factory=OrderedDict, init=False)
@@ -49,11 +52,9 @@ class Submission:
         earlier = []
         if request.repeat and not all(keys):
             earlier = await self._state.read(queries.unkeyed_ids_by_request, request.request_id)
-        if any(keys):
-            async with self._keys.hold([key for key in keys if key]) as last:
-                ids = self._accept(request, prepared, keys, last, earlier)
-        else:
-            ids = self._accept(request, prepared, keys, {}, earlier)
+        held = self._keys.hold([key for key in keys if key]) if any(keys) else contextlib.nullcontext({})
+        async with held as last, self._cache.look_up(request, prepared) as reuses:
+            ids = self._accept(request, prepared, keys, last, earlier, reuses)
         self._dispatcher.run()
         return await self._state.find_jobs(ids)
 
@@ -72,6 +73,7 @@ class Submission:
         keys: list[str | None],
         last: dict[str, JobRecord],
         earlier: list[int],
+        reuses: dict[int, Reuse],
     ) -> list[int]:
         """Create or attach to each job, and return their ids. Nothing changes until every check has passed."""
         self._state.journal.check()
@@ -98,6 +100,7 @@ class Submission:
             previous = last.get(key) if key else None
             if ids[index] is None:
                 job = self._create(request, new, prepared[index], key, fleet, previous, warnings[prepared[index]])
+                self._start(job, previous, reuses.get(index))
                 ids[index] = job.id
             elif previous is not None:
                 self._attach(new, previous)
@@ -208,13 +211,19 @@ class Submission:
                 encoded=task.batch.encoded,
             )
             job.root_id = job.id
-            if previous is not None:
+            if previous is not None and (new.cache is None) == (previous.batch is None or not previous.batch.manifest):
                 same = self._definitions.is_same(previous, definition)
                 job.root_id = previous.root_id if _resumes(job, previous, same, task.batch.resume_on_clear) else job.id
+        return job
+
+    def _start(self, job: Job, previous: JobRecord | None, reuse: Reuse | None) -> None:
+        """Stop the job that a new one replaces. Then queue the new job, unless the cache has all of its results."""
         if isinstance(previous, Job):
             self._jobs.stop(previous, Verdict(JobStatus.CANCELLED, f"Job {job.id} replaces it."))
-        self._jobs.accept(job)
-        return job
+        if reuse is not None and (reason := self._cache.apply(job, reuse, previous)):
+            self._jobs.accept_as_done(job, reason)
+        else:
+            self._jobs.accept(job)
 
 
 def _key(request: SubmitJobs, new: NewJob) -> str | None:

@@ -49,6 +49,11 @@ class Resolutions:
         self._state.journal.write(record)
         return record.id
 
+    def choose_for_job(self, spec: Spec, pool: Spec) -> str | None:
+        """A job's requirements are resolved with its pool's variables and files too, which may name an index."""
+        merged = {name: getattr(pool, name) | getattr(spec, name) for name in ("envs", "secrets", "file_mounts")}
+        return self.choose(spec.model_copy(update={**merged, "workdir": spec.workdir or pool.workdir}))
+
     def is_stale(self, resolution: str | None, spec: Spec) -> bool:
         return resolution is not None and not is_fresh(self._all[resolution], spec, self._clock.now())
 
@@ -58,9 +63,7 @@ class Resolutions:
             return None
         owner = _owner(job)
         if owner.resolution is None:
-            # The job's requirements are resolved with its pool's variables and files too, which may name an index.
-            merged = {name: getattr(pool, name) | getattr(spec, name) for name in ("envs", "secrets", "file_mounts")}
-            owner.resolution = self.choose(spec.model_copy(update={**merged, "workdir": spec.workdir or pool.workdir}))
+            owner.resolution = self.choose_for_job(spec, pool)
             self._state.save_job(owner)
         return owner.resolution
 

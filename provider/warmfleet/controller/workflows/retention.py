@@ -4,6 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from warmfleet.controller.jobs.cache.lookup import CacheLookup
 from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.definitions import uploads_of
 from warmfleet.controller.state.events import FleetRemoved, ReplicaForgotten
@@ -13,7 +14,7 @@ from warmfleet.controller.state.tasks import Tasks
 from warmfleet.model.errors import UnavailableError
 from warmfleet.model.records import JobRecord
 from warmfleet.settings import Settings
-from warmfleet.store import queries, tables
+from warmfleet.store import cache_queries, queries, tables
 from warmfleet.store.files import FileStore
 from warmfleet.store.logs import LogStore, fleet_logs, job_log, replica_log
 
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 _DAY_SECONDS = 24 * 3600
 _LONGEST_PAUSE_SECONDS = 3600
 _JOBS_AT_ONCE = 2000
+_CACHE_ROWS_AT_ONCE = 10_000
 # An upload comes before the request that uses it, and a job's outputs before its ending.
 _UNUSED_FILE_SECONDS = _DAY_SECONDS
 
@@ -35,6 +37,7 @@ class Retention:
     _logs: LogStore
     _files: FileStore
     _resolutions: Resolutions
+    _cache: CacheLookup
 
     def on_fleet_removed(self, event: FleetRemoved) -> None:
         self._remove_after_commit(fleet_logs(event.fleet.id))
@@ -56,12 +59,12 @@ class Retention:
     async def _prune(self, before: float) -> None:
         """Remove what ended before this time, and then whatever only that referred to."""
         state = self._state
-        while jobs := await state.read(queries.expired_jobs, before, _JOBS_AT_ONCE):
-            await asyncio.to_thread(self._remove_logs, jobs)
-            for job in jobs:
-                state.forget_job(job.id)
-                state.journal.delete(tables.jobs, (job.id,))
-            logger.info("Pruned %d jobs that ended over %g days ago.", len(jobs), self._settings.retention_days)
+        while count := await self._remove_some_jobs(before):
+            logger.info("Pruned %d jobs that ended over %g days ago.", count, self._settings.retention_days)
+        for table in (tables.reuses, tables.cache_entries):
+            while keys := await state.read(cache_queries.orphans, table, _CACHE_ROWS_AT_ONCE):
+                for key in keys:
+                    state.journal.delete(table, key)
         unused = await state.read(queries.unused_definitions)
         # A job submitted during the read may use one again.
         for digest in set(unused) - {job.digest for job in state.jobs.values()} if unused else ():
@@ -74,6 +77,16 @@ class Retention:
         for fleet in state.fleets.values():
             used.update(digest for version in fleet.versions.values() for digest in uploads_of(version.spec))
         await asyncio.to_thread(self._files.prune, used, _UNUSED_FILE_SECONDS)
+
+    async def _remove_some_jobs(self, before: float) -> int:
+        async with self._cache.lock:
+            jobs = await self._state.read(queries.expired_jobs, before, _JOBS_AT_ONCE)
+            if jobs:
+                await asyncio.to_thread(self._remove_logs, jobs)
+            for job in jobs:
+                self._state.forget_job(job.id)
+                self._state.journal.delete(tables.jobs, (job.id,))
+        return len(jobs)
 
     def _remove_after_commit(self, log: str) -> None:
         async def remove() -> None:

@@ -5,6 +5,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from warmfleet.controller.fleets.versions import job_verdict
+from warmfleet.controller.jobs.cache.manifest import reused_parts
 from warmfleet.controller.jobs.items import ItemIndex, index_items
 from warmfleet.controller.jobs.kind import Kind, too_large_for_pool
 from warmfleet.controller.jobs.kinds.loader_watch import LoaderWatch, never_loaded
@@ -40,7 +41,7 @@ class _Run:
     filling: bool = False
     loaders: LoaderWatch = field(default_factory=LoaderWatch)
     warned_of_length: bool = False
-    # For each chunk still ahead that an earlier try has split and left unfinished, the parts that remain.
+    # For each chunk still ahead that is partly reused, or partly done by an earlier try, the parts that remain.
     left_over: dict[int, tuple[Part, ...]] = field(default_factory=dict)
 
 
@@ -138,14 +139,16 @@ class BatchKind(Kind):
         return self._queues.pool(self._state.fleets[job.pool_id]).backlogs
 
     async def _read_items(self, job: Job) -> None:
-        """Index the items, look up which of them earlier tries have done, and make the first children."""
+        """Index the items, look up which of them are reused or done by earlier tries, and make the first children."""
         record, _, children = _parts(job)
         kind: JobKind = "function" if job.warm_key else "command"
-        done, parts = set(), {}
+        done, parts, reused, partly_reused = set(), {}, set(), {}
         try:
             index = await asyncio.to_thread(
                 index_items, self._files, record.items, record.chunk_size, in_variable=kind == "command"
             )
+            if record.cached:
+                reused, partly_reused = await asyncio.to_thread(reused_parts, self._files, record)
             if job.root_id not in (None, job.id):
                 done = await self._state.read(queries.succeeded_chunks, job.root_id or 0, job.id)
                 if record.chunk_size:
@@ -161,6 +164,11 @@ class BatchKind(Kind):
         left_over = {chunk: left for chunk, each in parts.items() if (left := gaps(record.items_of(chunk), each))}
         record.resumed = sum(len(record.items_of(chunk)) for chunk in done)
         record.resumed -= sum(end - start for left in left_over.values() for start, end in left)
+        done |= reused | partly_reused.keys()
+        for chunk, each in partly_reused.items():
+            left_over.pop(chunk, None)
+            if left := gaps(record.items_of(chunk), each + parts.get(chunk, [])):
+                left_over[chunk] = left
         backlog = self._backlogs(job)[job.id]
         backlog.done_before = {chunk for chunk in done - left_over.keys() if chunk >= record.next_chunk}
         self._runs[job.id] = run = _Run(index, kind, backlog, sum(not child.history for child in children.values()))

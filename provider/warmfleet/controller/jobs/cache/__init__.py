@@ -1,0 +1,1 @@
+"""Reuse the results of work that has succeeded before."""
