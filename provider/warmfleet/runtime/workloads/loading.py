@@ -27,6 +27,7 @@ _MODULES = (
     "airflow.providers.standard.decorators.python",
     "airflow.providers.standard.operators.bash",
     "airflow.providers.standard.operators.python",
+    "airflow.sdk._shared.logging.factory",
     "airflow.sdk.execution_time.callback_supervisor",
     "airflow.sdk.execution_time.coordinator",
     "airflow.sdk.execution_time.supervisor",
@@ -134,13 +135,17 @@ def _check_version(wanted: str) -> None:
 
 def _fill_caches() -> None:
     """Scan the providers and the plugins, and load the certificates, all of which Airflow keeps for later calls."""
+    import msgspec
     from airflow.sdk import task
     from airflow.sdk.api.client import Client
+    from airflow.sdk.execution_time.comms import _RequestFrame, _ResponseFrame
     from airflow.sdk.listener import get_listener_manager
 
     get_listener_manager()
     task.bash  # noqa: B018 - looking a decorator up scans the providers
     Client(base_url="http://localhost", token="").close()
+    for frame in (_RequestFrame, _ResponseFrame):
+        msgspec.msgpack.Decoder(frame)  # the first decoder of a type evaluates its annotations
     # The worker needs no Warmfleet, but where it has one, the DAGs probably use it.
     with contextlib.suppress(ImportError):
         importlib.import_module("warmfleet.airflow.preloading").preload_operators()
