@@ -37,10 +37,10 @@ class ChildModules:
 
     def offer(self, modules: list[str], function: dict[str, Any]) -> None:
         """Make the modules importable in a child, where they are made by defining `function` again."""
-        if self._folder is None or not hasattr(os, "memfd_create"):
+        if self._folder is None or sys.platform != "linux":
             return
         if self._descriptor is None:
-            self._descriptor = os.memfd_create("warmfleet-code")
+            self._descriptor = _file_in_memory()
         if function != self._function:
             os.ftruncate(self._descriptor, 0)
             os.pwrite(self._descriptor, json.dumps(function).encode(), 0)
@@ -55,3 +55,13 @@ class ChildModules:
             self._stubs.add(name)
         if self._folder not in sys.path:
             sys.path.append(self._folder)
+
+
+def _file_in_memory() -> int:
+    """Return the descriptor of a new file that has no name."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("warmfleet-code")
+    import tempfile  # for a Python that was built against an old C library, as conda's are
+
+    with tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as file:
+        return os.dup(file.fileno())

@@ -462,7 +462,12 @@ def test_a_call_cannot_spoil_the_next_and_shares_its_classes_with_the_loader(bun
     assert bundle.result() == first
 
 
-def test_a_spawned_process_can_run_a_helper(bundle):
+@pytest.mark.parametrize("prelude", ["", "import os; vars(os).pop('memfd_create', None)"], ids=["usual", "conda"])
+def test_a_spawned_process_can_run_a_helper(bundle, tmp_path, prelude):
+    (tmp_path / "sitecustomize.py").write_text(prelude)
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
     bundle.dag("""
         import multiprocessing
         FACTOR = 3
@@ -472,10 +477,10 @@ def test_a_spawned_process_can_run_a_helper(bundle):
 
         def main():
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                return pool.map(scale, [1, 2])
+                return pool.map_async(scale, [1, 2]).get(60)
     """)
 
-    assert bundle.result() == [3, 6]
+    assert bundle.result(python=str(python)) == [3, 6]
 
 
 def test_a_batch_takes_a_lambda_and_loaders_with_arguments(bundle):

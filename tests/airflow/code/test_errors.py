@@ -15,8 +15,8 @@ PASSWORD = "hunter2-swordfish"
     ("made", "message"),
     [
         ("threading.Lock()", "which is a lock. That cannot travel to a worker. Make it inside the function"),
-        ("sqlite3.connect(':memory:')", "which is an open connection"),
-        ("{'log': sqlite3.connect(':memory:').cursor()}", "which is an open connection"),
+        ("connect()", "which is an open connection"),
+        ("{'log': connect().cursor()}", "which is an open connection"),
         ("requests.Session()", "which is an object of type requests.Session that holds a lock"),
         ("(n for n in [1])", "which is a generator"),
         (f"Holder({PASSWORD!r}, threading.Lock())", "which is a lock"),
@@ -26,7 +26,12 @@ PASSWORD = "hunter2-swordfish"
 )
 def test_what_cannot_travel_is_named_when_the_dag_is_parsed(bundle, made, message):
     error = bundle.dag(f"""
-        import dataclasses, sqlite3, threading, requests
+        import atexit, dataclasses, sqlite3, threading, requests
+
+        def connect():
+            connection = sqlite3.connect(":memory:")
+            atexit.register(connection.close)
+            return connection
 
         @dataclasses.dataclass
         class Holder:
@@ -172,7 +177,7 @@ def test_a_function_can_raise_airflows_errors_on_a_worker_without_airflow(bundle
     job = bundle.job()
 
     with bundle.parsed() as bag, pytest.raises(error, match="no rows"):
-        bag.dags["d"].get_task("main").job_reached({"ti": SimpleNamespace(xcom_push=dict)}, job)
+        bag.dags["d"].get_task("main").job_reached({"ti": SimpleNamespace(xcom_push=dict, map_index=-1)}, job)
 
 
 def test_a_constant_is_not_in_the_dag_that_airflow_stores(bundle):

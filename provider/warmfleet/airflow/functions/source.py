@@ -125,8 +125,10 @@ class Sources:
 
 
 def as_task_function(function: Any) -> Any:
-    """Return a `partial` with the attributes that Airflow expects of a function, and any other function as it is."""
+    """Return a `partial` or a wrapper with the attributes that Airflow expects of a function."""
     own = innermost(function)
+    if own is not None and hasattr(function, "__wrapped__") and not hasattr(function, "__annotations__"):
+        function.__annotations__ = own.__annotations__  # `functools.wraps` no longer copies them in Python 3.14
     if not isinstance(function, functools.partial) or own is None:
         return function
     named = functools.partial(function.func, *function.args, **function.keywords)

@@ -119,11 +119,12 @@ class Names:
             self._graph.note_class(value, reference)
         node["module"] = self._modules.index(site)
         node["is_local"] = len(site.scopes) > 1
-        node["evaluates_annotations"] = site.file.evaluates_annotations
+        evaluates = site.file.evaluates_annotations and not _annotations_look_ahead(excerpts[0], site)
+        node["evaluates_annotations"] = evaluates
         uses = Uses()
         for excerpt in excerpts:
             try:
-                each = excerpt.uses(evaluates_annotations=site.file.evaluates_annotations)
+                each = excerpt.uses(evaluates_annotations=evaluates)
             except SyntaxError:  # a block with a `return` in it
                 raise cannot_travel(value) from None
             own = {*(given or ()), *([name] if excerpt is not excerpts[0] else [])}
@@ -227,3 +228,18 @@ class Names:
 
 def _is_imported_from_airflow(variable: Variable) -> bool:
     return objects.comes_from_airflow(variable.value) and variable.imported_as() is not None
+
+
+def _annotations_look_ahead(excerpt: Excerpt, site: Site) -> bool:
+    """Tell whether a class's annotations name something that is not defined before it, as Python 3.14 allows."""
+    if sys.version_info < (3, 14):
+        return False
+    try:
+        used = excerpt.uses(evaluates_annotations=True).now - excerpt.uses().now
+    except SyntaxError:
+        return False
+    variables = [site.variable(name) for name in names_of(used) if not hasattr(builtins, name)]
+    return any(
+        each.value is UNBOUND or any(statement.lineno >= excerpt.first_line for statement in each.bindings)
+        for each in variables
+    )

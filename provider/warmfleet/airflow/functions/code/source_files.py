@@ -3,7 +3,6 @@
 import ast
 import functools
 import linecache
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -66,8 +65,7 @@ class SourceFile:
         self._bindings: dict[tuple[Scope, str], list[ast.stmt]] = defaultdict(list)
         self._changes: dict[tuple[Scope, str], list[ast.stmt]] = defaultdict(list)
         self._index(self.tree, self.tree, "")
-        # From Python 3.14 on, an annotation is evaluated only when it is asked for, and may name what comes later.
-        self.evaluates_annotations = sys.version_info < (3, 14) and not any(
+        self.evaluates_annotations = not any(
             getattr(each, "module", None) == "__future__" for each in self.bindings(self.tree, "annotations")
         )
 
