@@ -7,6 +7,7 @@ only the files that have changed. It finds those by the time of their inode's la
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import stat
@@ -19,6 +20,7 @@ ORIGINAL = "original"
 VENV = "venv"
 _STAMPS = "stamps.json"
 _COPYING_THREADS = 4
+_BLOCK_BYTES = 120 * 1024
 
 Stamps = dict[str, list[int]]  # by relative path, each folder before its content
 
@@ -95,15 +97,11 @@ def _remove_with_content(target: str, name: str, expected: Stamps) -> None:
 
 
 def _copy(source: str, target: str, stamps: Stamps) -> None:
-    import shutil
     from concurrent.futures import ThreadPoolExecutor
 
     def copy_files(names: list[str]) -> None:
         for name in names:
-            path = os.path.join(source, name)
-            if not os.path.lexists(path) or not _same_content(_stamp(os.lstat(path)), stamps[name]):
-                raise DamagedOriginalError
-            shutil.copy2(path, os.path.join(target, name), follow_symlinks=False)
+            _copy_file(f"{source}/{name}", f"{target}/{name}", stamps[name])
 
     files = []
     for name, (mode, *_) in stamps.items():
@@ -114,6 +112,26 @@ def _copy(source: str, target: str, stamps: Stamps) -> None:
     share = len(files) // _COPYING_THREADS + 1
     with ThreadPoolExecutor(_COPYING_THREADS) as threads:
         list(threads.map(copy_files, (files[start : start + share] for start in range(0, len(files), share))))
+
+
+def _copy_file(source: str, target: str, stamp: list[int]) -> None:
+    """Copy a file or a link of the original. For thousands of small files, `shutil.copy2` takes twice as long."""
+    try:
+        status = os.lstat(source)
+    except FileNotFoundError:
+        raise DamagedOriginalError from None
+    if not _same_content(_stamp(status), stamp):
+        raise DamagedOriginalError
+    if stat.S_ISLNK(status.st_mode):
+        os.symlink(os.readlink(source), target)
+        return
+    with io.FileIO(source) as reader, io.FileIO(target, "x") as writer:
+        while block := reader.read(_BLOCK_BYTES):
+            while block:
+                block = block[writer.write(block) :]
+        os.chmod(writer.fileno(), status.st_mode)
+        # Bytecode is valid only while its source keeps its time of modification.
+        os.utime(writer.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _survey(folder: str) -> Stamps:
