@@ -74,9 +74,10 @@ class Schedules:
         changed_at = dict(session.execute(changes).tuples().all())
         self._dags = {dag_id: known for dag_id, known in self._dags.items() if known[0] == changed_at.get(dag_id)}
         for dag_id in changed_at.keys() - self._dags.keys():
-            # Entered first, so that a DAG which cannot be read holds up the others only once.
+            stored = SerializedDagModel.get(dag_id, session=session)
+            # Entered before it is parsed, so that a DAG which cannot be parsed holds up the others only once.
             self._dags[dag_id] = (changed_at[dag_id], [])
-            self._dags[dag_id][1].extend(_wishes_of(SerializedDagModel.get(dag_id, session=session)))
+            self._dags[dag_id][1].extend(_wishes_of(stored))
 
 
 def _wishes_of(stored: Any) -> Iterator[_Wish]:
