@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -85,6 +86,23 @@ def test_a_password_is_in_no_log_key_or_record_and_a_new_one_builds_nothing(
     log = worker_logs(client, start_pool(client, **spec(private.password)))
     assert "Resolving" not in log
     assert BUILDING not in log
+
+
+@pytest.mark.slow
+def test_the_password_of_a_projects_index_is_on_no_command_line(client, private, package, tmp_path):
+    url = private.url.replace("://", f"://user:{PASSWORD}@")
+    (tmp_path / "pyproject.toml").write_text(
+        f'[project]\nname = "app"\nversion = "0"\ndependencies = ["{package}own"]\n'
+        f'[[tool.uv.index]]\nname = "ours"\nurl = "{url}"\n'
+    )
+    pool, commands = start_pool(client), []
+    agent = psutil.Process(client.status(pool).replicas[0].pid)
+    private.on_request = lambda path: commands.extend(" ".join(each.cmdline()) for each in agent.children(True))
+    spec = {"requirements": str(tmp_path / "pyproject.toml"), "envs": {"UV_NO_CACHE": "1"}}
+
+    assert run(client, pool, f"{package}own", **spec) == "1.0"
+    assert any(" pip install " in command for command in commands)
+    assert [command for command in commands if PASSWORD in command] == []
 
 
 def test_a_wrong_password_is_explained_and_not_shown(client, private, package):

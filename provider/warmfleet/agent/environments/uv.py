@@ -59,10 +59,11 @@ class Uv:
         if constraints := self._requirements.get("constraints"):
             arguments += ["--constraint", self._write("constraints.txt", "\n".join(constraints))]
         if self._requirements.get("complete"):
-            arguments += ["--no-deps", *self._project_indexes()]
+            arguments.append("--no-deps")
         if not self._commands.env.get("UV_OFFLINE"):
             arguments.append("--refresh")  # or a release of the last ten minutes would be missed
-        await self._pip("resolved", "compile", "--python", self._python.executable, *arguments)
+        variables = self._project_indexes() if self._requirements.get("complete") else {}
+        await self._pip("resolved", "compile", "--python", self._python.executable, *arguments, **variables)
         return without_credentials(self._read("lock.txt"))
 
     async def install(self, lock: str, venv: str) -> None:
@@ -71,7 +72,7 @@ class Uv:
         await self._run("installed", *creation)
         file = self._write("install.txt", "\n".join([*options_in(self._lines), self._with_credentials(lock)]))
         arguments = ["--python", os.path.join(venv, "bin", "python"), "--no-deps", "--link-mode=copy", "-r", file]
-        await self._pip("installed", "install", *arguments, *self._project_indexes())
+        await self._pip("installed", "install", *arguments, **self._project_indexes())
 
     def _with_credentials(self, lock: str) -> str:
         """Put the credentials that the requirements' URLs have back into the lock's, which is stored without any."""
@@ -79,22 +80,24 @@ class Uv:
             lock = lock.replace(f"://{place}", f"://{credentials}{place}")
         return lock
 
-    def _project_indexes(self) -> list[str]:
-        """Return the arguments with which uv finds a locked package on any index of the project.
+    def _project_indexes(self) -> dict[str, str]:
+        """Return the variables with which uv finds a locked package on any index of the project.
 
-        A lock does not say which index a package is from. Its hashes ensure that the right file is taken.
+        A lock does not say which index a package is from. Its hashes ensure that the right file is taken. A URL may
+        hold a password, which on a command line every user of the machine could read.
         """
         tables = re.split(r"^\s*\[", self._project, flags=re.MULTILINE)
         urls = [url for table in tables if table.startswith("[tool.uv.index]]") for url in _URL_OF_INDEX.findall(table)]
-        return [*(f"--index={url}" for url in urls), "--index-strategy=unsafe-best-match"] if urls else []
+        return {"UV_INDEX": " ".join(urls), "UV_INDEX_STRATEGY": "unsafe-best-match"} if urls else {}
 
-    async def _pip(self, verb: str, *arguments: str) -> None:
-        await self._run(verb, "pip", *arguments, *self._arguments)
+    async def _pip(self, verb: str, *arguments: str, **variables: str) -> None:
+        await self._run(verb, "pip", *arguments, *self._arguments, **variables)
 
-    async def _run(self, verb: str, *arguments: str) -> None:
+    async def _run(self, verb: str, *arguments: str, **variables: str) -> None:
         # The program runs in the workdir, for relative paths' sake, but must not read the settings of a project there.
         common = ("--project", self._folder, "--color=never", "--no-progress", "--no-python-downloads")
-        code, output = await self._commands.run(self._program, *arguments, *common)
+        commands = self._commands._replace(env={**self._commands.env, **variables})
+        code, output = await commands.run(self._program, *arguments, *common)
         if code:
             reason = output.replace(f"{self._folder}/", "").removeprefix("error: ") or f"uv {describe_exit(code)}."
             error = RequirementsError if _PERMANENT.search(output) else AgentError
