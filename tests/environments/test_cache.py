@@ -13,6 +13,10 @@ import pytest
 from tests.environments.steps import BUILDING, run, start_pool, worker_logs
 from tests.support.packages import only_from
 from tests.support.waiting import wait_until
+from warmfleet.agent.environments import copies
+from warmfleet.backends.local.settings import LocalSettings
+from warmfleet.home import Home
+from warmfleet.model.errors import InvalidInputError
 from warmfleet.system.cache import Cache
 from warmfleet.system.file_locks import try_lock
 
@@ -150,6 +154,44 @@ def test_the_cache_shrinks_to_its_size_as_its_workers_leave(start_controller, in
         assert run(client, pool, f"{package}next") == "1.0"
         client.down(pool), client.down(staying)
         wait_until(lambda: not cache.entries())
+
+
+@pytest.mark.parametrize("name", ["home", "environments", "trash"])
+def test_a_folder_with_files_that_the_cache_would_remove_is_refused(tmp_path, name):
+    (tmp_path / name / "alice").mkdir(parents=True)
+    with pytest.raises(InvalidInputError, match=f"local.cache_folder: .*/{name} was not made by Warmfleet"):
+        LocalSettings(cache_folder=tmp_path).cache(Home(tmp_path / "state"))
+
+
+def test_a_worker_leaves_such_a_folder_alone_and_works_without_it(start_controller, tmp_path):
+    controller = start_controller(local={"cache_folder": str(tmp_path), "cache_size_gb": 0})
+    with controller.client() as client:
+        # The controller checks the folder first, which it cannot do for a pod.
+        client.apply_pool("paused", {"pool": {"workers": 0}})
+        thesis = put(tmp_path, "alice/thesis", 9)
+        pool = start_pool(client)
+        assert run(client, pool, "test -e ~/.cache/alice || echo apart") == "apart"
+        assert "was not made by Warmfleet" in worker_logs(client, pool)
+    assert (os.listdir(tmp_path), thesis.exists()) == (["home"], True)
+
+
+def test_a_copy_has_the_content_modes_times_and_links_of_its_original(tmp_path):
+    original = tmp_path / "original/venv"
+    (original / "bin").mkdir(parents=True)
+    (original / "bin/python").symlink_to("/no/such/python")
+    for name, size, mode in [("empty.py", 0, 0o444), ("bin/program", 1_000_001, 0o755)]:
+        (original / name).write_bytes(os.urandom(size))
+        (original / name).chmod(mode)
+        os.utime(original / name, ns=(0, 1_234_567_890_123_456_789))
+    copies.record(original.parent)
+
+    def described(folder):
+        files = [folder / "empty.py", folder / "bin/program"]
+        return [(file.read_bytes(), file.stat().st_mode, file.stat().st_mtime_ns) for file in files]
+
+    copy = tmp_path / copies.borrow(str(tmp_path))[0]
+    assert described(copy) == described(original)
+    assert os.readlink(copy / "bin/python") == "/no/such/python"
 
 
 def put(cache, name, days_unused):

@@ -1,6 +1,7 @@
 """The folder that outlives a machine's workers: what it holds, what of that is in use, and how it is kept small.
 
     workers.lock              every running worker holds a shared lock on this
+    trim.lock                 held by the worker that trims the cache; its time is that of the last trim
     home/                     every worker's ~/.cache
     environments/KEY/
         lock                  shared by the workers that use the environment; its time is that of the last use
@@ -61,7 +62,18 @@ class Cache:
         self.environments = os.path.join(self.folder, "environments")
         self.tools = os.path.join(self.folder, "tools")
         self.workers_lock = os.path.join(self.folder, "workers.lock")
+        self.trim_lock = os.path.join(self.folder, "trim.lock")
         self._trash = os.path.join(self.folder, "trash")
+
+    def refusal(self) -> str | None:
+        """Return why the folder must not become a cache, if it has files that trimming would take for its own."""
+        # In this order, since a worker makes its lock before any of the folders.
+        taken = [path for path in (self.home, self.environments, self.tools, self._trash) if _names(path)]
+        if not taken or any(map(os.path.exists, (self.workers_lock, self.trim_lock))):
+            return None
+        return (
+            f"{taken[0]} was not made by Warmfleet, which would remove what is in it. Give the cache an empty folder."
+        )
 
     def entries(self) -> list[Entry]:
         """Return all entries, the least recently used first."""

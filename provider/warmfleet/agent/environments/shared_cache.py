@@ -38,6 +38,8 @@ class SharedCache:
             return {}
         cache = Cache(self._config.cache_folder)
         try:
+            if refusal := cache.refusal():
+                raise FileExistsError(refusal)
             self._presence = await wait_for_lock(cache.workers_lock, shared=True)
             _link(os.path.join(home, ".cache"), cache.home)
         except OSError as error:
@@ -82,7 +84,7 @@ class SharedCache:
 
     def _trim(self, interval: float) -> None:
         """Trim the cache, unless another worker is doing that or has done it within `interval` seconds."""
-        path = os.path.join(self.cache.folder, "trim.lock")
+        path = self.cache.trim_lock
         with contextlib.suppress(OSError):
             due = not os.path.exists(path) or abs(time.time() - os.path.getmtime(path)) >= interval
             if due and (lock := try_lock(path)):

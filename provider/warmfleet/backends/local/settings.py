@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from warmfleet.home import Home
 from warmfleet.model.base import Frozen
+from warmfleet.model.errors import InvalidInputError
 from warmfleet.system.cache import DEFAULT_SIZE_GB, Cache
 
 
@@ -27,4 +28,9 @@ class LocalSettings(Frozen):
 
     def cache(self, home: Home) -> Cache:
         """Return the workers' cache. A relative folder lies in the state folder."""
-        return Cache(str(home.path / self.cache_folder.expanduser() if self.cache_folder else home.cache))
+        if self.cache_folder is None:
+            return Cache(str(home.cache))
+        cache = Cache(str(home.path / self.cache_folder.expanduser()))
+        if refusal := cache.refusal():
+            raise InvalidInputError(f"local.cache_folder: {refusal}")
+        return cache
