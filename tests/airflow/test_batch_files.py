@@ -132,7 +132,7 @@ def test_a_glob_gives_sorted_files_and_each_item_s_outputs_get_a_folder(run, poo
         (tmp_path / "in" / name).write_text(name)
 
     run(
-        batch(pool, f"{tmp_path}/in/**/*.txt", 'cp "$WARMFLEET_ITEM" $WARMFLEET_OUTPUTS/x', outputs_to=tmp_path / "out")
+        batch(pool, f"{tmp_path}/in/**/*.tx?", 'cp "$WARMFLEET_ITEM" $WARMFLEET_OUTPUTS/x', outputs_to=tmp_path / "out")
     )
 
     assert files_under(tmp_path / "out") == {"0/x": "a b.txt", "1/x": "b.txt", "2/x": "sub.txt/c.txt"}

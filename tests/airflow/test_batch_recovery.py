@@ -71,3 +71,22 @@ def test_a_lost_worker_repeats_only_its_item_and_uses_no_retry(client, tmp_path)
 
     finish(client, job)
     assert starts(tmp_path).total() == ITEMS + 1
+
+
+def test_a_crash_of_the_controller_loses_no_half_of_a_split_chunk(start_controller, tmp_path):
+    controller = start_controller()
+    script = f'cd {tmp_path}; echo "$WARMFLEET_ITEM" >> starts; [[ $WARMFLEET_ITEM != *3* ]] || exit 1; '
+    script += "until [ -e go ]; do sleep 0.02; done"
+    with controller.client() as client:
+        client.apply_pool("batch", {"pool": {"workers": 1}})
+        options = {"chunk_size": 4, "split_failed_chunks": True, "max_concurrency": 1, "max_failures": 1}
+        job = client.submit({"run": script}, "batch", batch=Batch(items=client.upload_items(range(4)), **options))
+        wait_until(lambda: (tmp_path / "starts").exists() and "[0,1]" in (tmp_path / "starts").read_text(), 120)
+        controller.kill()
+        (tmp_path / "go").touch()
+        controller.start()
+
+        ended = client.wait(job, timeout=120)
+
+    assert (ended.status, ended.batch.succeeded, ended.batch.failed) == ("SUCCEEDED", 3, 1)
+    assert (tmp_path / "starts").read_text().split() == ["[0,1,2,3]", "[0,1]", "[2,3]", "[2]", "[3]"]

@@ -1,5 +1,6 @@
 """What depends on Airflow itself: its retries, clears and marks, and where a DAG file lies."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
 @pytest.fixture(scope="module")
 def runs(start):
-    return {dag_id: start(dag_id) for dag_id in ("batch_resumes", "batch_stopped", "function_raises", "batches_mapped")}
+    dag_ids = ("batch_resumes", "batch_stopped", "function_raises", "batches_mapped", "batch_redone")
+    return {dag_id: start(dag_id) for dag_id in dag_ids}
 
 
 def test_a_retry_and_then_a_clear_run_only_what_did_not_succeed(runs):
@@ -49,3 +51,16 @@ def test_a_traceback_has_the_dag_files_name_and_line(runs):
 
 def test_a_batch_can_be_mapped_and_its_list_can_hold_xcoms(runs):
     assert runs["batches_mapped"].wait().xcom("read") == [[2, 4], [6], ["{{ pulled }}" * 2, "{{{{"]]
+
+
+def test_the_failed_items_of_a_failed_task_are_redone_into_a_file(runs):
+    run = runs["batch_redone"].wait()
+
+    row = json.loads((run.folder / "redone.jsonl").read_text())
+    assert (run.states["first"], row["item"], row["result"]) == ("failed", 3, 6)
+    assert "item 1 (job " in run.log("first")
+
+
+def test_a_mapped_task_that_nothing_follows_stores_no_empty_outputs(runs, airflow):
+    stored = "select map_index from xcom where run_id = ? and task_id = 'leaf' and key = 'outputs'"
+    assert airflow.query(stored, runs["batch_redone"].wait().run_id) == [(1,)]

@@ -1,9 +1,9 @@
 from datetime import timedelta
 
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, ObjectStoragePath, task
 from scenario_parts import AWAIT_GO, PLACE, SMALL
 
-from warmfleet.airflow import PoolBatchOperator, WarmfleetHook
+from warmfleet.airflow import PoolBatchOperator, PoolJobOperator, WarmfleetHook
 
 NOTE_ITEM = 'echo $WARMFLEET_ITEM >> "$FOLDER/$TASK"'
 # Item 2 fails the first two times that it starts.
@@ -50,3 +50,24 @@ with DAG("batches_mapped"):
     each = PoolBatchOperator.partial(task_id="each", function=repeat, **SMALL).expand(items=[[1, 2], [3]])
     mixed = PoolBatchOperator(task_id="mixed", items=[word, "{{"], function=repeat, **SMALL)
     read(each.output, mixed.results)
+
+
+with DAG("batch_redone"):
+
+    @task.warmfleet(**SMALL)
+    def list_items():
+        import os
+        from pathlib import Path
+
+        Path(os.environ["WARMFLEET_OUTPUTS"], "items.jsonl").write_text("0\n3\n")
+
+    listed = list_items.override(outputs_to=PLACE["FOLDER"])()
+    first = PoolBatchOperator(
+        task_id="first", items=PLACE["FOLDER"] + "/items.jsonl", run="exit $WARMFLEET_ITEM", max_concurrency=1, **SMALL
+    )
+    target = ObjectStoragePath(PLACE["FOLDER"] + "/redone.jsonl")
+    listed >> first
+    PoolBatchOperator(
+        task_id="redo", items=first.failed_items, function=repeat, results_to=target, trigger_rule="all_done", **SMALL
+    )
+    PoolJobOperator.partial(task_id="leaf", **SMALL).expand(run=["true", "touch $WARMFLEET_OUTPUTS/file"])

@@ -33,6 +33,10 @@ def storage_path(value: Any, argument: str, folder: Path | None = None) -> "Obje
                 raise InvalidInputError(f"`{argument}` is the relative path {value!r}. Give a whole path or a URL.")
     try:
         path = value if isinstance(value, ObjectStoragePath) else ObjectStoragePath(value)
+        if isinstance(value, str) and value.endswith("?"):
+            # At the end of a URL, Airflow takes this wildcard for an empty query, and drops it.
+            parent, slash, name = value.rpartition("/")
+            path = ObjectStoragePath(parent + slash) / name
         path.fs  # noqa: B018
     except (ImportError, ValueError) as error:
         raise InvalidInputError(
