@@ -75,7 +75,7 @@ class Mounts:
             if await self._search.in_placed([upload], path):
                 return True
         modules = (assignment.get("function") or {}).get("modules")
-        return bool(modules) and await self._search.in_packed(modules, f"{folder}.modules")
+        return modules is not None and await self._search.in_packed(modules, f"{folder}.modules")
 
     def _split(self, scripts: dict[str, Any]) -> tuple[dict[str, Upload], dict[str, Upload]]:
         """Return the relative mounts by their path in the workdir, and the other mounts by their absolute path."""
