@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
 TUTORIAL, GUIDES = ("hello", "first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
 ON_FUNCTIONS = ("tidy_names", "largest_order", "order_count", "two_versions")
+ON_CACHE = "word_counts"
 OPERATORS = manual_page("reference/operators.md")
 
 
@@ -26,7 +27,7 @@ def tutorial(airflow):
 def test_every_example_is_run():
     dags = [example for page in PAGES for example in page.examples("python") if "DAG(" in example]
 
-    run = SCHEDULED + TUTORIAL + GUIDES + ON_FUNCTIONS
+    run = SCHEDULED + TUTORIAL + GUIDES + ON_FUNCTIONS + (ON_CACHE,)
     assert len(dags) == len(run)
     assert {name.removesuffix(".py") for name, text in EXAMPLES.items() if "DAG(" in text} == set(run)
 
@@ -99,3 +100,10 @@ def test_the_examples_on_code_values_and_requirements(airflow):
     assert "north" in largest.log("report")
     assert count.xcom("count") == 2
     assert (versions.xcom("old")[:2], versions.xcom("new")[:2]) == ("2.", "3.")
+
+
+@pytest.mark.slow
+def test_the_example_on_cached_results(airflow):
+    counts = [airflow.run(ON_CACHE).wait().xcom("count") for _ in range(2)]
+
+    assert [(each["succeeded"], each["cached"]) for each in counts] == [(2, 0), (2, 2)]

@@ -52,8 +52,9 @@ class Submission:
         earlier = []
         if request.repeat and not all(keys):
             earlier = await self._state.read(queries.unkeyed_ids_by_request, request.request_id)
+        held: contextlib.AbstractAsyncContextManager[dict[str, JobRecord]]
         held = self._keys.hold([key for key in keys if key]) if any(keys) else contextlib.nullcontext({})
-        async with held as last, self._cache.look_up(request, prepared) as reuses:
+        async with held as last, self._cache.look_up(request, [each.task for each in prepared]) as reuses:
             ids = self._accept(request, prepared, keys, last, earlier, reuses)
         self._dispatcher.run()
         return await self._state.find_jobs(ids)

@@ -64,7 +64,8 @@ class Contents:
 
     def find_words(self, digests: Iterable[str], words: Iterable[str]) -> set[str]:
         """Return those of the words that stand anywhere in these archives."""
-        wanted, found = {word: word.encode() for word in words}, set()
+        wanted = {word: word.encode() for word in words}
+        found: set[str] = set()
         overlap = max(map(len, wanted))
         for digest in digests:
             tail = b""

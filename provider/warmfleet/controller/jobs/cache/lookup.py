@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 from warmfleet.controller.jobs.cache.contents import Contents, digest_of, holds_only_values, is_present
 from warmfleet.controller.jobs.cache.keys import CacheKeys, chunk_digest, entry_key
 from warmfleet.controller.jobs.cache.manifest import write_manifest
-from warmfleet.controller.jobs.checks import Prepared
 from warmfleet.controller.state.clock import Clock
+from warmfleet.controller.state.definitions import Task
 from warmfleet.controller.state.entities import Fleet, Job
 from warmfleet.controller.state.memory import State
 from warmfleet.model.records import WHOLE_RESULT, JobRecord, ReuseRecord
@@ -57,13 +57,13 @@ class CacheLookup:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     @contextlib.asynccontextmanager
-    async def look_up(self, request: SubmitJobs, prepared: list[Prepared]) -> AsyncIterator[dict[int, Reuse]]:
+    async def look_up(self, request: SubmitJobs, tasks: list[Task]) -> AsyncIterator[dict[int, Reuse]]:
         """Yield what can be reused, by the place of each job that asks for it. Call `apply` inside the block."""
         asking = [at for at, new in enumerate(request.jobs) if new.cache]
         if not asking:
             yield {}
             return
-        reuses = {at: await self._describe(request, request.jobs[at], prepared[at]) for at in asking}
+        reuses = {at: await self._describe(request, request.jobs[at], tasks[at]) for at in asking}
         async with self.lock:
             await self._state.read(self._search, list(reuses.values()))
             yield reuses
@@ -83,12 +83,11 @@ class CacheLookup:
             return f"It reuses the result of job {original.id}."
         if job.root_id != job.id and previous is not None and (earlier := previous.batch):
             # The chunks that an earlier try has finished left out the items that it reused, so these must be the same.
-            batch.manifest, batch.cached, batch.positional = earlier.manifest, earlier.cached, earlier.positional
-            if batch.positional != reuse.positional:
-                job.cache_key = None
+            batch.manifest, batch.cached = earlier.manifest, earlier.cached
         else:
             self._keep_sources(job, reuse)
-            batch.manifest, batch.cached, batch.positional = reuse.manifest, reuse.cached, reuse.positional
+            batch.manifest, batch.cached = reuse.manifest, reuse.cached
+        batch.positional = reuse.positional
         if may_end and 0 < batch.cached == batch.total:
             batch.next_chunk = batch.chunks
             return "It reuses the results of all its items."
@@ -98,16 +97,16 @@ class CacheLookup:
         for source in reuse.sources:
             self._state.journal.write(ReuseRecord(job.id, source))
 
-    async def _describe(self, request: SubmitJobs, new: NewJob, prepared: Prepared) -> Reuse:
+    async def _describe(self, request: SubmitJobs, new: NewJob, task: Task) -> Reuse:
         """Work out the digests of a job's work and items."""
         assert new.cache is not None
-        task, contents, pool = prepared.task, Contents(self._files), self._pool_of(request)
+        contents, pool = Contents(self._files), self._pool_of(request)
         specs = [task.spec, *([pool.wanted_version.spec] if pool else [])]
         if any(isinstance(source, Bucket) for spec in specs for source in spec.file_mounts.values()):
             return Reuse(warning=_HAS_BUCKET)
         reuse = Reuse(work=await asyncio.to_thread(self._keys.of_work, task, new, request.owner, contents))
         if task.batch is not None:
-            await asyncio.to_thread(_describe_items, reuse, prepared, specs, contents)
+            await asyncio.to_thread(_describe_items, reuse, task, specs, contents)
         if not new.cache.refresh and (environment := self._keys.expected_environment(task.spec, pool)):
             reuse.prefix = f"{reuse.work}{environment}"
             reuse.since = self._clock.now() - new.cache.max_age if new.cache.max_age else 0
@@ -162,17 +161,17 @@ class CacheLookup:
         return hits
 
 
-def _describe_items(reuse: Reuse, prepared: Prepared, specs: list[Spec], contents: Contents) -> None:
+def _describe_items(reuse: Reuse, task: Task, specs: list[Spec], contents: Contents) -> None:
     """Work out the items' digests. If the code names a variable that tells an item's place, the place counts too."""
-    batch, call = prepared.task.batch, prepared.task.function
+    batch, call = task.batch, task.function
     assert batch is not None
     assert isinstance(batch.items, Upload)
-    texts = [prepared.definition.text, *(spec.setup or "" for spec in specs)]
+    texts = [task.model_dump_json(exclude_defaults=True), *(spec.setup or "" for spec in specs)]
     code = [call and call.modules, *(spec.workdir for spec in specs)]
     named = {name for name in POSITION_VARIABLES for text in texts if name in text}
     named |= contents.find_words({each.digest for each in code if isinstance(each, Upload)}, POSITION_VARIABLES)
-    items = contents.of_items(batch.items.digest, encoded=batch.encoded)
+    items = list(contents.of_items(batch.items.digest, encoded=batch.encoded))
     if named:
-        shape = f"{batch.chunk_size} {prepared.total_items if '_NUM_JOBS' in named else ''}"
-        items = (digest_of(f"{shape} {index} ".encode() + item) for index, item in enumerate(items))
-    reuse.items, reuse.chunk_size, reuse.positional = list(items), batch.chunk_size, bool(named)
+        shape = f"{batch.chunk_size} {len(items) if '_NUM_JOBS' in named else ''}"
+        items = [digest_of(f"{shape} {index} ".encode() + item) for index, item in enumerate(items)]
+    reuse.items, reuse.chunk_size, reuse.positional = items, batch.chunk_size, bool(named)

@@ -142,7 +142,9 @@ class BatchKind(Kind):
         """Index the items, look up which of them are reused or done by earlier tries, and make the first children."""
         record, _, children = _parts(job)
         kind: JobKind = "function" if job.warm_key else "command"
-        done, parts, reused, partly_reused = set(), {}, set(), {}
+        done, parts = set(), {}
+        reused: set[int] = set()
+        partly_reused: dict[int, list[Part]] = {}
         try:
             index = await asyncio.to_thread(
                 index_items, self._files, record.items, record.chunk_size, in_variable=kind == "command"
