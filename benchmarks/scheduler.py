@@ -45,7 +45,7 @@ def throughput(client, count=2000) -> Measure:
 
     base, ours = map(statistics.median, zip(*[(timed(xargs), timed(jobs)) for _ in range(ROUNDS)], strict=True))
     detail = f"{count / ours:.0f} jobs a second against {count / base:.0f}"
-    return Measure(f"{count:,} jobs on two workers", base / ours, "of the rate of `xargs -P2`", detail, at_least=0.25)
+    return Measure(f"{count:,} jobs on two workers", base / ours, "of the rate of `xargs -P2`", detail, at_least=0.35)
 
 
 def run() -> list[Measure]:

@@ -13,6 +13,7 @@ import requests
 
 from tests.support.processes import processes_under
 from tests.support.waiting import wait_until
+from warmfleet.model.requests import Batch
 
 KILLS, JOBS = (200, 10_000) if os.environ.get("CHAOS") == "full" else (16, 640)
 SERVICE = {
@@ -28,6 +29,15 @@ sleep 0.0$((RANDOM % 4))
 [ $((WARMFLEET_JOB_ID % 40)) != 0 ] || sleep 1
 echo $WARMFLEET_JOB_ID > $WARMFLEET_RESULT
 """
+# Short enough to be sent ahead in runs. A slow item now and then has those behind it taken back.
+ITEM = """
+exec 9> "$BOARD/lock-$WARMFLEET_JOB_ID"
+flock -n 9 || echo $WARMFLEET_JOB_ID >> "$BOARD/overlaps"
+echo $WARMFLEET_JOB_ID $WARMFLEET_REPLICA_ID >> "$BOARD/starts"
+[ $WARMFLEET_ITEM != 70 ] || sleep 0.5
+echo $WARMFLEET_JOB_ID > $WARMFLEET_RESULT
+"""
+ITEMS = 100
 
 
 class Traffic(threading.Thread):
@@ -91,6 +101,49 @@ class Mayhem:
         return processes_under(self.controller.home.path, where=lambda each: "warmfleet.balancer" in each.cmdline())
 
 
+def workers_by_job(board):
+    """Return the workers on which each job started, in order."""
+    workers_of = defaultdict(list)
+    for line in (board / "starts").read_text().splitlines():
+        job_id, worker_id = map(int, line.split())
+        workers_of[job_id].append(worker_id)
+    return workers_of
+
+
+def check_repeats(workers_of, dead_workers):
+    for job_id, workers in workers_of.items():
+        assert len(set(workers)) == len(workers), f"job {job_id} ran twice on one worker"
+        assert set(workers[:-1]) <= dead_workers, f"job {job_id} ran again, though its worker lived"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_no_item_of_a_batch_is_lost_or_doubled(start_controller, tmp_path):
+    controller, chance = start_controller(max_recoveries=100), random.Random(int(os.environ.get("SEED", "0")))
+    with controller.client() as client:
+        client.apply_pool("pool", {"pool": {"workers": 3}, "envs": {"BOARD": str(tmp_path)}})
+        mayhem, batches = Mayhem(controller, client, None, chance), []
+        options = Batch(items=client.upload_items(range(ITEMS)), max_failures=ITEMS)
+        for number in range(KILLS // 2):
+            once = number % 4 == 3
+            spec = {"run": ITEM, "resources": {"job_recovery": "none"} if once else {}}
+            batch, enough = client.submit(spec, pool="pool", batch=options), chance.randrange(10, 60)
+            while batch.batch.succeeded < enough and not batch.status.ended:
+                batch = client.poll_job(batch, after=batch.revision)
+            (mayhem.kill_worker if number % 2 else mayhem.kill_controller)()
+            batches.append((once, list(client.results(client.wait(batch, timeout=300)))))
+
+    workers_of = workers_by_job(tmp_path)
+    assert not (tmp_path / "overlaps").exists()
+    check_repeats(workers_of, mayhem.dead_workers)
+    for once, items in batches:
+        succeeded = [item for item in items if item.status == "SUCCEEDED"]
+        assert all(item.result == item.job_id and item.job_id in workers_of for item in succeeded)
+        # Without recovery, the one item that was on the killed worker fails.
+        assert len(succeeded) >= ITEMS - once
+        assert not once or all(len(workers_of[item.job_id]) <= 1 for item in items)
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_no_job_is_lost_doubled_or_needlessly_repeated(start_controller, tmp_path):
@@ -116,14 +169,9 @@ def test_no_job_is_lost_doubled_or_needlessly_repeated(start_controller, tmp_pat
 
     assert [(job.status, job.result) for job in ended] == [("SUCCEEDED", job.id) for job in jobs]
     assert not (tmp_path / "overlaps").exists()
-    workers_of = defaultdict(list)
-    for line in (tmp_path / "starts").read_text().splitlines():
-        job_id, worker_id = map(int, line.split())
-        workers_of[job_id].append(worker_id)
+    workers_of = workers_by_job(tmp_path)
     assert set(workers_of) == {job.id for job in jobs}
-    for job_id, workers in workers_of.items():
-        assert len(set(workers)) == len(workers), f"job {job_id} ran twice on one worker"
-        assert set(workers[:-1]) <= mayhem.dead_workers, f"job {job_id} ran again, though its worker lived"
+    check_repeats(workers_of, mayhem.dead_workers)
     unexcused = [each for each in traffic.failures if not any(a <= each[1] and each[0] <= b for a, b in mayhem.excused)]
     assert unexcused == []
     repeated = sum(len(workers) > 1 for workers in workers_of.values())

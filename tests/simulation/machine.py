@@ -9,6 +9,7 @@ from warmfleet.model.errors import GoneError
 CPUS = 4
 GPUS = ("a", "b")
 POLL_SECONDS = 5
+GATHER_SECONDS = 0.1
 
 
 class Machine:
@@ -20,6 +21,8 @@ class Machine:
         self.state = ReplicaState(phase="starting")
         self.plan = None
         self.running = {}
+        self.held = {}  # by key: its lane and its assignment, in the order in which they came
+        self._lane_of = {}  # by the key of a running attempt that was held
         self._ended = {}
         self._number = 0
         self._boot = None
@@ -44,6 +47,7 @@ class Machine:
             machine=Hardware(pid=1, host=self.name, cpus=CPUS, memory_gib=16, gpus=GPUS),
             state=self.state,
             running=tuple(self.running),
+            held=tuple(self.held),
             ended=tuple(self._ended.values()),
         )
         if self.time.now >= self.cut_off_until:
@@ -77,13 +81,42 @@ class Machine:
             self.plan = orders.plan
             self.time.later(self.time.random.uniform(0, 3), self._finish_setup)
         for assignment in orders.start:
-            self.world.referee.started(self, assignment)
-            self.running[assignment.key] = assignment
-            script = json.loads(assignment.run)
-            outcome = "failed" if script["failures"] >= int(assignment.envs["WARMFLEET_ATTEMPT"]) else "succeeded"
-            self.time.later(script["seconds"], self._exit, assignment.key, outcome)
+            self._start(assignment)
         for key in sorted(orders.stop + orders.overdue):
-            self.time.later(self.time.random.uniform(0, 2), self._exit, key, "stopped")
+            if key in self.running:
+                self.time.later(self.time.random.uniform(0, 2), self._exit, key, "stopped")
+        for key in orders.stop + orders.recall:
+            self.held.pop(key, None)
+        for run in orders.runs:
+            for job in run.jobs:
+                assignment = run.common.model_copy(update={"key": job.key, "envs": run.common.envs | job.envs})
+                self.held[job.key] = run.lane, assignment
+                self.world.referee.held += 1
+                self.time.later(run.hold_seconds, self._expire, assignment)
+            self._start_next(run.lane)
+
+    def _start(self, assignment):
+        self.world.referee.started(self, assignment)
+        self.running[assignment.key] = assignment
+        script = json.loads(assignment.run)
+        outcome = "failed" if script["failures"] >= int(assignment.envs["WARMFLEET_ATTEMPT"]) else "succeeded"
+        seconds = script["slow"].get(assignment.envs.get("WARMFLEET_ITEM"), script["seconds"])
+        self.time.later(seconds, self._exit, assignment.key, outcome, seconds)
+
+    def _start_next(self, lane):
+        """Start the lane's next job, if it has one and is free. Return whether one was started."""
+        busy = lane in self.running or lane in self._lane_of.values()
+        key = next((key for key, (its_lane, _) in self.held.items() if its_lane == lane), None)
+        if busy or key is None or not self.agent_alive:
+            return False
+        self._lane_of[key] = lane
+        self._start(self.held.pop(key)[1])
+        return True
+
+    def _expire(self, assignment):
+        if self.held.get(assignment.key, (None, None))[1] is assignment:
+            del self.held[assignment.key]
+            self.time.later(0, self._retry, self._number)
 
     def _finish_setup(self):
         if self.plan.setup == "broken":
@@ -92,9 +125,14 @@ class Machine:
             self.state = ReplicaState(phase="ready", port=80 if self.plan.service else None)
         self._exchange()
 
-    def _exit(self, key, outcome):
+    def _exit(self, key, outcome, seconds=None):
         if (assignment := self.running.pop(key, None)) is not None:
             self.world.referee.exited(assignment)
             exit_code = {"succeeded": 0, "failed": 1, "stopped": 143}[outcome]
-            self._ended[key] = Ending(key=key, outcome=outcome, exit_code=exit_code, result=json.dumps(key))
-            self._exchange()
+            self._ended[key] = Ending(
+                key=key, outcome=outcome, exit_code=exit_code, result=json.dumps(key), seconds=seconds
+            )
+            if self._start_next(self._lane_of.pop(key, key)):
+                self.time.later(GATHER_SECONDS, self._retry, self._number)
+            else:
+                self._exchange()

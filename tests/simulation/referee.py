@@ -12,6 +12,8 @@ class Referee:
         self.world = world
         self.trace = []
         self.starts = set()
+        self.held = 0  # how many jobs have been sent ahead
+        self._has_run = set()  # pieces of work
         self.results = {}  # job id to the result whose receipt an agent has seen
         self.jobs_of = defaultdict(set)  # submission to the jobs that have run for it
         self._running = defaultdict(set)  # piece of work to its running nodes
@@ -28,6 +30,8 @@ class Referee:
         attempt = key.rpartition(".")[0]
         assert all(other.startswith(f"{attempt}.") for other in others), f"two places: {key} beside {others}"
         others.add(key)
+        assert not (script["once"] and _work(assignment) in self._has_run), f"twice: {key}, with job_recovery: none"
+        self._has_run.add(_work(assignment))
         if "WARMFLEET_ITEM" not in assignment.envs and not script["task"]:
             jobs = self.jobs_of[script["name"]]
             jobs.add(assignment.envs["WARMFLEET_JOB_ID"])
@@ -88,6 +92,10 @@ class Referee:
     def check_job(self, job):
         assert "can never run on pool" not in (job.reason or ""), f"misjudged: job {job.id}: {job.reason}"
         assert job.status.ended, f"stuck: job {job.id} is {job.status}: {job.reason}"
+        if job.batch is not None and job.status is JobStatus.SUCCEEDED:
+            assert job.batch.succeeded + job.batch.failed == job.batch.total, f"lost: items of batch {job.id}"
+        elif job.status is JobStatus.SUCCEEDED and job.kind != "reservation":
+            assert f"{job.id}.{len(job.history)}.0" in self.starts, f"invented: job {job.id} never ran"
         if job.id in self.results and len(job.history[0].nodes if job.history else ()) <= 1:
             kept = (job.status, job.result)
             assert kept == (JobStatus.SUCCEEDED, self.results[job.id]), f"lost: the result of job {job.id}: {kept}"

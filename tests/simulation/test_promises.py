@@ -6,7 +6,9 @@ import pytest
 
 from tests.simulation.users import Users
 from tests.simulation.world import World
+from warmfleet.controller.exchanges.runs import RunOrders
 from warmfleet.controller.fleets import pool as pool_role
+from warmfleet.controller.jobs.allocator import Allocator
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.pool_changes import PoolChanges
 from warmfleet.controller.replicas.calls import BackendCalls
@@ -69,6 +71,17 @@ def retire_old_workers_at_once(fleet, now):
     ]
 
 
+def take_back_what_is_still_held(self, replica, report, take_report=RunOrders.take_report):
+    take_report(self, replica, report.model_copy(update={"held": ()}))
+
+
+def free_a_lane_with_its_first_job(self, allocation, release=Allocator.release):
+    release(self, allocation)
+    if not allocation.is_alone and allocation.key == allocation.lane.name:
+        allocation.worker.cpus += allocation.node.share.cpus
+        self._queues.worker_changed(self._queues.schedule_of(allocation.job), allocation.worker)
+
+
 async def forget_without_stopping(self, replica):
     self._replicas.finish_stop(replica)
 
@@ -77,15 +90,17 @@ async def forget_without_stopping(self, replica):
 @pytest.mark.parametrize(
     ("target", "name", "bug", "caught_as", "first_seed"),
     [
-        (PoolChanges, "on_replica_lost", recover_without_proof, "two places", 10),
+        (PoolChanges, "on_replica_lost", recover_without_proof, "two places", 15),
         (Jobs, "register", start_beside_the_old_job, "two places", 0),
-        (Journal, "settled", answer_before_the_commit, "lost|two places|doubled", 0),
+        (Journal, "settled", answer_before_the_commit, "lost|two places|doubled", 1),
         (Worker, "_adjust", book_no_cpus, "overbooked", 0),
         (service_plan, "roll", retire_the_old_at_once, "capacity", 0),
         (pool_role, "plan_old_workers", retire_old_workers_at_once, "cold", 0),
         (Fleet, "possible_versions", lambda fleet: [fleet.wanted_version], "misjudged", 0),
         (BalancerLink, "has_drained", lambda *_: True, "dropped", 0),
         (BackendCalls, "stop", forget_without_stopping, "leaked|two places", 0),
+        (RunOrders, "take_report", take_back_what_is_still_held, "two places", 0),
+        (Allocator, "release", free_a_lane_with_its_first_job, "overbooked", 0),
     ],
 )
 def test_a_planted_bug_is_caught(tmp_path, monkeypatch, target, name, bug, caught_as, first_seed):

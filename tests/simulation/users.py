@@ -22,11 +22,13 @@ from warmfleet.spec import load_spec
 from warmfleet.store import queries
 
 OWNER = Owner(deployment="simulated", dag_id="dag", run_id="run")
-ITEMS = b"".join(b"%d\n" % number for number in range(6))
+ITEMS = b"".join(b"%d\n" % number for number in range(30))
 
 
-def script(name, seconds, cpus=CPUS, failures=0, task=None):
-    return json.dumps({"name": name, "seconds": seconds, "cpus": cpus, "failures": failures, "task": task})
+def script(name, seconds, cpus=CPUS, failures=0, task=None, slow=None, once=False):
+    """`slow` has the seconds of the items that take longer, and `once` says that it has `job_recovery: none`."""
+    fields = {"name": name, "seconds": seconds, "cpus": cpus, "failures": failures, "task": task}
+    return json.dumps({**fields, "slow": slow or {}, "once": once})
 
 
 class Users:
@@ -87,7 +89,7 @@ class Users:
         return {
             self._submit_job: 30,
             self._submit_task: 10,
-            self._submit_batch: 2,
+            self._submit_batch: 3,
             self._submit_one_off: 2,
             self._reserve: 1,
             self._cancel: 6,
@@ -162,7 +164,10 @@ class Users:
 
     def _submit_batch(self):
         batch = Batch(items=Upload(digest=self._items), max_failures=2)
-        self._submit({"run": script(f"batch {next(self._numbers)}", 0.5, 2), "resources": {"cpus": 2}}, batch=batch)
+        slow, once = {self.random.randrange(30): 3 for _ in range(2)}, self.random.random() < 0.25
+        run = script(f"batch {next(self._numbers)}", self.random.choice([0.005, 0.03]), 2, slow=slow, once=once)
+        resources = {"cpus": 2, "priority": self.random.choice([0, 5, 6])} | ({"job_recovery": "none"} if once else {})
+        self._submit({"run": run, "resources": resources}, batch=batch)
 
     def _submit_one_off(self):
         self._submit({"run": self._command()}, pool=None)

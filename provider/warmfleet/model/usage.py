@@ -50,8 +50,10 @@ def combined(parts: Iterable[Figures | None]) -> Figures | None:
     known = [part for part in parts if part is not None]
     if len(known) < 2:
         return known[0] if known else None
-    fields = {}
-    for name in vars(known[0]):
-        if values := [value for part in known if (value := getattr(part, name)) is not None]:
-            fields[name] = max(values) if name.startswith("peak_") else round(sum(values), 4)
+    fields = dict(vars(known[0]))
+    for part in known[1:]:
+        for name, value in vars(part).items():
+            if value is not None:
+                so_far = fields[name] or 0
+                fields[name] = max(so_far, value) if name.startswith("peak_") else round(so_far + value, 4)
     return type(known[0])(**fields)

@@ -4,7 +4,7 @@
 RUN_SECONDS = 0.25
 # A held job that has not started after this long is given back, which bounds the cost of a wrong guess.
 HOLD_SECONDS = 0.4
-MAX_RUN = 1
+MAX_RUN = 1000
 _SMOOTHING = 8
 
 

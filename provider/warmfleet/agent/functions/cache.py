@@ -55,7 +55,7 @@ class ResidentCache:
         )
         for resident in reversed(self._idle):
             if resident.key == key:
-                self._take(resident)
+                self._idle.remove(resident)
                 return resident
         resident = ResidentProcess(self._context, key, assignment.get("warm_key"))
         self._all.add(resident)
@@ -87,24 +87,31 @@ class ResidentCache:
         if not self.is_reusable(resident):
             self._evict(resident)
             return
-        seconds = self._setting(IDLE_VARIABLE, _IDLE_SECONDS)
-        resident.expiry = asyncio.get_running_loop().call_later(seconds, self._evict, resident)
-        self._report_warm_keys()
+        loop = asyncio.get_running_loop()
+        resident.expires_at = loop.time() + self._setting(IDLE_VARIABLE, _IDLE_SECONDS)
+        # One timer serves many calls, of which there may be thousands a second.
+        if resident.expiry is None:
+            resident.expiry = loop.call_at(resident.expires_at, self._expire, resident)
+            self._report_warm_keys()
 
     def forget(self, resident: ResidentProcess) -> None:
         """Drop a resident process whose tree has been killed."""
         self._all.discard(resident)
+        if resident.expiry is not None:
+            resident.expiry.cancel()
         resident.close()
         self._report_warm_keys()
 
-    def _take(self, resident: ResidentProcess) -> None:
-        self._idle.remove(resident)
-        if resident.expiry is not None:
-            resident.expiry.cancel()
+    def _expire(self, resident: ResidentProcess) -> None:
+        loop, resident.expiry = asyncio.get_running_loop(), None
+        if loop.time() < resident.expires_at:
+            resident.expiry = loop.call_at(resident.expires_at, self._expire, resident)
+        else:
+            self._evict(resident)
 
     def _evict(self, resident: ResidentProcess) -> None:
         if resident in self._idle:
-            self._take(resident)
+            self._idle.remove(resident)
             self._all.discard(resident)
             evicting = asyncio.ensure_future(self._end(resident))
             self._evicting.add(evicting)

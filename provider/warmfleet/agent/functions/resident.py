@@ -48,6 +48,7 @@ class ResidentProcess(asyncio.BufferedProtocol):
         self.pid: int | None = None
         self.exited: asyncio.Future[int] | None = None
         self.expiry: asyncio.TimerHandle | None = None
+        self.expires_at = 0.0  # on the loop's clock, unless it gets another call
         self._context = context
         self._loaders_secrets: set[str] = set()
         self._pipe: OutputPipe | None = None

@@ -15,7 +15,7 @@ from warmfleet.controller.jobs.items import parse_value
 from warmfleet.controller.replicas.lifecycle import Replicas
 from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.definitions import uploads_of
-from warmfleet.controller.state.entities import Allocation, Replica
+from warmfleet.controller.state.entities import Allocation, Lane, Replica
 from warmfleet.controller.state.event_log import describe_error
 from warmfleet.controller.state.events import EventBus, ReplicaLogged
 from warmfleet.controller.state.memory import State
@@ -50,6 +50,9 @@ class AgentExchanges:
     _sessions: Sessions
     _patience: Patience = field(default_factory=Patience, init=False)
     _dropping_logs: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        self._last_restored_job = self._state.identity.last_job
 
     def may_fetch(self, name: str, digest: str) -> bool:
         """Whether this replica, or a job on it, uses this file."""
@@ -137,7 +140,7 @@ class AgentExchanges:
             # Not saved for its own sake: it goes into the database with the job's next change.
             if allocation := replica.allocations.get(key):
                 allocation.node.usage, allocation.load = live.total, live.load
-        progressing = {}
+        progressing: dict[Lane, None] = {}
         for ending in report.ended:
             if (allocation := replica.allocations.get(ending.key)) and allocation.job.runs_on_agent:
                 self._end(allocation, ending)
@@ -187,6 +190,8 @@ class AgentExchanges:
         taken for a repeat of the old, and dropped.
         """
         job, node = allocation.job, allocation.node
+        if job.id > self._last_restored_job:
+            return
         log = job_log(job.id, len(job.history), allocation.rank)
         with contextlib.suppress(OSError):
             if self._logs.size(log) > node.log_base:

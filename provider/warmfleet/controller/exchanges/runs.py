@@ -61,4 +61,5 @@ class RunOrders:
                 self._attempts.end_node(allocation, "error", reason)
                 # That may have stopped their batch. The next report takes them back, as they are not in it.
                 return None
-        return common and Run(lane=lane.name, hold_seconds=HOLD_SECONDS, common=common, jobs=tuple(parts))
+        assert common is not None
+        return Run(lane=lane.name, hold_seconds=HOLD_SECONDS, common=common, jobs=tuple(parts))
