@@ -3,6 +3,7 @@
 import inspect
 import re
 
+import pandas as pd
 import pytest
 from airflow.sdk import BaseOperator
 
@@ -16,6 +17,7 @@ pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 TUTORIAL, GUIDES = ("hello", "first_job", "warm_function", "many_items"), ("shared_pool", "manual_release")
 ON_FUNCTIONS = ("tidy_names", "largest_order", "order_count", "two_versions")
 ON_CACHE = "word_counts"
+ON_FILES = "count_words"
 OPERATORS = manual_page("reference/operators.md")
 
 
@@ -27,7 +29,7 @@ def tutorial(airflow):
 def test_every_example_is_run():
     dags = [example for page in PAGES for example in page.examples("python") if "DAG(" in example]
 
-    run = SCHEDULED + TUTORIAL + GUIDES + ON_FUNCTIONS + (ON_CACHE,)
+    run = SCHEDULED + TUTORIAL + GUIDES + ON_FUNCTIONS + (ON_CACHE, ON_FILES)
     assert len(dags) == len(run)
     assert {name.removesuffix(".py") for name, text in EXAMPLES.items() if "DAG(" in text} == set(run)
 
@@ -107,3 +109,11 @@ def test_the_example_on_cached_results(airflow):
     counts = [airflow.run(ON_CACHE).wait().xcom("count") for _ in range(2)]
 
     assert [(each["succeeded"], each["cached"]) for each in counts] == [(2, 0), (2, 2)]
+
+
+@pytest.mark.slow
+def test_the_example_on_files(airflow, tmp_path):
+    pd.DataFrame({"text": ["one", "two words"]}).to_parquet(tmp_path / "documents.parquet")
+    airflow.run(ON_FILES, folder=str(tmp_path)).wait()
+
+    assert list(pd.read_parquet(tmp_path / "counts.parquet")["result"]) == [1, 2]
