@@ -32,14 +32,19 @@ def starts(folder):
     return Counter(map(int, (folder / "starts").read_text().split()))
 
 
+def slow_starts(folder):
+    return sum(times for item, times in starts(folder).items() if item >= HELD)
+
+
 def start_and_hold(client, folder):
-    """A batch whose two workers are both in the middle of an item."""
+    """A batch whose two workers are both in the middle of an item, and have reported all the items before it."""
     (folder / "starts").touch()
     client.wait_ready(client.apply_pool("batch", {"pool": {"workers": 2}}), timeout=120)
     arguments = {"folder": str(folder), "held": HELD}
     call = RemoteFunction(note, {"process": load}, takes_item=True).call((), arguments, {}, None, client)
     job = client.submit(None, "batch", function=call, batch=Batch(items=client.upload_items(range(ITEMS))))
-    wait_until(lambda: len(starts(folder)) == HELD + 2, 120)
+    wait_until(lambda: slow_starts(folder) == 2, 120)
+    wait_until(lambda: client.job(job).batch.succeeded == len(starts(folder)) - 2, 120)
     return job
 
 
@@ -66,7 +71,8 @@ def test_a_crash_of_the_controller_repeats_no_item_and_no_loader(start_controlle
 def test_a_lost_worker_repeats_only_its_item_and_uses_no_retry(client, tmp_path):
     job = start_and_hold(client, tmp_path)
     os.kill(client.status("batch").replicas[0].pid, signal.SIGKILL)
-    wait_until(lambda: 2 in starts(tmp_path).values(), 120)
+    # The new worker may begin with an earlier item, which a worker has held and given back.
+    wait_until(lambda: slow_starts(tmp_path) == 3, 120)
     (tmp_path / "go").touch()
 
     finish(client, job)
