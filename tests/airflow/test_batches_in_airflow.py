@@ -59,8 +59,3 @@ def test_the_failed_items_of_a_failed_task_are_redone_into_a_file(runs):
     row = json.loads((run.folder / "redone.jsonl").read_text())
     assert (run.states["first"], row["item"], row["result"]) == ("failed", 3, 6)
     assert "item 1 (job " in run.log("first")
-
-
-def test_a_mapped_task_that_nothing_follows_stores_no_empty_outputs(runs, airflow):
-    stored = "select map_index from xcom where run_id = ? and task_id = 'leaf' and key = 'outputs'"
-    assert airflow.query(stored, runs["batch_redone"].wait().run_id) == [(1,)]

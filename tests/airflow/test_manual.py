@@ -35,7 +35,7 @@ def test_every_example_is_run():
 
 
 def test_the_example_in_the_reference_builds_its_operator():
-    (example,) = OPERATORS.examples()
+    (example,) = OPERATORS.examples("python")
 
     assert set(eval(example, {"PoolJobOperator": provider.PoolJobOperator}).secrets) == {"HUB_TOKEN", "API_KEY"}
 

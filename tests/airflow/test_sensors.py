@@ -81,6 +81,7 @@ def test_reschedule_mode_looks_once_and_never_defers(run, client, tmp_path):
             run(sensor)
     gate.touch()
     client.wait(job, timeout=120)
+    client.wait_ready("p", timeout=120)  # a worker takes jobs at once, but its pool is judged at a measured pace
 
     assert (run(on_pool)["id"], run(on_job)) == (fleet.fleet.id, 4)
     assert not run.triggers

@@ -3,7 +3,7 @@ from datetime import timedelta
 from airflow.sdk import DAG, ObjectStoragePath, task
 from scenario_parts import AWAIT_GO, PLACE, SMALL
 
-from warmfleet.airflow import PoolBatchOperator, PoolJobOperator, WarmfleetHook
+from warmfleet.airflow import PoolBatchOperator, WarmfleetHook
 
 NOTE_ITEM = 'echo $WARMFLEET_ITEM >> "$FOLDER/$TASK"'
 # Item 2 fails the first two times that it starts.
@@ -70,4 +70,3 @@ with DAG("batch_redone"):
     PoolBatchOperator(
         task_id="redo", items=first.failed_items, function=repeat, results_to=target, trigger_rule="all_done", **SMALL
     )
-    PoolJobOperator.partial(task_id="leaf", **SMALL).expand(run=["true", "touch $WARMFLEET_OUTPUTS/file"])

@@ -177,8 +177,7 @@ class JobOperator(SpecOperator):
         return None
 
     def job_reached(self, context: Context, job: Job) -> Any:
-        if job.outputs or not self._is_mapped_leaf(context):
-            context["ti"].xcom_push(key="outputs", value=job.outputs)
+        context["ti"].xcom_push(key="outputs", value=job.outputs)
         if job.usage is not None:
             self.write(f"Job {job.id} used {job.usage}." + (f" It asked for {job.resources}." if job.resources else ""))
         if job.status is JobStatus.SUCCEEDED:
@@ -217,11 +216,6 @@ class JobOperator(SpecOperator):
         self._killed = True
         if self._own_job is not None:
             self._cancel(self._own_job, "Its Airflow task was stopped.")
-
-    def _is_mapped_leaf(self, context: Context) -> bool:
-        """Tell whether this is one of many instances that no task follows. To a callback, a missing XCom is None."""
-        dag, index = self.get_dag(), context["ti"].map_index
-        return dag is not None and index not in (None, -1) and not dag.get_task(self.task_id).downstream_task_ids
 
     def _copy_outputs(self, job: Job) -> None:
         target = storage_path(self.outputs_to, "outputs_to")
