@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest
 PARALLEL ?= -n 2 --dist loadgroup
-EXTERNAL := kubernetes or skypilot or gpu
+EXTERNAL := kubernetes or skypilot or gpu or soak
 
 .PHONY: help demo airflow test test-slow test-kubernetes test-skypilot test-gpu simulate chaos soak bench bench-providers lint constraints clean
 

@@ -104,8 +104,11 @@ def test_a_timer_rings_on_time_beside_fifty_jobs_and_a_flood(airflow, start):
 
     timer = start("timer").wait()
 
-    (rang,) = [record for record in timer.records("timer") if record["event"] == "Trigger fired event"]
-    late = datetime.fromisoformat(rang["timestamp"].replace("Z", "+00:00")).timestamp() - timer.xcom("timer")
+    # Not from the trigger's log, whose last lines can be missing beside a flood.
+    ((rang,),) = airflow.query(
+        "select scheduled_dttm from task_instance where run_id = ? and dag_id = 'timer'", timer.run_id
+    )
+    late = datetime.fromisoformat(f"{rang}+00:00").timestamp() - timer.xcom("timer")
     crowd.mark("failed")
     crowd.wait_nothing_left()
     assert late < 3  # the timer looks at its clock once a second

@@ -42,6 +42,15 @@ def test_every_worker_of_a_sleeping_pool_loads_what_the_dag_s_last_run_did(clien
     wait_until(lambda: not client.status(pool).replicas, what="the pool to sleep again")
 
 
+def test_a_lease_that_begins_during_the_last_run_still_learns_its_loaders(client, make_pool, board):
+    pool = make_pool()
+    client.prewarm(pool, 600, "here", "dag", run_at=1)
+    run(client, pool, call(board, "model"), "last")
+    client.replica_down(pool, 1)
+    client.prewarm(pool, 600, "here", "dag", run_at=1)
+    wait_until(lambda: loads(client, pool) == [("SUCCEEDED", 2)])
+
+
 def test_a_pool_at_zero_gets_one_worker_and_a_loader_that_fails_is_not_repeated(client, make_pool, board):
     pool = make_pool({"min_workers": 0, "max_workers": 3, "downscale_delay_seconds": 0})
     assert run(client, pool, call(board, "broken", "raise OSError"), "last").status == "FAILED"

@@ -230,7 +230,11 @@ class Controller:
         events.subscribe(event.JobMayStart, dispatcher.on_job_may_start)
         events.subscribe(event.JobNeedsPool, one_off_pools.on_job_needs_pool)
         events.subscribe(
-            event.JobEnded, cache_recorder.on_job_ended, self.monitoring.on_job_ended, one_off_pools.on_job_ended
+            event.JobEnded,
+            cache_recorder.on_job_ended,
+            self.monitoring.on_job_ended,
+            self.prewarming.on_job_ended,
+            one_off_pools.on_job_ended,
         )
 
     async def start(self) -> None:

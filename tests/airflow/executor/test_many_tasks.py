@@ -50,12 +50,14 @@ def two_schedulers(postgres, tmp_path_factory):
         yield airflow
 
 
+@pytest.mark.soak
 def test_two_schedulers_share_short_tasks_and_run_each_once(two_schedulers, tmp_path):
     run = run_short_tasks(two_schedulers, tmp_path)
     assert_each_ran_once(run)
     assert len(schedulers_of(run)) == 2
 
 
+@pytest.mark.soak
 def test_a_second_scheduler_adopts_the_tasks_of_one_that_stops(two_schedulers, tmp_path):
     airflow, tasks = two_schedulers, [f"hold_{number}" for number in range(4)]
     run = TaskRun(airflow, "held_tasks", tmp_path)

@@ -15,7 +15,7 @@ from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.definitions import Definition, Definitions, Task
 from warmfleet.controller.state.entities import Fleet, Job
 from warmfleet.controller.state.event_log import EventLog
-from warmfleet.controller.state.events import PoolArranged
+from warmfleet.controller.state.events import JobEnded, PoolArranged
 from warmfleet.controller.state.memory import State
 from warmfleet.model.base import MAX_NAME_LENGTH
 from warmfleet.model.errors import ConflictError
@@ -39,6 +39,7 @@ class _Lease:
     run_at: float
     timer: asyncio.Handle | None = None
     loads: list[Definition] = field(default_factory=list)
+    loads_known: bool = False  # False until they are read, and again when the DAG has run something since
     tried_at: dict[tuple[int, Definition], float] = field(default_factory=dict)  # by worker and load
 
 
@@ -61,10 +62,7 @@ class Prewarming:
         dag = (request.deployment, request.dag_id)
         lease = self._leases.get(fleet, {}).get(dag)
         if lease is None or lease.run_at != request.run_at:
-            lease = _Lease(request.run_at, loads=[] if request.begun else await self._last_loads(fleet, dag))
-        if request.begun:
-            # The run's own jobs load what they need, which may be newer.
-            lease.loads = []
+            lease = _Lease(request.run_at)
         leases = self._leases.setdefault(fleet, {})
         if (previous := leases.get(dag)) is None:
             self._event_log.record(fleet, f"Kept awake for a scheduled run of the DAG {request.dag_id!r}.")
@@ -74,6 +72,25 @@ class Prewarming:
         lease.timer = self._clock.call_at(self._clock.now() + request.seconds, self._expire, fleet, dag)
         self._queues.pool(fleet).expects_jobs = True
         self._queues.note_activity(fleet)
+        if request.begun:
+            # The run's own jobs load what they need, which may be newer.
+            lease.loads = []
+        elif not lease.loads_known:
+            lease.loads_known = True
+            try:
+                lease.loads = await self._last_loads(fleet, dag)
+            except BaseException:
+                lease.loads_known = False
+                raise
+            self._state.wake(fleet)
+
+    def on_job_ended(self, event: JobEnded) -> None:
+        """Have a lease read its loads again, since it may have begun while the DAG's last run was still under way."""
+        job = event.job
+        if self._leases and job.owner and job.parent_id is None and (fleet := self._state.fleets.get(job.pool_id)):
+            lease = self._leases.get(fleet, {}).get((job.owner.deployment, job.owner.dag_id))
+            if lease is not None:
+                lease.loads_known = False
 
     def on_pool_arranged(self, event: PoolArranged) -> None:
         """Start each load on each worker that lacks it and has room, unless a real job waits."""
