@@ -4,9 +4,9 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest
 PARALLEL ?= -n 2 --dist loadgroup
-EXTERNAL := kubernetes or skypilot or gpu or soak
+EXTERNAL := kubernetes or skypilot or gpu or soak or long
 
-.PHONY: help demo airflow test test-slow test-kubernetes test-skypilot test-gpu simulate chaos soak bench bench-providers lint constraints clean
+.PHONY: help demo airflow test test-slow test-long test-kubernetes test-skypilot test-gpu simulate chaos soak bench bench-providers lint constraints clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -30,6 +30,9 @@ test: $(READY) ## The tests that need only Python (COVERAGE=1 also reports cover
 
 test-slow: $(READY) ## The long tests, and those that need PostgreSQL, Chromium, a model or the git history
 	$(PYTEST) $(PARALLEL) -m 'slow and not ($(EXTERNAL))'
+
+test-long: $(READY) ## Whole deployments that take minutes each: the compose file's topology, and prewarming
+	$(PYTEST) $(PARALLEL) -m long
 
 test-kubernetes: $(READY) ## Against a one-node cluster in a private network (as root, after .ci/kube-node install)
 	.ci/kube-node with $(PYTEST) -m kubernetes tests/backends tests/deploy

@@ -74,6 +74,7 @@ def airflow(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
+@pytest.mark.long
 def test_a_pool_is_awake_and_loaded_while_a_run_is_near_and_at_no_other_time(airflow):
     client = airflow.client
 

@@ -47,6 +47,7 @@ def test_compose_accepts_the_file_and_publishes_only_on_loopback(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(2400)
+@pytest.mark.long
 def test_the_example_dag_runs_on_the_topology_and_a_service_outlives_the_controller_s_container(tmp_path):
     with contextlib.closing(Topology(tmp_path)) as topology:
         topology.up()
