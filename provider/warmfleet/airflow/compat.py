@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from airflow.models.serialized_dag import SerializedDagModel as SerializedDagModel
     from airflow.models.xcom import XComModel as XComModel
     from airflow.sdk import BaseOperator
+    from airflow.sdk._shared.secrets_masker import redact as redact
     from airflow.sdk._shared.secrets_masker import should_hide_value_for_key as should_hide_value_for_key
     from airflow.sdk.bases.decorator import DecoratedOperator as DecoratedOperator
     from airflow.sdk.bases.decorator import Task as Task
@@ -82,7 +83,7 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
         "_TaskDecorator": ("__call__", "expand", "expand_kwargs", "function", "kwargs", "override"),
     },
     "airflow.sdk.bases.operator": {"get_merged_defaults": ()},
-    "airflow.sdk._shared.secrets_masker": {"should_hide_value_for_key": ()},
+    "airflow.sdk._shared.secrets_masker": {"redact": (), "should_hide_value_for_key": ()},
     "airflow.sdk.definitions._internal.contextmanager": {
         "DagContext": ("get_current",),
         "TaskGroupContext": ("get_current",),
@@ -115,7 +116,10 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
         ),
         "DagRun": ("dag", "dag_id", "id", "run_after", "run_id", "run_type", "start_date", "state"),
         "Log": ("dttm", "extra"),
-        "TaskInstance": ("dag_id", "map_index", "run_id", "state", "task", "task_id", "trigger_id", "try_number"),
+        "TaskInstance": (
+            *("dag_id", "map_index", "max_tries", "run_id", "state"),
+            *("task", "task_id", "trigger_id", "try_number"),
+        ),
         "Trigger": ("classpath", "id"),
         "Variable": ("key", "val"),
     },
@@ -142,7 +146,7 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     "airflow.api_fastapi.app": {"get_auth_manager": ()},
     "airflow.api_fastapi.auth.managers.models.resource_details": {
         "ConnectionDetails": ("conn_id", "team_name"),
-        "DagAccessEntity": ("TASK_LOGS", "XCOM"),
+        "DagAccessEntity": ("TASK_INSTANCE", "TASK_LOGS", "XCOM"),
         "DagDetails": ("id", "team_name"),
     },
     "airflow.api_fastapi.core_api.security": {"GetUserDep": (), "get_user": ()},

@@ -114,7 +114,7 @@ class Controller:
         self.files = files = FileStore(home.files)
         self.event_log = event_log = EventLog(logs, state.feed, clock)
         sources = Sources(state, files)
-        definitions = Definitions(journal, sealer, settings.max_recoveries)
+        self.definitions = definitions = Definitions(journal, sealer, settings.max_recoveries)
         self.resolutions = resolutions = Resolutions(state, clock, sealer)
 
         # replicas/

@@ -228,6 +228,7 @@ class JobRecord:
     identity: str | None = None  # with a key and a function: like `digest`, but blind to the layout of the code
     owner: Owner | None = None
     work: Work | None = None
+    masked_scripts: dict[str, str] | None = None  # as in `NewJob`
     workload: bool = False
     sealed_workload: str | None = None  # encrypted, and kept only until the job ends
     epoch: int = 0

@@ -164,6 +164,8 @@ class NewJob(Frozen):
     work: Work | None = None  # the task instance that the job belongs to; the request must then have an `owner`
     deadline_seconds: Annotated[float, Field(gt=0, le=1e9)] | None = None
     cache: Cache | None = None
+    # What to show in place of the spec's `setup` or `run`, if that holds a secret which is not among the spec's.
+    masked_scripts: dict[str, str] | None = None
     rank: Count = 0
     num_jobs: Count = 1
 
@@ -220,6 +222,7 @@ class JobQuery(Frozen):
     name: Name | None = None
     status: Annotated[list[str], Field(max_length=20)] = Field(default_factory=list)
     active: bool | None = None  # True: only unfinished jobs; False: only ended ones
+    waiting: bool = False  # only jobs that wait for a worker, and batches with items that do
     batch: Count | None = None  # list the items of this batch; items are otherwise left out
     with_items: bool = False
     deployment: Label | None = None

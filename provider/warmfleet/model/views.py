@@ -37,6 +37,7 @@ class ControllerInfo(Report):
     limits: dict[str, float]
     revision: int
     requests: int  # answered since the start, not counting those of agents and balancers
+    read_only: bool = False  # the caller's token can only read
 
 
 class Replica(Report):
@@ -115,7 +116,7 @@ class Fleet(Report):
     # What the wanted version's requirements were resolved to, such as "pandas==2.3.1", by Python and platform.
     packages: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     warnings: tuple[str, ...] = ()
-    queued_jobs: int = 0
+    queued_jobs: int = 0  # a batch counts once for each of its items, or chunks, that waits
     running_jobs: int = 0
     owner: Owner | None = None
     one_off_job: int | None = None  # the job for which this pool was made, if that job named no pool
@@ -196,6 +197,8 @@ class BatchProgress(Report):
     cached: int = 0  # the items whose results `cache` has reused; they count as succeeded too
     first_failed_jobs: tuple[int, ...] = ()
     chunk_size: int | None = None
+    waiting_jobs: int = 0  # the items, or with `chunk_size` the chunks, that have yet to start
+    waiting_reason: str | None = None
 
     def items_in(self, child: "Job") -> range:
         """Return the indexes of the items that one of the batch's jobs runs."""
@@ -241,6 +244,15 @@ class Job(Report):
     started_at: float | None = None
     ended_at: float | None = None
     revision: int
+
+
+class JobDefinition(Report):
+    """What a job runs, with its secrets masked. An item has the definition of its batch."""
+
+    setup: str | None = None
+    run: str | None = None
+    function: str | None = None  # its name
+    max_failures: int | None = None  # of a batch
 
 
 class JobList(Report):

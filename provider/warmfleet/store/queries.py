@@ -102,7 +102,7 @@ def unkeyed_ids_by_request(connection: Connection, request_id: str) -> list[int]
     return list(connection.scalars(statement))
 
 
-def search_jobs(connection: Connection, query: SearchJobs) -> list[JobRecord]:
+def search_jobs(connection: Connection, query: SearchJobs, waiting_batches: Sequence[int] = ()) -> list[JobRecord]:
     """Return matching jobs, newest first and without results. One more than the limit shows that a page follows."""
     equal = ("pool", "pool_id", "name", "deployment", "dag_id", "run_id", "task_id", "map_index")
     where: list[ColumnElement[bool] | TextClause] = [
@@ -114,6 +114,9 @@ def search_jobs(connection: Connection, query: SearchJobs) -> list[JobRecord]:
             where.append(IS_UNUSUAL)  # SQLite uses a partial index only if the query repeats its condition
     if query.active is not None:
         where.append(jobs.c.ended_at.is_(None) if query.active else jobs.c.ended_at.is_not(None))
+    if query.waiting:
+        waits = jobs.c.status.in_((JobStatus.PENDING.value, JobStatus.RECOVERING.value))
+        where += [jobs.c.ended_at.is_(None), or_(waits, jobs.c.id.in_(waiting_batches))]
     if query.batch is not None:
         where.append(jobs.c.parent_id == query.batch)
     elif not query.with_items:
@@ -134,6 +137,11 @@ def definitions_of_last_run(connection: Connection, pool: str, deployment: str, 
     last_jobs = select(func.max(jobs.c.id)).where(*of_dag, jobs.c.run_id == run_id).group_by(jobs.c.task_id)
     statement = select(definitions).join(jobs, jobs.c.digest == definitions.c.digest).where(jobs.c.id.in_(last_jobs))
     return [_definition_from(row) for row in connection.execute(statement.order_by(jobs.c.id).limit(_LOADING_TASKS))]
+
+
+def definition_by_digest(connection: Connection, digest: str) -> DefinitionRecord | None:
+    row = connection.execute(select(definitions).where(definitions.c.digest == digest)).first()
+    return None if row is None else _definition_from(row)
 
 
 def _definition_from(row: Row[Any]) -> DefinitionRecord:

@@ -22,6 +22,7 @@ from warmfleet.airflow.logs.job_log import LogPosition
 from warmfleet.airflow.operators.airflow_secrets import airflow_secrets
 from warmfleet.airflow.operators.caching import CacheArgument, cache_for, check_cache
 from warmfleet.airflow.operators.inline_specs import check_inline_spec
+from warmfleet.airflow.operators.masked_scripts import masked_scripts
 from warmfleet.airflow.operators.specs import SpecOperator
 from warmfleet.airflow.storage.outputs import copy_outputs
 from warmfleet.airflow.storage.paths import storage_path
@@ -34,6 +35,7 @@ from warmfleet.model.base import MAX_NAME_LENGTH
 from warmfleet.model.errors import InvalidInputError, NotFoundError, StaleError, WarmfleetError
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Job
+from warmfleet.spec import Spec
 
 # Airflow follows its SIGTERM with a SIGKILL after five seconds.
 _CANCEL_SECONDS = 3
@@ -138,6 +140,8 @@ class JobOperator(SpecOperator):
             arguments["reservation"] = target["reservation"]
         else:
             arguments["pool"] = target
+        if isinstance(spec := arguments.get("spec"), Spec):
+            arguments["masked_scripts"] = masked_scripts(spec)
         if cache := cache_for(self.cache, work, self.retries):
             arguments["cache"] = cache
             if cache.refresh:

@@ -143,6 +143,11 @@ def job(job: JobRef, after: int | None = None, wait: float = 0) -> Call[views.Jo
     return _long_poll(_job_path(job), views.Job, job_controller(job), wait, after=after)
 
 
+def job_definition(job: JobRef) -> Call[views.JobDefinition]:
+    path = f"{_job_path(job)}/definition"
+    return Call("GET", path, views.JobDefinition.model_validate_json, None, job_controller(job))
+
+
 def watch_job(job: JobRef, work: Work | None) -> Call[views.Job]:
     body = _body(requests.WatchJob, work=work)
     return Call("POST", f"{_job_path(job)}/watch", views.Job.model_validate_json, body, job_controller(job))

@@ -15,7 +15,7 @@ from warmfleet.model.errors import InvalidInputError, TooLargeError, WarmfleetEr
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.limits import MAX_JOBS_PER_REQUEST
 from warmfleet.model.requests import Batch, Cache, FunctionCall, NewJob, SubmitJobs
-from warmfleet.model.views import ItemResult, Job, JobList, LogPage, ResultPage
+from warmfleet.model.views import ItemResult, Job, JobDefinition, JobList, LogPage, ResultPage
 from warmfleet.spec import Spec, SpecInput, load_spec
 
 # Every ended job of a group comes back with its result, so a group is kept small.
@@ -43,6 +43,7 @@ class JobMethods(BaseClient):
         work: Work | None = None,
         deadline_seconds: float | None = None,
         cache: Cache | None = None,
+        masked_scripts: Mapping[str, str] | None = None,
     ) -> Job:
         """Upload the spec's files and queue one job. With no pool, it gets a worker of its own.
 
@@ -61,6 +62,7 @@ class JobMethods(BaseClient):
             work=work,
             deadline_seconds=deadline_seconds,
             cache=cache,
+            masked_scripts=masked_scripts,
         )
         return self._submit([job], pool, reservation, owner)[0]
 
@@ -104,6 +106,10 @@ class JobMethods(BaseClient):
     def job(self, job: JobRef) -> Job:
         """Return the job as it is now."""
         return self._send(calls.job(job))
+
+    def job_definition(self, job: JobRef) -> JobDefinition:
+        """Return what the job runs, with its secrets masked."""
+        return self._send(calls.job_definition(job))
 
     def poll_job(self, job: JobRef, *, after: int | None = None, wait: float = POLL_SECONDS) -> Job:
         """Return the job once it has ended or its revision is above `after`, or as it is after `wait` seconds."""

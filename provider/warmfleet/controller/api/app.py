@@ -7,6 +7,7 @@ from starlette.middleware.errors import ServerErrorMiddleware
 
 from warmfleet.controller.api.controller_routes import controller_routes
 from warmfleet.controller.api.credentials import Credentials
+from warmfleet.controller.api.definition_routes import definition_routes
 from warmfleet.controller.api.fast_path import FastPath
 from warmfleet.controller.api.file_routes import file_routes
 from warmfleet.controller.api.fleet_routes import fleet_routes
@@ -33,6 +34,7 @@ def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> G
     job_handlers = JobHandlers(state, parts.submission, parts.control, views)
     routers = (
         job_routes(state, files, parts.control, job_handlers, views, log_pages),
+        definition_routes(state, parts.definitions),
         fleet_routes(
             state,
             parts.event_log,

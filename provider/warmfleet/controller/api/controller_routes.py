@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from warmfleet.controller.api.gate import Gate
@@ -39,7 +39,7 @@ def controller_routes(
     router = APIRouter(route_class=StrictRoute)
 
     @router.get("/v1/controller")
-    async def describe() -> ControllerInfo:
+    async def describe(request: Request) -> ControllerInfo:
         return ControllerInfo(
             id=state.identity.id,
             version=__version__,
@@ -54,6 +54,7 @@ def controller_routes(
             limits=asdict(limits),
             revision=state.feed.revision,
             requests=gate.requests,
+            read_only=request.scope["warmfleet.caller"].role == "reader",
         )
 
     @router.get("/v1/changes")

@@ -20,7 +20,6 @@ from warmfleet.model.errors import InvalidInputError, NotFoundError
 from warmfleet.model.requests import CancelJob, CancelJobs, JobQuery, SearchJobs, SubmitJobs, WaitJobs, WatchJob
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import Cancelled, Job, JobList, LogPage, ResultPage
-from warmfleet.store import queries
 from warmfleet.store.files import FileStore
 
 
@@ -68,7 +67,7 @@ def job_routes(
             raise InvalidInputError(f"status: the statuses of a job are {', '.join(JobStatus)}.")
         if query.queue_order:
             return JobList(jobs=tuple(views.job(job) for job in control.head_of_queue(query)))
-        found = await state.read(queries.search_jobs, query)
+        found = await control.search(query)
         jobs = [state.in_memory(job.id) or job for job in found[: query.limit]]
         page = tuple(views.job(job) for job in jobs)
         return JobList(jobs=page, next=jobs[-1].id if len(found) > query.limit else None)

@@ -62,7 +62,7 @@ class Views:
             text=_shown(wanted).text,
             packages=self._resolutions.packages(wanted.resolution),
             warnings=(*wanted.warnings, *_setup_warnings(fleet)),
-            queued_jobs=pool.queued if pool else 0,
+            queued_jobs=pool.waiting if pool else 0,
             running_jobs=pool.running if pool else 0,
             owner=fleet.owner,
             one_off_job=fleet.one_off_job,
@@ -82,7 +82,7 @@ class Views:
         last = job.history[-1] if job.history else None
         settled = job.status.ended and (last is not None or job.cached_from is not None)
         reason, position, revision, running = job.reason, None, self._state.feed.first, 0
-        usage = job.usage
+        usage, waiting_jobs, waiting_reason = job.usage, 0, None
         if isinstance(job, entities.Job):
             revision = job.revision
             children = list(job.dependents.values()) if job.batch and job.dependents else []
@@ -100,6 +100,9 @@ class Views:
                 reason = reason or f"It waits on worker {job.allocations[0].replica.id}, behind other short jobs."
             elif job.status is JobStatus.PENDING:
                 reason = reason or "Its items are being read."
+            if job.batch and not job.status.ended:
+                waiting_jobs = self._queues.pool(self._state.fleets[job.pool_id]).backlogs[job.id].waiting
+                waiting_reason = self._why_items_wait(job, children) if waiting_jobs else None
         batch = job.batch
         return Job(
             id=job.id,
@@ -145,6 +148,8 @@ class Views:
                 cached=batch.cached,
                 first_failed_jobs=batch.first_failed_jobs,
                 chunk_size=batch.chunk_size,
+                waiting_jobs=waiting_jobs,
+                waiting_reason=waiting_reason,
             ),
             parent_id=job.parent_id,
             chunk=job.chunk,
@@ -157,6 +162,14 @@ class Views:
             ended_at=job.ended_at,
             revision=revision,
         )
+
+    def _why_items_wait(self, batch: entities.Job, children: list[entities.Job]) -> str | None:
+        if waiter := next((child for child in children if child.queued), None):
+            return self._dispatcher.explain(waiter)
+        most = batch.definition.batch.max_concurrency if batch.definition.batch else None
+        if most and len(children) >= most:
+            return f"The batch runs at most {most} at once (its max_concurrency)."
+        return "Its next jobs wait on workers, behind others." if any(each.is_held for each in children) else None
 
     def _endpoint(self, fleet: entities.Fleet, port: int | None) -> str | None:
         service = fleet.governing.spec.service

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.queues import Queues
@@ -14,6 +15,7 @@ from warmfleet.model.limits import MIB
 from warmfleet.model.records import JobRecord, Verdict
 from warmfleet.model.requests import CancelJob, CancelJobs, SearchJobs
 from warmfleet.model.statuses import JobStatus
+from warmfleet.store import queries
 
 _ANSWER_BYTES = 32 * MIB
 _READ_AT_ONCE = 100
@@ -70,7 +72,10 @@ class JobControl:
             raise NotFoundError("queue_order needs the pool_id of a pool that exists.")
         visible = None if query.dag_ids is None else set(query.dag_ids)
         head: dict[int, Job] = {}
-        for job_id in self._queues.pool(fleet).schedule.queue:
+        pool = self._queues.pool(fleet)
+        # A batch that is held back by its `max_concurrency` has no job in the queue.
+        batches = [] if query.with_items else [job_id for job_id, each in pool.backlogs.items() if each.waiting]
+        for job_id in chain(pool.schedule.queue, batches):
             job = state.jobs[job_id]
             if query.unowned if job.owner is None else visible is None or job.owner.dag_id in visible:
                 shown = state.jobs[job.parent_id] if job.parent_id and not query.with_items else job
@@ -78,6 +83,11 @@ class JobControl:
                 if len(head) == query.limit:
                     break
         return list(head.values())
+
+    async def search(self, query: SearchJobs) -> list[JobRecord]:
+        """Return the matching jobs, newest first. One more than the limit shows that a page follows."""
+        batches = [job.id for job in self._queues.waiting_batches()] if query.waiting else []
+        return await self._state.read(queries.search_jobs, query, batches)
 
     async def watch(self, job_id: int, work: Work | None) -> JobRecord:
         """Make the caller the job's watcher, after which an earlier watcher may no longer cancel it."""

@@ -35,13 +35,26 @@ class Backlog:
     done_before: set[int] = field(default_factory=set)  # chunks still ahead that an earlier try has finished
 
     @property
+    def unmade(self) -> int:
+        """How many jobs the batch has yet to make."""
+        record = self.job.batch
+        if record is None or self.job.verdict is not None:
+            return 0
+        return record.chunks - record.next_chunk - len(self.done_before) + len(record.parts)
+
+    @property
     def size(self) -> int:
         """How many more of its jobs could run at once than have been made."""
-        record, options, children = self.job.batch, self.job.definition.batch, self.job.dependents or ()
-        if record is None or options is None or self.job.verdict is not None:
-            return 0
-        left = record.chunks - record.next_chunk - len(self.done_before)
-        return left if options.max_concurrency is None else min(left, options.max_concurrency - len(children))
+        options, children = self.job.definition.batch, self.job.dependents or ()
+        if options is None or options.max_concurrency is None:
+            return self.unmade
+        return min(self.unmade, options.max_concurrency - len(children))
+
+    @property
+    def waiting(self) -> int:
+        """How many of the batch's jobs have yet to start, whether or not they have been made."""
+        children = (self.job.dependents or {}).values()
+        return self.unmade + sum(child.attempt is None or child.is_held for child in children)
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +72,11 @@ class PoolJobs:
     @property
     def queued(self) -> int:
         return len(self.jobs) - self.running - len(self.backlogs)
+
+    @property
+    def waiting(self) -> int:
+        """The length of the queue as users see it, which includes the jobs that batches have yet to make."""
+        return self.queued + sum(backlog.unmade for backlog in self.backlogs.values())
 
 
 @dataclass(eq=False)
@@ -82,6 +100,10 @@ class Queues:
 
     def schedule_of(self, job: Job) -> Schedule:
         return self._pools[job.pool_id].schedule if job.reservation is None else self.reserved[job.reservation]
+
+    def waiting_batches(self) -> list[Job]:
+        """Return the batches, of all pools, that have a job which has yet to start."""
+        return [each.job for pool in self._pools.values() for each in pool.backlogs.values() if each.waiting]
 
     def load(self, fleet: Fleet) -> PoolLoad:
         """Return the snapshot from which the pool is sized."""

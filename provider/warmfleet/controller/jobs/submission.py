@@ -193,6 +193,7 @@ class Submission:
             request_id=None if key else request.request_id,
             owner=request.owner,
             work=new.work,
+            masked_scripts=new.masked_scripts,
             workload=task.workload,
             sealed_workload=self._definitions.seal_workload(new.workload) if new.workload else None,
             rank=new.rank,

@@ -84,9 +84,10 @@ class Monitoring(Collector):
                 gauges["replicas"][name, fleet.kind, replica.status.value] += 1
             if fleet.kind == "pool":
                 sample = self._sample(fleet)
-                gauges["queue_length"][(name,)] += sample.queued
+                pool = self._queues.pool(fleet)
+                gauges["queue_length"][(name,)] += pool.queued + sum(each.size for each in pool.backlogs.values())
                 gauges["busy_workers"][(name,)] += sample.busy
-                gauges["running_jobs"][(name,)] += self._queues.pool(fleet).running
+                gauges["running_jobs"][(name,)] += pool.running
                 gauges["used_cpus"][(name,)] += sample.cpus or 0
                 gauges["used_memory_bytes"][(name,)] += (sample.memory_mib or 0) * 1024**2
                 gauges["used_gpus"][(name,)] += sample.gpus or 0
@@ -112,8 +113,7 @@ class Monitoring(Collector):
         ready = sum(replica.ready for replica in replicas)
         if fleet.link is not None:
             return fleet.link.traffic.sample(now, fleet.target, ready)
-        pool = self._queues.pool(fleet)
         busy = sum(bool(replica.allocations) for replica in replicas)
-        queued = pool.queued + sum(backlog.size for backlog in pool.backlogs.values())
+        queued = self._queues.pool(fleet).waiting
         load = combined(replica.load for replica in replicas) or Load()
         return Sample(at=now, target=fleet.target, ready=ready, busy=busy, queued=queued, **vars(load))
