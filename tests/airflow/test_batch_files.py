@@ -2,11 +2,12 @@
 
 import gzip
 import json
-from datetime import date
+from datetime import date, datetime, time, timezone
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -18,7 +19,9 @@ from tests.airflow.test_batches import ECHO, batch, double, values
 from tests.airflow.test_values import data_pool
 from warmfleet.airflow import PoolBatchOperator, PoolJobOperator, WarmfleetHook
 from warmfleet.airflow.failures import JobFailedError
+from warmfleet.airflow.storage.columns import Column
 from warmfleet.airflow.storage.paths import publish
+from warmfleet.airflow.storage.rows import as_cell
 
 
 @pytest.fixture(scope="module")
@@ -86,11 +89,88 @@ def test_a_command_gets_a_row_as_json_also_from_a_jobs_outputs(run, pool, tmp_pa
     assert values(returned) == [{"day": "2030-01-31", "x": None}]
 
 
-@pytest.mark.parametrize("results", [[1, "one", None], [{}, {}]])
+@pytest.mark.parametrize("results", [[1, "one", None], [{}, {}], [0.5, True]])
 def test_a_column_without_a_parquet_type_is_json_text(run, pool, tmp_path, results):
     run(batch(pool, results, function=same, results_to=tmp_path / "out.parquet"))
     column = pq.read_table(tmp_path / "out.parquet")["result"].to_pylist()
-    assert [text and json.loads(text) for text in column] == results
+    assert column == [None if each is None else json.dumps(each) for each in results]
+
+
+def type_of(*groups):
+    column = Column()
+    for cells in groups:
+        column.add(cells)
+    return column.parquet_type()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [date(2030, 1, 1), datetime(2030, 1, 1, 5)],
+        [datetime(2030, 1, 1, 5), datetime(2030, 1, 1, 5, tzinfo=timezone.utc)],
+        [time(5, tzinfo=timezone.utc)],
+        ["a", b"b"],
+        [0.5, 2**60 + 1],
+        [0.5, Decimal("0.1")],
+        [{"a": [0.5]}, {"a": [True]}],
+        [{b"key": 1}],
+        [{f"word {number}": 1} for number in range(1001)],
+    ],
+)
+def test_cells_get_no_type_that_would_change_one_of_them(cells):
+    assert (type_of(cells), type_of(*([cell] for cell in cells))) == (None, None)
+
+
+def test_cells_of_one_kind_share_a_type():
+    assert type_of([1, None], [], [0.5]) == pa.float64()
+    assert type_of([1], [2**60]) == pa.int64()
+    assert type_of([{"a": []}], [{"b": "x", "a": [1]}]) == pa.struct({"a": pa.list_(pa.int64()), "b": pa.string()})
+    assert type_of([dict.fromkeys(map(str, range(1500)), 1)]).num_fields == 1500
+
+
+@pytest.mark.parametrize(
+    ("value", "cell"),
+    [
+        (pd.Series({"a": 1, "b": 2}), [{"index": "a", "value": 1}, {"index": "b", "value": 2}]),
+        (pd.Series(["x", "x"], name="word").value_counts(), [{"word": "x", "count": 2}]),
+        (pd.Series([1, 2], index=[7, 3]), [1, 2]),
+        (pd.DataFrame({"x": [1, 3]}).agg(["mean"]), [{"index": "mean", "x": 2}]),
+        (pd.DataFrame({"id": [7]}).set_index("id", drop=False), [{"id_index": 7, "id": 7}]),
+        (pd.Timestamp("2030-01-01 00:00:00.000000001"), "2030-01-01T00:00:00.000000001"),
+    ],
+)
+def test_a_pandas_result_keeps_its_labels_and_its_nanoseconds(value, cell):
+    assert as_cell(value) == cell
+
+
+def test_parquet_that_pandas_saved_gives_plain_rows_also_as_a_functions_path(run, pool, tmp_path):
+    times = pd.to_datetime(["2030-01-01 05:00", None, "2030-01-02 00:00"]).as_unit("ns")
+    frame = pd.DataFrame({"at": times, "took": pd.to_timedelta([1, 2, 3], "s").as_unit("ns")}, index=[5, 9, 2])
+    frame.to_parquet(tmp_path / "in.parquet.gzip", compression="gzip")
+
+    @task.warmfleet(worker_pool=pool)
+    def export(name):
+        import shutil
+        from pathlib import Path
+
+        return Path(shutil.copy(name, "rows.parquet"))
+
+    def described(row):
+        return [repr(cell) for cell in row.values()]
+
+    for source in (tmp_path / "in.parquet.gzip", run(export(str(tmp_path / "in.parquet.gzip")).operator)):
+        assert values(run(batch(pool, source, function=described)))[:2] == [
+            ["datetime.datetime(2030, 1, 1, 5, 0)", "datetime.timedelta(seconds=1)"],
+            ["None", "datetime.timedelta(seconds=2)"],
+        ]
+
+
+def test_links_among_the_outputs_are_copied_as_what_they_lead_to(run, pool, tmp_path):
+    script = "cd $WARMFLEET_OUTPUTS; mkdir v1; echo -n 1 > v1/f; ln -s v1 latest; ln -s v1/f g; ln -s ../v1 v1/self"
+
+    run(PoolJobOperator(task_id="job", worker_pool=pool, run=script, outputs_to=tmp_path))
+
+    assert files_under(tmp_path) == {"v1/f": "1", "latest/f": "1", "g": "1"}
 
 
 def test_a_large_item_is_written_whole(run, pool, tmp_path):
@@ -156,6 +236,8 @@ def test_an_empty_source_is_said_to_be_empty(run, pool, tmp_path, monkeypatch, n
     [
         ("in.jsonl", "1\n\n{oops\n", {}, "line 3 is not JSON"),
         ("in.json", "[1, 2]", {}, "one JSON array"),
+        ("in.json", "\n [1, 2]\n", {}, "one JSON array"),
+        ("*.{txt,md}", None, {}, "a glob has no alternatives"),
         ("in.jsonl.gz", "12", {}, "not a whole gzip file"),
         ("in.parquet", "1", {}, "cannot be read as Parquet"),
         ("in.csv", "a,b", {}, "not named as a JSON Lines file"),

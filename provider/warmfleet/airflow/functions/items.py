@@ -1,5 +1,6 @@
 """Turns the `items` of a batch task into something that the controller can read."""
 
+import itertools
 import json
 import re
 import tempfile
@@ -11,7 +12,7 @@ from warmfleet.airflow.compat import read_sequence
 from warmfleet.airflow.functions.arguments import EncodedValues, classes_named_in
 from warmfleet.airflow.storage import sources
 from warmfleet.airflow.storage.paths import storage_path
-from warmfleet.airflow.storage.rows import PARQUET_SUFFIXES, as_cell, as_json_text
+from warmfleet.airflow.storage.rows import as_cell, as_json_text
 from warmfleet.airflow.xcoms.batch_results import ResultsReference
 from warmfleet.airflow.xcoms.stored_values import ValueFetcher
 from warmfleet.airflow.xcoms.values import StoredValue, to_xcom
@@ -47,18 +48,25 @@ def prepare_items(items: Any, client: Client, *, for_function: bool, folder: Pat
     :param folder: where a relative path starts
     """
     if isinstance(items, str) and (found := _OUTPUTS.fullmatch(items.strip())):
-        if not found[0].lower().endswith(PARQUET_SUFFIXES):
+        if not sources.is_parquet(found[0]):
             return Items(JobOutputs(job_id=int(found[1]), path=found[2] or ""))
         with tempfile.TemporaryDirectory() as scratch, client.download_outputs(found[0], scratch).open("rb") as file:
             return _upload_rows(sources.parquet_rows(file, found[0]), client, for_function)
     if isinstance(items, Mapping) and ("results" in items or "batch_id" in items):
         return _from_batch(ResultsReference.of(items), client)
     if not isinstance(items, list | tuple) and sources.names_files(items):
-        return _from_files(storage_path(items, "items", folder or Path.cwd()), client, for_function)
+        path = storage_path(items, "items", folder or Path.cwd())
+        if sources.is_glob(path):
+            return Items(client.upload_items(sources.matching_files(path)))
+        return _from_file(path, client, for_function)
     if isinstance(items, StoredValue) and items.node["format"] in sources.FRAME_FORMATS:
         with ValueFetcher(lambda controller_id, _: client.pinned(controller_id)) as fetcher:
             rows = sources.frame_rows(fetcher.fetch(items.node), items.node["format"])
             return _upload_rows(rows, client, for_function)
+    if isinstance(items, StoredValue) and items.node["format"] == "path":
+        with ValueFetcher(lambda controller_id, _: client.pinned(controller_id)) as fetcher:
+            if (file := Path(fetcher.fetch(items.node))).is_file():
+                return _from_file(storage_path(file, "items"), client, for_function)
     if isinstance(items, StoredValue) and items.node["format"] == "jsonl":
         with ValueFetcher(lambda controller_id, _: client.pinned(controller_id)) as fetcher:
             items = to_xcom(fetcher.elements(items))
@@ -80,17 +88,16 @@ def _from_batch(reference: ResultsReference, client: Client) -> Items:
         client.wait(batch_id, _STOPPING_SECONDS)  # a task that has run out of time does not wait for its batch to stop
     sample = client.result_page(batch_id, limit=_SAMPLE_SIZE).items
     if reference.failed_items:
+        sample += tuple(itertools.islice(client.results(batch_id, failed=True), _SAMPLE_SIZE))
         classes = classes_named_in([item.item for item in sample if item.item_encoded])
     else:
         classes = classes_named_in([item.result for item in sample if item.encoded])
     return Items(BatchResults(job_id=batch_id, failed_items=reference.failed_items), classes=classes)
 
 
-def _from_files(path: "ObjectStoragePath", client: Client, for_function: bool) -> Items:
-    if sources.is_glob(path):
-        return Items(client.upload_items(sources.matching_files(path)))
+def _from_file(path: "ObjectStoragePath", client: Client, for_function: bool) -> Items:
     sources.require_item_file(path)
-    if path.suffix.lower() in PARQUET_SUFFIXES:
+    if sources.is_parquet(path.name):
         with path.fs.open(path.path, "rb") as file:
             return _upload_rows(sources.parquet_rows(file, path), client, for_function)
     with tempfile.TemporaryDirectory(prefix="warmfleet-items-") as scratch:

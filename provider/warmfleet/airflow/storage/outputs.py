@@ -1,6 +1,8 @@
 """Copies the files that jobs have left to where `outputs_to` says."""
 
+import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,10 +35,21 @@ def _copy(client: Client, outputs: str, target: "ObjectStoragePath") -> int:
     with tempfile.TemporaryDirectory(prefix="warmfleet-outputs-") as temporary:
         folder = Path(temporary).resolve()
         client.download_outputs(outputs, folder)
-        for file in folder.rglob("*"):
-            name = file.relative_to(folder)
-            # A link that led out of the folder would publish a file of Airflow's machine.
-            if name.parts[0] != FOLDER and file.is_file() and file.resolve().is_relative_to(folder):
-                publish(file.resolve(), target.joinpath(*name.parts))
+        for entry in folder.iterdir():
+            for file in _files_at(entry, (folder,)) if entry.name != FOLDER else ():
+                publish(file.resolve(), target.joinpath(*file.relative_to(folder).parts))
                 count += 1
     return count
+
+
+def _files_at(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield the files at or under a path, following links. `above` has the real folders that lead to it."""
+    real = Path(os.path.realpath(path))
+    # A link that led out of the outputs would publish a file of Airflow's machine.
+    if real in above or not real.is_relative_to(above[0]):
+        return
+    if real.is_dir():
+        for entry in path.iterdir():
+            yield from _files_at(entry, (*above, real))
+    elif real.is_file():
+        yield path

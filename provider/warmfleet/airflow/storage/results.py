@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from warmfleet.airflow.storage.columns import Column
 from warmfleet.airflow.storage.paths import publish, storage_path
 from warmfleet.airflow.storage.rows import JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, as_cell, as_json_text, require
 from warmfleet.airflow.xcoms.stored_values import ValueFetcher
@@ -90,10 +91,12 @@ def _row(item: ItemResult, decoder: Decoder) -> Row:
 def _write_parquet(groups: Callable[[], Iterator[list[Row]]], file: Path) -> None:
     """Read the rows twice, since a Parquet file needs its columns' types before its first row."""
     pyarrow, parquet = arrow.pyarrow(), require("pyarrow.parquet", "Writing Parquet")
-    types = {"item": pyarrow.null(), "result": pyarrow.null()}
+    varying = {"item": Column(), "result": Column()}
     for rows in groups():
-        types = {name: _widened(known, [row[name] for row in rows]) for name, known in types.items()}
-    as_text = [name for name, found in types.items() if found is None or not _fits_parquet(found)]
+        for name, column in varying.items():
+            column.add([row[name] for row in rows])
+    types = {name: column.parquet_type() for name, column in varying.items()}
+    as_text = [name for name, found in types.items() if found is None]
     number, text = pyarrow.int64(), pyarrow.string()
     types |= dict.fromkeys(as_text, text)
     columns = {"index": number, "item": types["item"], "status": text, "result": types["result"]}
@@ -103,25 +106,3 @@ def _write_parquet(groups: Callable[[], Iterator[list[Row]]], file: Path) -> Non
             for row in rows:
                 row.update({name: as_json_text(row[name]).decode() for name in as_text if row[name] is not None})
             writer.write_table(pyarrow.Table.from_pylist(rows, schema))
-
-
-def _widened(known: Any, cells: list[Any]) -> Any:
-    """Return the Arrow type that holds both the cells and a type found earlier, or None if there is none."""
-    pyarrow = arrow.pyarrow()
-    if known is None:
-        return None
-    try:
-        schemas = [pyarrow.schema({"cell": each}) for each in (known, pyarrow.array(cells).type)]
-        return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
-    except (pyarrow.ArrowException, OverflowError, TypeError):
-        return None
-
-
-def _fits_parquet(cell_type: Any) -> bool:
-    """Tell whether Parquet has a form for an Arrow type. It has none for a dict without keys, for example."""
-    pyarrow, parquet = arrow.pyarrow(), require("pyarrow.parquet", "Writing Parquet")
-    try:
-        parquet.write_table(pyarrow.schema({"cell": cell_type}).empty_table(), pyarrow.BufferOutputStream())
-    except pyarrow.ArrowException:
-        return False
-    return True

@@ -28,20 +28,33 @@ def as_cell(value: Any) -> Any:
         return [as_cell(each) for each in value]
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if isinstance(value, datetime.datetime) and getattr(value, "nanosecond", 0):
+        return value.isoformat()  # both writers would take a pandas `Timestamp` for a datetime, and round it
     if isinstance(value, _CELLS):
         return value
     if isinstance(value, BaseModel):
         return as_cell(dict(value))
     if dataclasses.is_dataclass(value):
         return {field.name: as_cell(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if is_instance(value, "pandas", "DataFrame"):
-        return as_cell((value.reset_index() if any(value.index.names) else value).to_dict("records"))
+    if is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series"):
+        return as_cell(_pandas_rows(value))
     if type(value).__module__ == "numpy" and value.dtype.kind in "mM":
         return value.astype(str).tolist()  # `tolist` alone gives nanoseconds as bare numbers
     for method in ("to_dicts", "to_pylist", "to_list", "tolist"):
         if hasattr(value, method):
             return as_cell(getattr(value, method)())
     return to_jsonable_python(value, serialize_unknown=True)
+
+
+def _pandas_rows(value: Any) -> Any:
+    """Return a frame or a series as a list. Its index is kept, unless that only numbers the rows."""
+    if any(value.index.names) or value.index.dtype.kind not in "iu":
+        if value.ndim == 1:
+            value = value.to_frame("value" if value.name in (None, *value.index.names) else value.name)
+        # A column may have the name of a level, as after `set_index(..., drop=False)`.
+        value = value.rename_axis([f"{name}_index" if name in value.columns else name for name in value.index.names])
+        value = value.reset_index()
+    return value.to_list() if value.ndim == 1 else value.to_dict("records")
 
 
 def as_json_text(cell: Any) -> bytes:

@@ -1,9 +1,11 @@
 """Reads items from a file, a glob or a stored frame, a few at a time."""
 
+import contextlib
 import gzip
 import os
 import posixpath
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 FRAME_FORMATS = ("pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch")
 _ROWS_AT_ONCE = 1000
 _WILDCARD = re.compile(r"[*?\[]")
+_ALTERNATIVES = re.compile(r"\{[^{}]*,[^{}]*\}")
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 # A list that a template has turned into text must not pass for a glob.
 _PATH = re.compile(r"(?![\[({])[^\n]*([/*]|\.[A-Za-z]\w*$)[^\n]*")
 
@@ -45,20 +49,32 @@ def matching_files(pattern: "ObjectStoragePath") -> list[str]:
         found = pattern.fs.glob(pattern.path, detail=True)
     except ValueError as error:
         raise InvalidInputError(f"`items`: {pattern} is not a valid glob: {error}.") from None
+    if not found and (braces := _ALTERNATIVES.search(pattern.path)):
+        raise InvalidInputError(
+            f"`items`: a glob has no alternatives such as {braces[0]}. Use only *, **, ? and [...]."
+        )
     fixed = len(posixpath.dirname(_WILDCARD.split(pattern.path)[0]))
     wants_hidden = "/." in pattern.path[fixed:]
     prefix = "" if is_local(pattern) else f"{pattern.protocol}://" + (f"{pattern.conn_id}@" if pattern.conn_id else "")
     return sorted(
         prefix + name
         for name, details in found.items()
-        if details["type"] != "directory" and (wants_hidden or "/." not in name[fixed:])
+        # An object store's console makes a folder as an empty object whose name ends with a slash.
+        if details["type"] != "directory" and not name.endswith("/") and (wants_hidden or "/." not in name[fixed:])
     )
+
+
+def is_parquet(name: str) -> bool:
+    """Tell whether a file is named as Parquet. People add `.gzip` to the name of one that is compressed inside."""
+    return name.lower().removesuffix(".gz").removesuffix(".gzip").endswith(PARQUET_SUFFIXES)
 
 
 def require_item_file(path: "ObjectStoragePath") -> None:
     if path.fs.isdir(path.path):
         raise InvalidInputError(f"`items`: {path} is a folder. For an item for each file in it, give {path}/*.")
-    if not path.name.lower().removesuffix(".gz").endswith((*JSON_LINES_SUFFIXES, ".json", *PARQUET_SUFFIXES)):
+    if not is_parquet(path.name) and not path.name.lower().removesuffix(".gz").endswith(
+        (*JSON_LINES_SUFFIXES, ".json")
+    ):
         raise InvalidInputError(
             f"`items`: {path} is not named as a JSON Lines file (.jsonl) or a Parquet file (.parquet). "
             "To make the path itself an item, put it in a list."
@@ -78,7 +94,7 @@ def copy_lines(path: "ObjectStoragePath", folder: Path) -> Path:
                 if sink.tell() + len(block) > MAX_BATCH_BYTES:
                     raise TooLargeError(f"`items`: {path} is larger than {MAX_BATCH_BYTES // MIB} MiB. Split it.")
                 sink.write(block)
-        except (gzip.BadGzipFile, EOFError) as error:
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InvalidInputError(f"`items`: {path} is not a whole gzip file: {error}") from None
     return copy
 
@@ -89,9 +105,26 @@ def parquet_rows(file: IO[bytes], name: object) -> Iterator[list[Any]]:
     try:
         reader = parquet.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
         _check_table(reader.metadata.num_rows, reader.schema_arrow.names, name)
-        yield from (batch.to_pylist() for batch in reader.iter_batches(_ROWS_AT_ONCE))
+        yield from map(_plain_rows, reader.iter_batches(_ROWS_AT_ONCE))
     except pyarrow.ArrowInvalid as error:
         raise InvalidInputError(f"`items`: {name} cannot be read as Parquet: {error}") from None
+
+
+def _plain_rows(rows: Any) -> list[Any]:
+    """Return the rows of a Parquet file without the marks that pandas leaves on what it saves."""
+    pyarrow, columns = arrow.pyarrow(), {}
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        # Row numbers would make an item new to the cache whenever it moved.
+        if _UNNAMED_INDEX.fullmatch(name) and pyarrow.types.is_integer(column.type):
+            continue
+        columns[name] = column
+        # A time in nanoseconds becomes a pandas object, which a worker without pandas cannot read.
+        with contextlib.suppress(pyarrow.ArrowInvalid):  # the nanoseconds are in use
+            if pyarrow.types.is_timestamp(column.type) and column.type.unit == "ns":
+                columns[name] = column.cast(pyarrow.timestamp("us", column.type.tz))
+            elif column.type == pyarrow.duration("ns"):
+                columns[name] = column.cast(pyarrow.duration("us"))
+    return list(pyarrow.table(columns).to_pylist()) if columns else [{}] * rows.num_rows
 
 
 def frame_rows(path: str, format_name: str) -> Iterator[list[Any]]:

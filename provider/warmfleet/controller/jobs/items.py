@@ -23,7 +23,7 @@ MAX_CALL_BYTES = 8 * MIB
 _READ_AHEAD_BYTES = 64 * KIB
 # Room for the envelopes that a value travels in, within the parser's own limit on depth.
 _MAX_DEPTH_PADDING = 20
-_ONE_ARRAY = re.compile(rb"\[.*(\n\s*)?")
+_ONE_ARRAY = re.compile(rb"\s*\[.*(\n\s*)?")
 _ONE_A_LINE = "write one item a line, as `jq -c '.[]'` does"
 
 
