@@ -107,6 +107,7 @@ class ControllerLink:
             errors=main.meter.errors,
             busy_seconds=main.meter.busy_seconds(now),
             latency=tuple(main.meter.latency),
+            fine_latency=main.meter.fine_latency,
             held=main.held + preview.held,
             in_flight=self._proxy.routing_table.in_flight(),
             log=tuple(self._log.lines),

@@ -1,8 +1,9 @@
 """Running totals of the traffic, for autoscaling and charts."""
 
 from bisect import bisect_left
+from collections import defaultdict
 
-from warmfleet.model.balancer_protocol import LATENCY_BUCKETS
+from warmfleet.model.balancer_protocol import FINE_LATENCY_BUCKETS, LATENCY_BUCKETS
 
 
 class TrafficMeter:
@@ -13,6 +14,7 @@ class TrafficMeter:
         self.errors = 0
         self.open = 0
         self.latency = [0] * (len(LATENCY_BUCKETS) + 1)
+        self.fine_latency: defaultdict[int, int] = defaultdict(int)
         self._busy_seconds = 0.0
         self._changed_at = 0.0
 
@@ -27,6 +29,7 @@ class TrafficMeter:
 
     def answer(self, status: int, seconds: float) -> None:
         self.latency[bisect_left(LATENCY_BUCKETS, seconds)] += 1
+        self.fine_latency[bisect_left(FINE_LATENCY_BUCKETS, seconds)] += 1
         if status >= 500:
             self.errors += 1
 

@@ -14,6 +14,9 @@ from warmfleet.model.limits import MAX_WAIT_SECONDS
 
 # The upper bound of each bucket, in seconds. One more bucket holds all slower requests.
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+# Buckets for percentiles, bounded by every number of two significant digits from 10 microseconds to a day. The middle
+# of such a bucket is within 5% of all that it holds. Reports name a bucket by its index, so these must never change.
+FINE_LATENCY_BUCKETS = tuple(digits * 10.0**power for power in range(-6, 4) for digits in range(10, 100))
 
 
 class Route(Report):
@@ -60,6 +63,8 @@ class BalancerReport(Report):
     errors: Count = 0  # responses with a status of 500 or above
     busy_seconds: Annotated[float, Field(ge=0)] = 0  # the integral over time of requests in flight or held
     latency: Annotated[tuple[Count, ...], Field(max_length=64)] = ()  # a total for each bucket of time to first byte
+    # The same for `FINE_LATENCY_BUCKETS`, by index and without empty buckets. Release 0.1.0 does not send it.
+    fine_latency: dict[Annotated[int, Field(ge=0, le=len(FINE_LATENCY_BUCKETS))], Count] = Field(default_factory=dict)
     held: Count = 0  # the requests that are waiting for a replica now
     in_flight: dict[int, Count] = Field(default_factory=dict)  # by replica id, including those no longer routed
     # Lines for the balancer's log, numbered from `log_start`. An exchange that carries lines is answered at once.

@@ -1,10 +1,10 @@
 """A service's load, worked out from the running totals that its balancer reports."""
 
-from collections import deque
-from itertools import accumulate, zip_longest
+from collections import Counter, deque
+from itertools import accumulate
 from typing import NamedTuple
 
-from warmfleet.model.balancer_protocol import LATENCY_BUCKETS, BalancerReport
+from warmfleet.model.balancer_protocol import FINE_LATENCY_BUCKETS, LATENCY_BUCKETS, BalancerReport
 from warmfleet.model.views import Sample
 from warmfleet.policy.autoscaling import Load
 
@@ -28,7 +28,8 @@ class Traffic:
         self._last: BalancerReport | None = None
         self._last_at = now
         self._steps: deque[_Step] = deque()
-        self._sampled = (now, 0, 0, list(self.latency))
+        self._sampled = (now, 0, 0)
+        self._unsampled: Counter[float] = Counter()  # the requests since the last sample, by latency
 
     def take(self, report: BalancerReport, now: float) -> bool:
         """Add a report to the totals, and return whether there was traffic since the last one."""
@@ -41,9 +42,7 @@ class Traffic:
         busy_seconds = max(0.0, report.busy_seconds - last.busy_seconds)
         self.requests += requests
         self.errors += max(0, report.errors - last.errors)
-        counts = zip_longest(report.latency, last.latency, fillvalue=0)
-        for index, (total, before) in zip(range(len(self.latency)), counts, strict=False):
-            self.latency[index] += max(0, total - before)
+        self._take_latencies(report, last)
         if requests or busy_seconds:
             self._steps.append(_Step(now, max(seconds, 1e-3), requests, busy_seconds))
         while self._steps and self._steps[0].at < now - _LONGEST_WINDOW_SECONDS:
@@ -67,10 +66,9 @@ class Traffic:
 
     def sample(self, now: float, target: int, ready: int) -> Sample:
         """Return the rates and latencies since the last sample."""
-        at, requests, errors, latency = self._sampled
-        self._sampled = (now, self.requests, self.errors, list(self.latency))
+        (at, requests, errors), counts = self._sampled, self._unsampled
+        self._sampled, self._unsampled = (now, self.requests, self.errors), Counter()
         seconds = max(now - at, 1e-3)
-        counts = [total - before for total, before in zip(self.latency, latency, strict=True)]
         return Sample(
             at=now,
             target=target,
@@ -81,11 +79,22 @@ class Traffic:
             latency_p95=_quantile(counts, 0.95),
         )
 
+    def _take_latencies(self, report: BalancerReport, last: BalancerReport) -> None:
+        coarse = Counter(dict(enumerate(report.latency[: len(self.latency)]))) - Counter(dict(enumerate(last.latency)))
+        for index, count in coarse.items():
+            self.latency[index] += count
+        fine = Counter(report.fine_latency) - Counter(last.fine_latency)
+        bounds, counts = (FINE_LATENCY_BUCKETS, fine) if report.fine_latency else (LATENCY_BUCKETS, coarse)
+        self._unsampled.update({_middle(bounds, index): count for index, count in counts.items()})
 
-def _quantile(counts: list[int], share: float) -> float | None:
-    rank = sum(counts) * share
-    bounds = (0, *LATENCY_BUCKETS, LATENCY_BUCKETS[-1])
-    for index, reached in enumerate(accumulate(counts)):
-        if reached >= rank > 0:
-            return bounds[index + 1] - (bounds[index + 1] - bounds[index]) * (reached - rank) / counts[index]
-    return None
+
+def _quantile(counts: Counter[float], share: float) -> float | None:
+    """Return the least of the counted latencies that this share of the requests did not exceed."""
+    rank, latencies = counts.total() * share, sorted(counts)
+    reached = accumulate(counts[latency] for latency in latencies)
+    return next((latency for latency, count in zip(latencies, reached, strict=True) if count >= rank), None)
+
+
+def _middle(bounds: tuple[float, ...], index: int) -> float:
+    """Return the latency that stands for a bucket. The last bucket has no upper bound, so its lower one is used."""
+    return ((bounds[index - 1] if index else 0) + bounds[min(index, len(bounds) - 1)]) / 2
