@@ -41,9 +41,9 @@ def passwords_in(text: str) -> list[str]:
     return _IN_URL.findall(text)
 
 
-def redacted(spec: Spec) -> Spec:
-    """Return the spec with `***` wherever a secret value stood. The names of the secrets stay."""
-    values = secret_values(spec)
+def redacted(spec: Spec, also: Iterable[str] = ()) -> Spec:
+    """Return the spec with `***` wherever a secret value, or one of `also`, stood. The names of the secrets stay."""
+    values = [*secret_values(spec), *also]
     if not values:
         return spec
     hidden = _masked_model(spec.model_copy(update={"text": "", "secrets": {}}), values)

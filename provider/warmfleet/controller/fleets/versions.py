@@ -15,6 +15,7 @@ from warmfleet.model.identity import Owner
 from warmfleet.model.records import Verdict, VersionRecord
 from warmfleet.model.spec import Spec
 from warmfleet.model.statuses import VERSION_CHANGES, VersionStatus, legal_change
+from warmfleet.spec.fleet_secrets import FleetSecrets
 from warmfleet.spec.redaction import redacted, secret_values
 from warmfleet.store.sealing import Sealer
 
@@ -120,6 +121,7 @@ class Versions:
             self.set_status(fleet, fleet.wanted_version, VersionStatus.SUPERSEDED, f"Version {number} superseded it.")
         fleet.versions[number] = version
         fleet.wanted, fleet.active_at = number, now
+        self.mask_secrets(fleet)
         self._state.save_version(fleet, version)
         self._state.save_fleet(fleet)
         self._event_log.record(fleet, f"Version {number} applied ({'gated' if version.gated else mode}).")
@@ -127,6 +129,18 @@ class Versions:
             self._event_log.record(fleet, warning, "warning")
         self._prune(fleet)
         return version
+
+    def mask_secrets(self, fleet: Fleet) -> None:
+        """Mask in every version what any version holds as a secret, such as a value that was once among the `envs`."""
+        secrets = FleetSecrets.of([version.spec for version in fleet.versions.values()])
+        for version in fleet.versions.values():
+            body, log_tail = version.body, secrets.masked_text(version.log_tail)
+            if secrets.may_show_in(version.spec, body):
+                body = secrets.masked(Spec.model_validate_json(body)).model_dump_json(exclude_defaults=True)
+            if (body, log_tail) != (version.body, version.log_tail):
+                version.sealed = version.sealed or self._sealer.seal(version.body)
+                version.body, version.log_tail = body, log_tail
+                self._state.save_version(fleet, version)
 
     def apply_again(self, fleet: Fleet, earlier: Version, spec: Spec | None = None) -> Version:
         """Add a version with an earlier version's spec, or with a copy of it that needs no new checks."""

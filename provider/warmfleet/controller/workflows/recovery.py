@@ -60,6 +60,8 @@ class Recovery:
             self._observer.watch(cast(BackendName, name))
         self._balancers.take_stock()
         for fleet in state.fleets.values():
+            # Release 0.1.0 masked only each version's own secrets.
+            self._versions.mask_secrets(fleet)
             state.wake(fleet)
         self._log_summary(self._clock.now() - began)
 
