@@ -34,6 +34,10 @@ class AirflowError(Exception):
     pass
 
 
+class PortTakenError(AirflowError):
+    pass
+
+
 def free_port(preferred: int = 0) -> int:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -60,17 +64,13 @@ class LocalAirflow:
     ) -> None:
         self.home = home
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        port = free_port(port)
-        self.url = f"http://127.0.0.1:{port}"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._tokens: dict[str, str] = {}
         self._passwords = home / "passwords.json"
         if not self._passwords.exists():
             self._passwords.write_text(json.dumps({user: secrets.token_hex(8) for user in USERS}))
         options = {
-            "api.base_url": self.url,
             "api.host": "127.0.0.1",
-            "api.port": port,
             "api.workers": 1,
             "api_auth.jwt_secret": secrets.token_hex(64),
             "core.dags_are_paused_at_creation": False,
@@ -87,6 +87,7 @@ class LocalAirflow:
             **(options or {}),
         }
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "WARMFLEET"))}
+        self._use_port(free_port(port))
         self.env |= {f"AIRFLOW__{name.replace('.', '__').upper()}": str(value) for name, value in options.items()}
         unproxied = ",".join(filter(None, ["127.0.0.1", "localhost", os.environ.get("no_proxy")]))
         self.env |= {
@@ -100,13 +101,19 @@ class LocalAirflow:
         migration = self.cli("db", "migrate")
         if migration.returncode:
             raise AirflowError(f"Airflow could not set up its database:\n{migration.stdout}{migration.stderr}")
-        for name in self.commands:
-            self.launch(name)
-        self.wait_healthy(timeout)
+        # The API server binds its port long after the port was chosen, so another program may have been quicker.
+        while True:
+            for name in self.commands:
+                self.launch(name)
+            try:
+                return self.wait_healthy(timeout)
+            except PortTakenError:
+                self.stop(*self.commands)
+                self._use_port(free_port())
 
     def wait_healthy(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        while not self._healthy():
+        while not (self._listens() and self._healthy()):
             self.check()
             if time.monotonic() > deadline:
                 raise AirflowError(f"Airflow did not start within {timeout:g} s. Its logs are in {self.home}.")
@@ -203,6 +210,22 @@ class LocalAirflow:
         with requests.Session() as session:
             session.trust_env = False  # no proxy for loopback
             return session.request(method, self.url + path, timeout=120, **options)
+
+    def _use_port(self, port: int) -> None:
+        self.port, self.url = port, f"http://127.0.0.1:{port}"
+        self.env |= {"AIRFLOW__API__PORT": str(port), "AIRFLOW__API__BASE_URL": self.url}
+
+    def _listens(self) -> bool:
+        """Tell whether the API server listens on its port yet, and raise if another program does."""
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", self.port)):
+                return False
+        for process in self.family("api-server"):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                sockets = process.net_connections("tcp")
+                if any(each.status == psutil.CONN_LISTEN and each.laddr.port == self.port for each in sockets):
+                    return True
+        raise PortTakenError(f"Another program has taken port {self.port}.")
 
     def _healthy(self) -> bool:
         try:
