@@ -44,7 +44,8 @@ class ServiceRole(Role):
         ready = [replica for replica in fleet.replicas.values() if replica.ready]
         candidates = (replica for replica in ready if replica.template == wanted.template)
         # A request is held only while a replica may yet come for it.
-        expects_replicas = wanted.previewed or not (fleet.removing or fleet.failed or not fleet.governing.open)
+        can_serve = fleet.governing.open and section.max_replicas > 0 and not (fleet.removing or fleet.failed)
+        expects_replicas = wanted.previewed or can_serve
         return BalancerConfig(
             revision="",
             routes=_routes(section, (replica for replica in ready if replica.exposed)),
