@@ -81,8 +81,13 @@ _CONNECTION_TYPE = {
     "hook-name": "Warmfleet",
     "ui-field-behaviour": {
         "hidden-fields": ["schema", "login"],
-        "relabeling": {"host": "Controller URL", "password": "Token"},
-        "placeholders": {"host": "https://warmfleet.example.com", "password": "The controller's bearer token"},
+        # For an empty port, Airflow's Test button sends 0, which Airflow then refuses before it calls the hook.
+        "relabeling": {"host": "Controller URL", "port": "Port (Test needs it)", "password": "Token"},
+        "placeholders": {
+            "host": "https://warmfleet.example.com",
+            "port": "7400 by default; 443 behind an HTTPS proxy",
+            "password": "The controller's bearer token",
+        },
     },
     "conn-fields": {
         "ca_file": {
