@@ -8,7 +8,6 @@ from tests.simulation.cloud import Cloud, FlakyBackend
 from tests.simulation.referee import Referee
 from tests.simulation.timeline import SteppedLoop, Timeline
 from tests.simulation.traces import start_trace
-from warmfleet.controller.api.views import Views
 from warmfleet.controller.app import Addresses, Controller
 from warmfleet.controller.state.clock import Clock
 from warmfleet.home import Home
@@ -143,15 +142,7 @@ class World:
 
     @property
     def views(self):
-        controller = self.controller
-        return Views(
-            controller.state,
-            controller.logs,
-            controller.queues,
-            controller.dispatcher,
-            controller.resolutions,
-            controller.addresses.endpoint_host,
-        )
+        return self.controller.views
 
     def run_for(self, seconds):
         end = self.time.now + seconds

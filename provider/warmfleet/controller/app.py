@@ -57,6 +57,7 @@ from warmfleet.controller.state.metrics import Metrics
 from warmfleet.controller.state.resolutions import Resolutions
 from warmfleet.controller.state.sources import Sources
 from warmfleet.controller.state.tasks import Tasks
+from warmfleet.controller.workflows.history import History
 from warmfleet.controller.workflows.monitoring import Monitoring
 from warmfleet.controller.workflows.one_off import OneOffPools
 from warmfleet.controller.workflows.owners import Owners
@@ -64,6 +65,7 @@ from warmfleet.controller.workflows.prewarming import Prewarming
 from warmfleet.controller.workflows.recovery import Recovery
 from warmfleet.controller.workflows.retention import Retention
 from warmfleet.controller.workflows.teardown import Teardown
+from warmfleet.controller.workflows.views import Views
 from warmfleet.home import Home
 from warmfleet.model.base import FleetKind
 from warmfleet.model.limits import MIB
@@ -109,8 +111,8 @@ class Controller:
         self.tasks = tasks = Tasks()
         events, metrics = event.EventBus(), Metrics()
         journal = Journal(database, identity, tasks.give_up)
-        self.state = state = State(database.engine, identity, journal, events, random_id)
         self.logs = logs = LogStore(home.logs, int(settings.max_log_mb * MIB))
+        self.state = state = State(database.engine, identity, journal, events, logs, random_id)
         self.files = files = FileStore(home.files)
         self.event_log = event_log = EventLog(logs, state.feed, clock)
         sources = Sources(state, files)
@@ -120,7 +122,7 @@ class Controller:
         # replicas/
         self._backends = backends = Backends(state, settings, home, addresses.agent_url, addresses.ca_pem, make_backend)
         factory = ReplicaFactory(state, clock, settings, backends)
-        replicas = Replicas(state, events, clock, settings, event_log, metrics)
+        replicas = Replicas(state, events, clock, settings, logs, event_log, metrics)
         observer = Observer(state, clock, tasks, settings, event_log, backends, replicas)
         calls = BackendCalls(state, events, clock, settings, event_log, sealer, backends, replicas)
         self.provisioner = provisioner = Provisioner(state, clock, tasks, settings, limits, replicas, calls, observer)
@@ -171,7 +173,9 @@ class Controller:
         self.owners = Owners(state, clock, lifetimes, removal, executor, jobs)
         self.monitoring = Monitoring(state, clock, metrics, queues)
         self.prewarming = Prewarming(state, clock, limits, event_log, definitions, queues, jobs, attempts)
-        self._retention = Retention(state, clock, tasks, settings, logs, files, resolutions, cache)
+        self.views = Views(state, logs, queues, dispatcher, resolutions, addresses.endpoint_host)
+        self.history = History(state, clock, self.views, self.monitoring)
+        self._retention = Retention(state, clock, settings, logs, files, resolutions, cache)
         self._recovery = Recovery(
             state,
             events,
@@ -216,7 +220,7 @@ class Controller:
         events.subscribe(event.ReplicaLost, pool_changes.on_replica_lost)
         events.subscribe(event.ReplicaStopFailed, pool_changes.on_replica_stop_failed)
         events.subscribe(event.ReplicaStopped, pool_changes.on_replica_stopped)
-        events.subscribe(event.ReplicaForgotten, self._retention.on_replica_forgotten)
+        events.subscribe(event.ReplicaForgotten, self.history.on_replica_forgotten)
         events.subscribe(event.BalancerExited, balancers.on_exit)
         events.subscribe(event.ReconcileWanted, reconciler.on_wanted)
         events.subscribe(event.PoolArranged, pool_changes.on_pool_arranged, self.prewarming.on_pool_arranged)
@@ -224,7 +228,7 @@ class Controller:
         events.subscribe(
             event.FleetRemoved,
             queues.on_fleet_removed,
-            self._retention.on_fleet_removed,
+            self.history.on_fleet_removed,
             one_off_pools.on_fleet_removed,
         )
         events.subscribe(event.JobMayStart, dispatcher.on_job_may_start)

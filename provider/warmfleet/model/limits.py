@@ -16,3 +16,4 @@ MAX_REPLICAS = 10_000
 MAX_ALTERNATIVES = 1000  # of resources, in one spec
 MAX_QUANTITY = 10**9  # of seconds, CPUs, GiB and the like
 MAX_WAIT_SECONDS = 60.0
+MAX_IDS_PER_QUERY = 100

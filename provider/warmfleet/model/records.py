@@ -125,10 +125,36 @@ class ReplicaRecord:
     exposed: bool = False  # it belongs behind the main endpoint
     log_base: int = 0  # where the agent's output starts in its log
     ready_at: float | None = None
+    ready_log_size: int | None = None
     ending: ReplicaStatus | None = None  # the status to show once it is gone
     drain_until: float | None = None  # None while ending: for as long as its work takes
     lost: bool = False  # it is ending, and nothing on it is waited for
     ended_at: float | None = None  # when the backend confirmed that it is gone
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RemovedFleetRecord:
+    """A fleet as callers could see it at its removal. The last three fields are views, as JSON."""
+
+    id: str
+    name: str
+    kind: FleetKind
+    owner: Owner | None
+    one_off_job: int | None
+    removed_at: float
+    summary: str
+    versions: str
+    samples: str
+
+
+@dataclass(frozen=True, slots=True)
+class PastReplicaRecord:
+    """A replica that has ended and left the controller's memory. `details` is its view, as JSON."""
+
+    fleet_id: str
+    id: int
+    ended_at: float
+    details: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -311,6 +337,8 @@ Record = (
     FleetRecord
     | VersionRecord
     | ReplicaRecord
+    | RemovedFleetRecord
+    | PastReplicaRecord
     | DefinitionRecord
     | JobRecord
     | EndedRunRecord

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from warmfleet.model.base import Count, Digest, Frozen, Label, Name, Tagged, UpdateMode
+from warmfleet.model.base import Count, Digest, FleetKind, Frozen, Label, Name, Tagged, UpdateMode
 from warmfleet.model.identity import Owner, Work
-from warmfleet.model.limits import MAX_BATCH_ITEMS, MAX_JOBS_PER_REQUEST, MAX_WAIT_SECONDS
+from warmfleet.model.limits import MAX_BATCH_ITEMS, MAX_IDS_PER_QUERY, MAX_JOBS_PER_REQUEST, MAX_WAIT_SECONDS
 from warmfleet.model.spec import JobOutputs, Size, Spec, Upload
 
 JobIds = Annotated[tuple[Count, ...], Field(max_length=MAX_JOBS_PER_REQUEST)]
@@ -240,6 +240,19 @@ class SearchJobs(JobQuery):
 
     dag_ids: Annotated[list[Label], Field(max_length=20_000)] | None = None  # None: any DAG
     unowned: bool = True  # whether jobs of no DAG run match
+
+
+class RemovedFleetQuery(Frozen):
+    """Selects removed fleets. The pools of jobs that had a worker of their own are found only by `id` or `name`."""
+
+    id: list[Label] = Field(default_factory=list, max_length=MAX_IDS_PER_QUERY)
+    name: Name | None = None
+    kind: FleetKind | None = None
+    deployment: Label | None = None
+    dag_id: Label | None = None
+    run_id: Label | None = None
+    before: float | None = None  # for the next page, the `removed_at` of the last fleet on this one
+    limit: Annotated[int, Field(ge=1, le=1000)] = 50
 
 
 class KeepAlive(Frozen):

@@ -21,6 +21,7 @@ class FleetStatus(Word):
     FAILED = "FAILED"
     FAILED_CLEANUP = "FAILED_CLEANUP"
     CONTROLLER_FAILED = "CONTROLLER_FAILED"
+    REMOVED = "REMOVED"  # seen only by a caller who asks for removed fleets
 
 
 class VersionStatus(Word):

@@ -60,6 +60,7 @@ class Replica(Report):
     address: str | None = None  # host:port, for a service
     created_at: float
     ready_at: float | None = None
+    ready_log_size: int | None = None  # the bytes of its log that it wrote before it was first ready
     ended_at: float | None = None
 
 
@@ -123,6 +124,7 @@ class Fleet(Report):
     created_at: float
     ready_at: float | None = None
     expires_at: float | None = None
+    removed_at: float | None = None
     revision: int
 
 

@@ -136,6 +136,9 @@ class LogStore:
         shutil.rmtree(self._root / log, ignore_errors=True)
         self.forget(log)
 
+    def has_fleet(self, fleet_id: str) -> bool:
+        return os.path.exists(self._root / fleet_logs(fleet_id))
+
     def fleet_ids(self) -> list[str]:
         return [path.name for path in self._root.glob("fleets/*")]
 

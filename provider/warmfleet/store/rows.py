@@ -11,7 +11,9 @@ from warmfleet.model.records import (
     EndedRunRecord,
     FleetRecord,
     JobRecord,
+    PastReplicaRecord,
     Record,
+    RemovedFleetRecord,
     ReplicaRecord,
     ResolutionRecord,
     ReuseRecord,
@@ -37,6 +39,8 @@ CHANGING = {
     tables.jobs: ("status", "ended_at", "outputs", "details", "result"),
     tables.cache_entries: ("job_id", "position"),
     tables.reuses: (),
+    tables.removed_fleets: (),
+    tables.past_replicas: (),
     tables.ended_runs: ("generation", "ended_at"),
 }
 _OWN_COLUMN = {"result"}
@@ -60,8 +64,18 @@ def to_row(record: Record) -> tuple[Table, Row]:
         return tables.cache_entries, (record.key, record.job_id, record.position)
     if isinstance(record, ReuseRecord):
         return tables.reuses, (record.source_id, record.job_id)
+    if isinstance(record, RemovedFleetRecord):
+        return tables.removed_fleets, _removed_fleet_row(record)
+    if isinstance(record, PastReplicaRecord):
+        return tables.past_replicas, (record.fleet_id, record.id, record.ended_at, record.details)
     assert isinstance(record, EndedRunRecord)
     return tables.ended_runs, (record.key, record.generation, record.ended_at)
+
+
+def _removed_fleet_row(fleet: RemovedFleetRecord) -> Row:
+    run = (fleet.owner.deployment, fleet.owner.dag_id, fleet.owner.run_id) if fleet.owner else (None, None, None)
+    views = (fleet.summary, fleet.versions, fleet.samples)
+    return (fleet.id, fleet.name, fleet.kind, *run, fleet.one_off_job, fleet.removed_at, *views)
 
 
 def _job_row(job: JobRecord) -> Row:

@@ -105,6 +105,34 @@ resolutions = Table(
     Column("details", Text, nullable=False),
 )
 
+removed_fleets = Table(
+    "warmfleet_removed_fleets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("deployment", Text),
+    Column("dag_id", Text),
+    Column("run_id", Text),
+    Column("one_off_job", BigInteger),
+    Column("removed_at", Double, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("versions", Text, nullable=False),
+    Column("samples", Text, nullable=False),
+    Index("warmfleet_removed_fleets_by_end", "removed_at"),
+    Index("warmfleet_removed_fleets_by_name", "name"),
+    Index("warmfleet_removed_fleets_by_run", "dag_id", "run_id"),
+)
+
+past_replicas = Table(
+    "warmfleet_past_replicas",
+    metadata,
+    Column("fleet_id", Text, primary_key=True),
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("ended_at", Double, nullable=False),
+    Column("details", Text, nullable=False),
+)
+
 cache_entries = Table(
     "warmfleet_cache_entries",
     metadata,

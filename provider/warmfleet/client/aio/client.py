@@ -106,7 +106,11 @@ class AsyncClient(AsyncBase):
         wait: float = 0,
     ) -> LogPage:
         query = {"source": source, "replica": replica, "offset": offset, "tail": tail, "limit": limit}
-        return await self._send(calls.fleet_log_page(await self._handle(fleet), wait, **query))
+        handle = await self._handle(fleet)
+        try:
+            return await self._send(calls.fleet_log_page(handle, wait, **query))
+        except NotFoundError:
+            return await self._send(calls.fleet_log_page(handle, wait, removed=True, **query))
 
     async def job(self, job: JobRef) -> Job:
         return await self._send(calls.job(job))

@@ -81,6 +81,15 @@ def fleet(handle: FleetHandle, after: int | None = None, wait: float = 0) -> Cal
     return _long_poll(_fleet_path(handle), views.Fleet, handle.controller_id, wait, after=after)
 
 
+def last_known_fleet(handle: FleetHandle) -> Call[views.Fleet]:
+    return _long_poll(_fleet_path(handle), views.Fleet, handle.controller_id, 0, removed=True)
+
+
+def removed_fleets(**filters: Any) -> Call[list[views.Fleet]]:
+    query = build(requests.RemovedFleetQuery, **filters).model_dump(exclude_defaults=True)
+    return Call("GET", with_query("/v1/removed-fleets", **query), _list_of(views.Fleet))
+
+
 def change_fleet(handle: FleetHandle, verb: str, request: BaseModel | None, answer: type[Model]) -> Call[Model]:
     """Return the call for an action on a fleet, such as `resize` or `down`."""
     path, body = f"{_fleet_path(handle)}/{verb}", encode(request) if request else None

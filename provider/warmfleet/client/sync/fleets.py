@@ -1,15 +1,16 @@
 """The methods of `Client` that deal with services and pools."""
 
+import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from warmfleet.client.deadline import POLL_SECONDS, Deadline
-from warmfleet.client.handles import FleetHandle, FleetRef, require_kind
+from warmfleet.client.handles import FleetHandle, FleetRef, missing_fleet, require_kind
 from warmfleet.client.http import calls
 from warmfleet.client.http.calls import LogSource
-from warmfleet.client.http.wire import build, with_query
+from warmfleet.client.http.wire import Call, T, build, with_query
 from warmfleet.client.sync.base import BaseClient
 from warmfleet.client.waiting.waiters import FleetWaiter, version_to_await
 from warmfleet.model.base import FleetKind, UpdateMode
@@ -238,17 +239,51 @@ class FleetMethods(BaseClient):
         verb = with_query(f"replicas/{replica:d}/down", purge=purge or None)
         return self._send(calls.change_fleet(self._handle(fleet), verb, None, Fleet))
 
+    def removed_fleets(
+        self,
+        name: str | None = None,
+        *,
+        kind: FleetKind | None = None,
+        ids: Sequence[str] = (),
+        deployment: str | None = None,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+        before: float | None = None,
+        limit: int = 50,
+    ) -> list[Fleet]:
+        """Return fleets that have been removed, the latest first. `last_known` adds a fleet's spec and replicas.
+
+        :param before: for the next page, the `removed_at` of the last fleet on this one.
+        """
+        run = {"deployment": deployment, "dag_id": dag_id, "run_id": run_id}
+        return self._send(calls.removed_fleets(name=name, kind=kind, id=list(ids), before=before, limit=limit, **run))
+
+    def last_known(self, fleet: FleetRef, *, kind: FleetKind | None = None) -> Fleet:
+        """Return the fleet as `status` does or, if it has been removed, as it was then.
+
+        A name that no fleet has now stands for the last fleet that had it.
+        """
+        if isinstance(fleet, str):
+            if current := self.find(fleet, kind=kind):
+                return current
+            if not (removed := self.removed_fleets(fleet, kind=kind, limit=1)):
+                raise self._transport.locator.explain(missing_fleet(fleet, kind))
+            fleet = removed[0]
+        return self._send(calls.last_known_fleet(self._handle(fleet, kind)))
+
     def versions(self, fleet: FleetRef) -> list[VersionDetail]:
         """Return the fleet's versions."""
-        return self._send(calls.fleet_records(self._handle(fleet), "versions", VersionDetail))
+        return self._read_kept(functools.partial(calls.fleet_records, self._handle(fleet), "versions", VersionDetail))
 
     def events(self, fleet: FleetRef, limit: int | None = None) -> list[Event]:
         """Return the fleet's recorded events."""
-        return self._send(calls.fleet_records(self._handle(fleet), "events", Event, limit=limit))
+        return self._read_kept(
+            functools.partial(calls.fleet_records, self._handle(fleet), "events", Event, limit=limit)
+        )
 
     def samples(self, fleet: FleetRef) -> list[Sample]:
         """Return the recorded samples of the fleet's load and size."""
-        return self._send(calls.fleet_records(self._handle(fleet), "samples", Sample))
+        return self._read_kept(functools.partial(calls.fleet_records, self._handle(fleet), "samples", Sample))
 
     def fleet_log_page(
         self,
@@ -263,7 +298,7 @@ class FleetMethods(BaseClient):
     ) -> LogPage:
         """Return part of the log of a replica, of the balancer, or of the controller for this fleet."""
         query = {"source": source, "replica": replica, "offset": offset, "tail": tail, "limit": limit}
-        return self._send(calls.fleet_log_page(self._handle(fleet), wait, **query))
+        return self._read_kept(functools.partial(calls.fleet_log_page, self._handle(fleet), wait, **query))
 
     def fleet_logs(
         self, fleet: FleetRef, replica: int | None = None, *, source: LogSource = "replica", tail: int | None = None
@@ -282,7 +317,7 @@ class FleetMethods(BaseClient):
         tail: int | None = None,
         follow: bool = True,
     ) -> Iterator[LogPage]:
-        """Yield pages with text until the log is complete or the fleet is gone. Without `follow`, never wait."""
+        """Yield pages with text until the log is complete or no longer kept. Without `follow`, never wait."""
         handle = self._handle(fleet)
         page = self.fleet_log_page(handle, replica, source=source, offset=0 if tail is None else None, tail=tail)
         size = page.size
@@ -296,6 +331,13 @@ class FleetMethods(BaseClient):
                 page = self.fleet_log_page(handle, replica, source=source, offset=page.next_offset, wait=wait)
             except NotFoundError:
                 return
+
+    def _read_kept(self, call: Callable[..., Call[T]]) -> T:
+        """Read from a fleet that may have been removed. The first call is one that a 0.1.0 controller takes too."""
+        try:
+            return self._send(call())
+        except NotFoundError:
+            return self._send(call(removed=True))
 
     def _remember(self, applied: Applied) -> Applied:
         """Note the version that this client has applied, which `wait_ready` then waits for by default."""

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from fastapi import Response
 from pydantic import BaseModel
 
-from warmfleet.controller.api.views import Views
 from warmfleet.controller.jobs.results import StoredPage
+from warmfleet.controller.workflows.views import Views
 from warmfleet.model.records import JobRecord
 
 _RESULT = {"result"}

@@ -12,12 +12,12 @@ from warmfleet.controller.api.fast_path import FastPath
 from warmfleet.controller.api.file_routes import file_routes
 from warmfleet.controller.api.fleet_routes import fleet_routes
 from warmfleet.controller.api.gate import Gate, error_body
+from warmfleet.controller.api.history_routes import history_routes
 from warmfleet.controller.api.job_routes import JobHandlers, job_routes
 from warmfleet.controller.api.logs import LogPages
 from warmfleet.controller.api.parsing import invalid
 from warmfleet.controller.api.requirement_routes import requirement_routes
 from warmfleet.controller.api.session_routes import session_routes
-from warmfleet.controller.api.views import Views
 from warmfleet.controller.app import Controller
 from warmfleet.model.base import Frozen
 from warmfleet.model.views import ErrorBody
@@ -27,10 +27,9 @@ from warmfleet.version import __version__
 def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> Gate:
     """Hand each group of routes the parts of the controller that it uses."""
     _build_models(Frozen)
-    state, clock, files = parts.state, parts.clock, parts.files
+    state, clock, files, views = parts.state, parts.clock, parts.files, parts.views
     gate = Gate(state, clock, parts.settings, credentials)
-    views = Views(state, parts.logs, parts.queues, parts.dispatcher, parts.resolutions, parts.addresses.endpoint_host)
-    log_pages = LogPages(state.feed, clock, parts.logs)
+    log_pages = LogPages(state.feed, clock, parts.logs, parts.history)
     job_handlers = JobHandlers(state, parts.submission, parts.control, views)
     routers = (
         job_routes(state, files, parts.control, job_handlers, views, log_pages),
@@ -43,9 +42,11 @@ def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> G
             parts.teardown,
             parts.monitoring,
             parts.prewarming,
+            parts.history,
             views,
             log_pages,
         ),
+        history_routes(parts.history),
         session_routes(state.identity.id, parts.sessions),
         file_routes(state, files, parts.agent_exchanges),
         requirement_routes(state, parts.resolutions),

@@ -8,17 +8,20 @@ from fastapi import APIRouter, Query
 from warmfleet.controller.api.logs import FleetLogQuery, LogPages
 from warmfleet.controller.api.parameters import After, Number, Wait
 from warmfleet.controller.api.parsing import StrictRoute
-from warmfleet.controller.api.views import Views
 from warmfleet.controller.fleets.applying import Applier, ApplyOutcome
 from warmfleet.controller.fleets.releases import Releases
 from warmfleet.controller.state.event_log import EventLog
 from warmfleet.controller.state.memory import State
+from warmfleet.controller.workflows.history import History
 from warmfleet.controller.workflows.monitoring import Monitoring
 from warmfleet.controller.workflows.prewarming import Prewarming
 from warmfleet.controller.workflows.teardown import Teardown
+from warmfleet.controller.workflows.views import Views
 from warmfleet.model.base import FleetKind
 from warmfleet.model.requests import ApplyFleet, Prewarm, Promote, RemoveFleet, Resize, Rollback
 from warmfleet.model.views import Applied, Event, Fleet, LogPage, Removal, Sample, VersionDetail
+
+Removed = Annotated[bool, Query(description="Answer for a fleet that has been removed, too")]
 
 
 def fleet_routes(
@@ -29,6 +32,7 @@ def fleet_routes(
     teardown: Teardown,
     monitoring: Monitoring,
     prewarming: Prewarming,
+    history: History,
     views: Views,
     log_pages: LogPages,
 ) -> APIRouter:
@@ -36,6 +40,10 @@ def fleet_routes(
 
     def applied(outcome: ApplyOutcome) -> Applied:
         return Applied(fleet=views.fleet(outcome.fleet), version=outcome.version, changed=outcome.changed)
+
+    def in_history(fleet_id: str, removed: bool) -> bool:
+        # Without `removed`, the answer is 404, by which a waiter learns that its fleet is gone.
+        return removed and fleet_id not in state.fleets
 
     @router.post("")
     async def apply(request: ApplyFleet) -> Applied:
@@ -56,9 +64,12 @@ def fleet_routes(
         ]
 
     @router.get("/{fleet_id}")
-    async def show(fleet_id: str, after: After = None, wait: Wait = 0) -> Fleet:
-        if after is not None and wait and state.fleet(fleet_id).revision <= after:
+    async def show(fleet_id: str, after: After = None, wait: Wait = 0, removed: Removed = False) -> Fleet:
+        fleet = state.fleets.get(fleet_id)
+        if fleet is not None and after is not None and wait and fleet.revision <= after:
             await state.feed.wait(("fleet", fleet_id), wait)
+        if in_history(fleet_id, removed):
+            return await history.fleet(fleet_id)
         return views.fleet(state.fleet(fleet_id))
 
     @router.post("/{fleet_id}/down")
@@ -90,19 +101,28 @@ def fleet_routes(
         return views.fleet(fleet)
 
     @router.get("/{fleet_id}/versions")
-    async def versions(fleet_id: str) -> list[VersionDetail]:
+    async def versions(fleet_id: str, removed: Removed = False) -> list[VersionDetail]:
+        if in_history(fleet_id, removed):
+            return await history.versions(fleet_id)
         return [views.version(version) for version in state.fleet(fleet_id).versions.values()]
 
     @router.get("/{fleet_id}/logs")
     async def logs(fleet_id: str, query: Annotated[FleetLogQuery, Query()]) -> LogPage:
+        if in_history(fleet_id, query.removed):
+            return await log_pages.of_removed_fleet(fleet_id, query)
         return await log_pages.of_fleet(state.fleet(fleet_id), query)
 
     @router.get("/{fleet_id}/events")
-    async def events(fleet_id: str, limit: Annotated[int, Query(ge=1, le=10_000)] = 200) -> list[Event]:
-        return event_log.latest(state.fleet(fleet_id), limit)
+    async def events(
+        fleet_id: str, limit: Annotated[int, Query(ge=1, le=10_000)] = 200, removed: Removed = False
+    ) -> list[Event]:
+        fleet = await history.summary(fleet_id) if in_history(fleet_id, removed) else state.fleet(fleet_id)
+        return event_log.latest(fleet.id, limit)
 
     @router.get("/{fleet_id}/samples")
-    async def samples(fleet_id: str) -> list[Sample]:
+    async def samples(fleet_id: str, removed: Removed = False) -> list[Sample]:
+        if in_history(fleet_id, removed):
+            return await history.samples(fleet_id)
         return monitoring.samples(state.fleet(fleet_id))
 
     return router

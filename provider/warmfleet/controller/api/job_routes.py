@@ -10,12 +10,12 @@ from warmfleet.controller.api.downloads import ArchivePath, download
 from warmfleet.controller.api.logs import JobLogQuery, LogPages
 from warmfleet.controller.api.parameters import After, Number, Wait
 from warmfleet.controller.api.parsing import StrictRoute
-from warmfleet.controller.api.views import Views
 from warmfleet.controller.jobs.control import JobControl
 from warmfleet.controller.jobs.item_results import failed_page, with_items
 from warmfleet.controller.jobs.results import result_page
 from warmfleet.controller.jobs.submission import Submission
 from warmfleet.controller.state.memory import State
+from warmfleet.controller.workflows.views import Views
 from warmfleet.model.errors import InvalidInputError, NotFoundError
 from warmfleet.model.requests import CancelJob, CancelJobs, JobQuery, SearchJobs, SubmitJobs, WaitJobs, WatchJob
 from warmfleet.model.statuses import JobStatus

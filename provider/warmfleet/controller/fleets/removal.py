@@ -32,11 +32,11 @@ class FleetRemoval:
             self._events.publish(PoolRefusesJobs(fleet, Verdict(JobStatus.CANCELLED, reason)))
 
     def finish(self, fleet: Fleet) -> None:
-        """Forget a fleet of which nothing runs any more."""
+        """Drop a fleet of which nothing runs any more. That frees its name, and leaves only its history."""
         leaked = f" These may still exist: {', '.join(fleet.leaked)}." if fleet.leaked else ""
         logs = [replica_log(fleet.id, replica.id) for replica in fleet.past]
-        self._state.drop_fleet(fleet)
         self._event_log.record(fleet, f"Removed.{leaked}", "warning" if leaked else "info")
+        self._state.drop_fleet(fleet)
         for log in (*logs, fleet_log(fleet.id, "controller"), fleet_log(fleet.id, "balancer")):
             self._state.feed.notify(("log", log))
         self._events.publish(FleetRemoved(fleet))

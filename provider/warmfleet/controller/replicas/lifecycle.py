@@ -29,7 +29,7 @@ from warmfleet.policy.demand import shape_of
 from warmfleet.policy.spot import narrow_choices
 from warmfleet.settings import Settings
 from warmfleet.spec.redaction import mask, secret_values
-from warmfleet.store.logs import replica_log
+from warmfleet.store.logs import LogStore, replica_log
 
 KEPT_PAST_REPLICAS = 50
 _FAILURES = {"initial_delay": ReplicaStatus.FAILED_INITIAL_DELAY, "probing": ReplicaStatus.FAILED_PROBING}
@@ -43,6 +43,7 @@ class Replicas:
     _events: EventBus
     _clock: Clock
     _settings: Settings
+    _logs: LogStore
     _event_log: EventLog
     _metrics: Metrics
 
@@ -58,6 +59,7 @@ class Replicas:
         replica.status, replica.reason = legal_change(REPLICA_CHANGES, replica.status, status), reason
         if status is ReplicaStatus.READY and replica.ready_at is None:
             replica.ready_at = self._clock.now()
+            replica.ready_log_size = self._logs.size(replica_log(fleet.id, replica.id))
         self._state.save_replica(replica)
 
     def explain(self, replica: Replica, reason: str) -> None:

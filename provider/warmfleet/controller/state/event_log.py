@@ -43,10 +43,10 @@ class EventLog:
             self._logs.append(log, text.encode(errors="replace"))
             self._feed.notify(("log", log))
 
-    def latest(self, fleet: Fleet, limit: int) -> list[Event]:
+    def latest(self, fleet_id: str, limit: int) -> list[Event]:
         """Return the fleet's last events, oldest first."""
         events = []
-        for line in self._logs.tail(fleet_log(fleet.id, "controller"), limit, MIB).split("\n"):
+        for line in self._logs.tail(fleet_log(fleet_id, "controller"), limit, MIB).split("\n"):
             # Rotation or a full disk may have cut a line.
             with contextlib.suppress(ValueError):
                 at, level, message = line.split(" ", 2)

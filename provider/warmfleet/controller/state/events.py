@@ -101,7 +101,7 @@ class ReplicaStopped:
 
 @dataclass(slots=True)
 class ReplicaForgotten:
-    """A replica that stopped long ago has left its fleet's history."""
+    """A replica that stopped long ago has left the controller's memory."""
 
     replica: Replica
 
@@ -140,7 +140,7 @@ class PoolRefusesJobs:
 
 @dataclass(slots=True)
 class FleetRemoved:
-    """Nothing is left of a fleet but its logs."""
+    """Nothing of a fleet runs any more, and it has left the controller's memory."""
 
     fleet: Fleet
 

@@ -23,6 +23,7 @@ from warmfleet.model.statuses import JOB_CHANGES, JobStatus, legal_change
 from warmfleet.store import queries, tables
 from warmfleet.store.database import Identity, explain
 from warmfleet.store.journal import Journal
+from warmfleet.store.logs import LogStore
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,8 +35,15 @@ _RECENT_BYTES = 16 * MIB
 
 class State:
     def __init__(
-        self, engine: Engine, identity: Identity, journal: Journal, events: EventBus, random_id: Callable[[], str]
+        self,
+        engine: Engine,
+        identity: Identity,
+        journal: Journal,
+        events: EventBus,
+        logs: LogStore,
+        random_id: Callable[[], str],
     ) -> None:
+        self._logs = logs
         self._engine = engine
         self._events = events
         self.identity = identity
@@ -55,7 +63,8 @@ class State:
         return self.identity.last_job
 
     def new_fleet_id(self) -> str:
-        while (fleet_id := self.random_id()) in self.fleets:
+        # A removed fleet holds its id for as long as it is kept, and has logs for just that long.
+        while (fleet_id := self.random_id()) in self.fleets or self._logs.has_fleet(fleet_id):
             pass
         return fleet_id
 
@@ -125,8 +134,8 @@ class State:
         return replica
 
     def drop_fleet(self, fleet: Fleet) -> None:
-        while fleet.past:
-            self.drop_past_replica(fleet)
+        for replica in fleet.past:
+            self.journal.delete(tables.replicas, (fleet.id, replica.id), replica)
         for version in fleet.versions.values():
             self.journal.delete(tables.versions, (fleet.id, version.number), version)
         self.journal.delete(tables.fleets, (fleet.id,), fleet)

@@ -1,5 +1,6 @@
 """Requests to take down a fleet or one of its replicas."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from warmfleet.controller.fleets.reconciler import Reconciler
@@ -16,12 +17,14 @@ from warmfleet.model.views import Removal
 
 _PURGE_WAIT_SECONDS = 50
 _LISTED_JOBS = 10
+_LISTED_REPLICAS = 100
 
 
-def list_replica_ids(fleet: Fleet) -> str:
+def list_replica_ids(known: Iterable[int]) -> str:
     """Return the sentence that helps a caller who has named a wrong replica."""
-    ids = sorted([*fleet.replicas, *(replica.id for replica in fleet.past)])
-    return f"The ids are {', '.join(map(str, ids))}." if ids else "It has had none yet."
+    ids = sorted(known)
+    which = "The ids" if len(ids) <= _LISTED_REPLICAS else "The newest ids"
+    return f"{which} are {', '.join(map(str, ids[-_LISTED_REPLICAS:]))}." if ids else "It has had none yet."
 
 
 @dataclass(eq=False)
@@ -57,7 +60,8 @@ class Teardown:
         replica = fleet.replicas.get(replica_id)
         if replica is None:
             if not 0 < replica_id <= fleet.last_replica:
-                raise NotFoundError(f"The {fleet} has no {fleet.noun} {replica_id}. {list_replica_ids(fleet)}")
+                known = list_replica_ids([*fleet.replicas, *(each.id for each in fleet.past)])
+                raise NotFoundError(f"The {fleet} has no {fleet.noun} {replica_id}. {known}")
             return
         self._replicas.retire(replica, "It was taken down on request.")
         if purge:

@@ -49,8 +49,8 @@ class Views:
             versions=tuple(_version_view(version) for version in fleet.versions.values() if version.number in listed),
             endpoint=self._endpoint(fleet, fleet.port),
             preview_endpoint=self._endpoint(fleet, fleet.preview_port) if wanted.previewed else None,
-            replicas=tuple(map(_replica_view, sorted(fleet.replicas.values(), key=lambda each: not each.phase.active))),
-            past_replicas=tuple(map(_replica_view, fleet.past)),
+            replicas=tuple(map(replica_view, sorted(fleet.replicas.values(), key=lambda each: not each.phase.active))),
+            past_replicas=tuple(map(replica_view, fleet.past)),
             ready_replicas=len(ready),
             target=fleet.target,
             min_replicas=wanted.section.min_replicas,
@@ -211,7 +211,7 @@ def _setup_warnings(fleet: entities.Fleet) -> list[str]:
     return list(dict.fromkeys(warning for each in current if each.reported for warning in each.reported.warnings))
 
 
-def _replica_view(replica: entities.Replica) -> Replica:
+def replica_view(replica: entities.Replica) -> Replica:
     port = replica.granted_port or replica.port
     return Replica(
         id=replica.id,
@@ -231,6 +231,7 @@ def _replica_view(replica: entities.Replica) -> Replica:
         address=f"{replica.address}:{port}" if port else None,
         created_at=replica.created_at,
         ready_at=replica.ready_at,
+        ready_log_size=replica.ready_log_size,
         ended_at=replica.ended_at,
     )
 
