@@ -58,6 +58,10 @@ class Visitor:
         return self.view.get_by_role("dialog")
 
     @property
+    def answer(self):
+        return self.view.get_by_role("complementary", name="Answer")
+
+    @property
     def log(self):
         return self.view.get_by_role("group", name="Log", exact=True)
 

@@ -2,9 +2,10 @@
 
 from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
 
-# user: (methods on the DAG page_links, whether that includes its logs and XComs, methods on connections)
+# user: (methods on the DAG page_links, whether on its logs, XComs and task instances too, methods on connections)
 GRANTS = {
     "author": ({"GET", "PUT"}, True, set()),
+    "pauser": ({"GET", "PUT"}, False, set()),
     "auditor": ({"GET"}, False, set()),
     "onlooker": (set(), False, {"GET"}),
 }

@@ -15,7 +15,7 @@ from tests.support.airflow import PATIENCE, ROOT
 from tests.support.waiting import wait_until
 from warmfleet.model.identity import Owner
 
-USERS = {"admin": "admin", "viewer": "viewer", "author": "viewer", "auditor": "viewer", "onlooker": "viewer"}
+USERS = {"admin": "admin"} | dict.fromkeys(("viewer", "author", "pauser", "auditor", "onlooker"), "viewer")
 DEPLOYMENT = "this-airflow"
 POOL = {"pool": {"workers": 1}}
 EMPTY_POOL = {"pool": {"workers": 0}}

@@ -46,7 +46,7 @@ def actions(fleet, job):
 
 def reads(fleet, job):
     of_fleet = [f"fleets/{fleet.id}{part}" for part in ("", "/samples", "/events", "/versions", "/logs", "/queue")]
-    return [*of_fleet, f"jobs/{job.id}", f"jobs/{job.id}/logs"]
+    return [*of_fleet, *(f"jobs/{job.id}{part}" for part in ("", "/logs", "/definition"))]
 
 
 def assert_untouched(client, world):
@@ -121,7 +121,8 @@ def test_logs_and_results_follow_the_permissions_on_task_logs_and_xcoms(site, cl
     assert site.get(f"jobs/{job.id}/logs", "author")["text"] == "confidential\n"
     shown = site.get(f"jobs/{job.id}", "auditor")
     assert (shown["status"], shown["result"], shown["result_hidden"]) == ("SUCCEEDED", None, True)
-    for path in (f"jobs/{job.id}/logs", f"fleets/{fleet.id}/logs", f"fleets/{fleet.id}/events"):
+    of_job = (f"jobs/{job.id}/logs", f"jobs/{job.id}/definition")
+    for path in (*of_job, f"fleets/{fleet.id}/logs", f"fleets/{fleet.id}/events"):
         assert site.call("GET", path, "auditor").status_code == 403
 
 
@@ -165,6 +166,17 @@ def test_whoever_may_edit_a_dag_may_act_on_what_it_owns_and_is_audited(site, cli
         ("warmfleet_cancel_job", "author", "page_links"),
         ("warmfleet_take_down", "author", "page_links"),
     ]
+
+
+def test_cancelling_also_takes_the_right_to_edit_task_instances(site, client, world):
+    job, fleet = world.jobs["ours"], world.fleets["ours"]
+
+    for method, path in (("POST", f"jobs/{job.id}/cancel"), ("DELETE", "fleets/ours?cancel_jobs=true")):
+        answer = site.call(method, path, "pauser")
+        assert (answer.status_code, "task instances" in answer.json()["message"]) == (403, True)
+    assert_untouched(client, world)
+    assert not site.get(f"jobs/{job.id}", "pauser")["may_edit"]
+    assert site.get(f"fleets/{fleet.id}", "pauser")["may_edit"]
 
 
 def test_a_request_from_another_site_is_refused(site, client, world):

@@ -23,9 +23,14 @@ from warmfleet.airflow.compat import (
 from warmfleet.airflow.deployment.database import deployment_name
 from warmfleet.model.identity import Owner
 
-Right = Literal["read", "read_logs", "read_results", "edit"]
+Right = Literal["read", "read_logs", "read_results", "edit", "cancel"]
+CHANGING_RIGHTS: tuple[Right, ...] = ("edit", "cancel")
 
-_ENTITIES = {"read_logs": DagAccessEntity.TASK_LOGS, "read_results": DagAccessEntity.XCOM}
+_ENTITIES = {
+    "read_logs": DagAccessEntity.TASK_LOGS,
+    "read_results": DagAccessEntity.XCOM,
+    "cancel": DagAccessEntity.TASK_INSTANCE,
+}
 _MOST_DAG_IDS = 20_000  # in one search
 
 
@@ -78,7 +83,7 @@ class Access:
         return None if unrestricted or len(readable) > _MOST_DAG_IDS else sorted(readable)
 
     def _on_dag(self, right: Right, dag_id: str) -> bool:
-        if right != "read" and not self.on_dag("read", dag_id):
+        if right != "read" and not self.on_dag("edit" if right == "cancel" else "read", dag_id):
             return False
         details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
         return bool(
@@ -93,7 +98,7 @@ class Access:
 
 
 def _method(right: Right) -> str:
-    return "PUT" if right == "edit" else "GET"
+    return "PUT" if right in CHANGING_RIGHTS else "GET"
 
 
 AccessDep = Annotated[Access, Depends(Access)]

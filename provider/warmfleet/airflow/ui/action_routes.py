@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from warmfleet.airflow.ui.audit import record_action
+from warmfleet.airflow.ui.cancelling import consequences, why_needless
 from warmfleet.airflow.ui.connections import ConnectionDep, ConnectionsDep, UserConnection, ask_each
 from warmfleet.airflow.ui.job_routes import describe_job
 from warmfleet.airflow.ui.lookup import FLEET_ID_PATTERN, FleetId, Number, find_fleet, fleet_for, job_for, require
@@ -15,13 +16,29 @@ from warmfleet.model.views import Applied, Fleet, Removal
 router = APIRouter()
 
 
+@router.get("/jobs/{job_id}/cancel")
+def explain_cancel(connection: ConnectionDep, job_id: Number) -> dict[str, str]:
+    """Say what cancelling the job would lead to."""
+    with connection.client() as client:
+        job = job_for(connection, client, job_id, "cancel")
+        return {"message": why_needless(job) or consequences(connection.access, client, job)}
+
+
 @router.post("/jobs/{job_id}/cancel")
 def cancel(connection: ConnectionDep, job_id: Number) -> dict[str, Any]:
+    """Cancel a job. The answer's `changed` tells whether this request stopped it, and `message` what follows."""
+    reason, follows = f"It was cancelled by {connection.access.user.get_name()}.", None
     with connection.client() as client:
-        job = job_for(connection, client, job_id, "edit")
-        job = client.cancel(job, f"It was cancelled by {connection.access.user.get_name()}.")
-    record_action(connection, "cancel_job", job.owner, job_id=job.id)
-    return describe_job(connection, job)
+        job = job_for(connection, client, job_id, "cancel")
+        if not why_needless(job):
+            follows = consequences(connection.access, client, job)
+            job = client.cancel(job, reason)
+    # The job may have ended, or been stopped for another reason, since it was read.
+    changed = follows is not None and job.reason == reason
+    if changed:
+        record_action(connection, "cancel_job", job.owner, job_id=job.id)
+    message = f"You cancelled job {job.id}. {follows}" if changed else f"{why_needless(job)} Nothing was changed."
+    return describe_job(connection, job) | {"changed": changed, "message": message}
 
 
 @router.post("/fleets/{fleet_id}/resize")
@@ -66,6 +83,8 @@ def take_down(
 ) -> Removal:
     """Take down a fleet. If `id` is given it wins over the name, so a later fleet of that name is left alone."""
     connection, fleet = _only_fleet(connections, name, fleet_id)
+    if cancel_jobs:
+        require(connection, fleet, "cancel", "")
     with connection.client() as client:
         (removal,) = client.down(fleet, cancel_jobs, purge, wait=False)
     record_action(connection, "take_down", fleet.owner, fleet=fleet.name, cancel_jobs=cancel_jobs, purge=purge)
@@ -79,7 +98,7 @@ def _only_fleet(connections: list[UserConnection], name: str, fleet_id: str | No
     editable = {
         fleet.controller_id: (connection, fleet)
         for connection, fleet in reversed(found)
-        if connection.access.allows("edit", connection.conn_id, fleet.owner)
+        if connection.may_change("edit", fleet.owner)
     }
     if len(editable) > 1:
         listed = ", ".join(sorted(connection.conn_id for connection, _ in editable.values()))

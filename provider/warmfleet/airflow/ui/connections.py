@@ -1,6 +1,7 @@
 """Reaches the controllers on behalf of a request. A request never waits long for a controller, and never starts one."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from fastapi import Depends
 
 from warmfleet.airflow.deployment.database import known_conn_ids
 from warmfleet.airflow.hook import WarmfleetHook
-from warmfleet.airflow.ui.access import Access, AccessDep
+from warmfleet.airflow.ui.access import Access, AccessDep, Right
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import (
     ApiVersionError,
@@ -21,6 +22,7 @@ from warmfleet.model.errors import (
     UnavailableError,
     WarmfleetError,
 )
+from warmfleet.model.identity import Owner
 
 T = TypeVar("T")
 
@@ -75,6 +77,22 @@ class UserConnection:
             if isinstance(error, _UNUSABLE) or _ABOUT_THE_CONNECTION.search(str(error)):
                 raise self._unavailable(error) from None
             raise
+
+    @functools.cached_property
+    def read_only(self) -> bool:
+        """Whether the connection holds a token that can only read."""
+        with contextlib.suppress(WarmfleetError), self.client() as client:
+            return client.info().read_only
+        return False
+
+    def may_change(self, right: Right, owner: Owner | None) -> bool:
+        """Tell whether the user has this right, and the connection's token can act on it."""
+        return self.access.allows(right, self.conn_id, owner) and not self.read_only
+
+    def describe_rights(self, right: Right, owner: Owner | None) -> dict[str, bool]:
+        """Return whether the page offers actions, and whether it is only the token that keeps it from doing so."""
+        allowed = self.access.allows(right, self.conn_id, owner)
+        return {"may_edit": self.may_change(right, owner), "read_only": allowed and self.read_only}
 
     def _absent(self) -> NoControllerError:
         return NoControllerError(f"No controller is running for the connection {self.conn_id!r}.")

@@ -34,7 +34,8 @@ def describe_fleet(connection: UserConnection, fleet: Fleet, *, whole: bool) -> 
         "reason": reason,
         "last_log_line": last_user_line(log_tail),
         "owner": access.describe_owner(conn_id, fleet.owner),
-        "may_edit": access.allows("edit", conn_id, fleet.owner),
+        **connection.describe_rights("edit", fleet.owner),
+        "may_cancel": connection.may_change("cancel", fleet.owner),
     }
 
 

@@ -15,7 +15,7 @@ from warmfleet.client import Client
 from warmfleet.model.base import Label, Name
 from warmfleet.model.errors import InvalidInputError
 from warmfleet.model.statuses import JobStatus
-from warmfleet.model.views import Job, JobList, LogPage
+from warmfleet.model.views import Job, JobDefinition, JobList, LogPage
 
 router = APIRouter(prefix="/jobs")
 
@@ -31,8 +31,13 @@ def describe_job(connection: UserConnection, job: Job) -> dict[str, Any]:
         "result": job.result if results_shown else None,
         "result_hidden": not results_shown,
         "owner": access.describe_owner(conn_id, job.owner),
-        "may_edit": access.allows("edit", conn_id, job.owner),
+        **connection.describe_rights("cancel", job.owner),
     }
+
+
+def _with_item(described: dict[str, Any], item: dict[str, Any] | None) -> dict[str, Any]:
+    # An item often comes from an XCom, so it takes the same right as a result.
+    return described | {"item": {**item, "value": None} if described["result_hidden"] else item} if item else described
 
 
 @router.get("")
@@ -41,6 +46,7 @@ def listing(
     listing_filter: ListingFilterDep,
     status: Annotated[list[JobStatus] | None, Query(max_length=20)] = None,
     active: bool | None = None,
+    waiting: bool = False,
     name: Name | None = None,
     pool: Name | None = None,
     pool_id: Label | None = None,
@@ -50,8 +56,9 @@ def listing(
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> dict[str, Any]:
     """List the jobs that the user may read, newest first. Pass the answer's `next` as `before` for the next page."""
-    filters: dict[str, Any] = {"status": [each.value for each in status or ()], "active": active, "name": name}
-    filters |= {"pool": pool, "pool_id": pool_id, "batch": batch, "with_items": with_items, **listing_filter.fields}
+    filters: dict[str, Any] = {"status": [each.value for each in status or ()], "active": active, "waiting": waiting}
+    filters |= {"name": name, "pool": pool, "pool_id": pool_id, "batch": batch, "with_items": with_items}
+    filters |= listing_filter.fields
     cursor = _read_cursor(before)
     permitted = {each.conn_id: each.access.job_filters(each.conn_id, listing_filter.dag_id) for each in connections}
 
@@ -76,10 +83,7 @@ def listing(
         cursor[connection.conn_id] = job.id
         shown = taken.setdefault(key, None)
         if not (shown and shown["may_edit"]) and connection.access.allows("read", connection.conn_id, job.owner):
-            described = describe_job(connection, job)
-            if item := items[connection.conn_id].get(job.id):
-                # An item often comes from an XCom, so it takes the same right as a result.
-                described["item"] = {**item, "value": None} if described["result_hidden"] else item
+            described = _with_item(describe_job(connection, job), items[connection.conn_id].get(job.id))
             taken[key] = described if shown is None or described["may_edit"] else shown
     return {
         "jobs": [job for job in taken.values() if job],
@@ -99,7 +103,15 @@ def _read_cursor(written: str) -> dict[str, int]:
 @router.get("/{job_id}")
 def show(connection: ConnectionDep, job_id: Number) -> dict[str, Any]:
     with connection.client() as client:
-        return describe_job(connection, job_for(connection, client, job_id, "read"))
+        job = job_for(connection, client, job_id, "read")
+        items = {} if job.parent_id is None else describe_items(client, job.parent_id, [job])
+    return _with_item(describe_job(connection, job), items.get(job.id))
+
+
+@router.get("/{job_id}/definition")
+def definition(connection: ConnectionDep, job_id: Number) -> JobDefinition:
+    with connection.client() as client:
+        return client.job_definition(job_for(connection, client, job_id, "read_logs"))
 
 
 @router.get("/{job_id}/logs")

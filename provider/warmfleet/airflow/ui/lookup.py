@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Path
 
-from warmfleet.airflow.ui.access import Right
+from warmfleet.airflow.ui.access import CHANGING_RIGHTS, Right
 from warmfleet.airflow.ui.connections import UserConnection
 from warmfleet.client import Client, FleetHandle
 from warmfleet.model.errors import ForbiddenError, NotFoundError
@@ -19,6 +19,10 @@ Number = Annotated[int, Path(ge=0, le=2**53)]
 
 _REFUSALS: dict[Right, str] = {
     "edit": "You may not change this. It takes the permission to edit its DAG or, if it is shared, its connection.",
+    "cancel": (
+        "You may not cancel this. It takes the permissions to edit its DAG and that DAG's task instances or, if it is "
+        "shared, its connection."
+    ),
     "read_logs": "You may not read the task logs of this DAG.",
     "read_results": "You may not read the XComs of this DAG.",
 }
@@ -49,8 +53,10 @@ def require(connection: UserConnection, subject: Subject | None, right: Right, m
     """
     access, conn_id = connection.access, connection.conn_id
     if subject is not None and access.allows(right, conn_id, subject.owner):
+        if right in CHANGING_RIGHTS and connection.read_only:
+            raise ForbiddenError(f"The connection {conn_id!r} has a read-only token, so it can change nothing.")
         return subject
-    if right == "edit":
+    if right in CHANGING_RIGHTS:
         forbidden = subject is not None or not access.on_connection("edit", conn_id)
     else:
         forbidden = subject is not None and access.allows("read", conn_id, subject.owner)

@@ -1,6 +1,6 @@
 // Follows Airflow's theme, time zone and address bar while this page is shown in Airflow's frame.
 
-import { BASE, FRAME } from "./addresses.js";
+import { BASE, FRAME, pageAddress } from "./addresses.js";
 
 export const host = window.frameElement ? window.parent : null;
 
@@ -40,6 +40,36 @@ export function followTheme() {
 
 const isOurs = (address) => address.startsWith(`${BASE}/`);
 const fillsHost = () => host.location.pathname.startsWith(FRAME);
+
+/** Keep the frame in step with Airflow where Airflow does not see to that itself. */
+export function followHost() {
+  if (host) (fillsHost() ? followSidebar : followTab)();
+}
+
+/** Airflow's button for this page changes Airflow's address, but leaves a frame that is already there as it is. */
+function followSidebar() {
+  function onclick(event) {
+    const modified = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
+    if (modified || event.target.closest("a")?.pathname !== FRAME) return;
+    event.preventDefault();
+    go(pageAddress("/"));
+  }
+  host.addEventListener("click", onclick, { capture: true });
+  addEventListener("pagehide", ({ persisted }) => persisted || host.removeEventListener("click", onclick, true));
+}
+
+/**
+ * Airflow shows another task's tab by changing the frame's `src`. That would add an entry to the history in which only
+ * the frame differs, so that Back would put one task's job under another's header. A replacement adds no entry.
+ */
+function followTab() {
+  const frame = window.frameElement;
+  const follow = () => location.replace(frame.src);
+  new MutationObserver(follow).observe(frame, { attributeFilter: ["src"] });
+  // The `src` can also change while the frame is still loading, before there is an observer.
+  const [wanted, shown] = [frame.src, location.href].map((address) => new URL(address).searchParams);
+  if ([...wanted].some(([name, value]) => shown.get(name) !== value)) follow();
+}
 
 /** Return the address for a link, such that a copy of the link opens with Airflow's navigation around it. */
 export const shareable = (address) => (host && isOurs(address) ? FRAME + address : address);

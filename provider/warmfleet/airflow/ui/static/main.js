@@ -2,7 +2,7 @@
 
 import { BASE, currentQuery, pageAddress } from "./addresses.js";
 import { h, render } from "./dom.js";
-import { followTheme, host } from "./host.js";
+import { followHost, followTheme, host } from "./host.js";
 import { keepFresh } from "./live.js";
 import { link, notice, placeholder } from "./parts/basics.js";
 import { fleetView } from "./views/fleet.js";
@@ -22,7 +22,7 @@ const ROUTES = [
 const main = document.body.appendChild(document.createElement("main"));
 main.tabIndex = -1;
 let leaving = new AbortController();
-let shownPath;
+let shownPath, shownPage;
 
 function open() {
   leaving.abort();
@@ -36,7 +36,9 @@ function open() {
     if (shownPath) main.focus();
     scrollTo(0, 0);
   }
-  shownPath = path;
+  const page = currentQuery().before;
+  let turned = path === shownPath && page !== shownPage;
+  [shownPath, shownPage] = [path, page];
   main.setAttribute("aria-busy", "true");
   const state = {};
   keepFresh(view, leaving.signal, (news) => {
@@ -44,6 +46,9 @@ function open() {
     const passing = error && (!error.status || error.status >= 500);
     render(main, error && trouble(error, data && passing), data && (!error || passing) && view.draw(data));
     main.removeAttribute("aria-busy");
+    if (turned && !document.activeElement.matches("input, select")) main.focus();
+    if (turned) scrollTo(0, 0);
+    turned = false;
   });
 }
 
@@ -64,5 +69,6 @@ function trouble(error, aboveOldData) {
 }
 
 followTheme();
+followHost();
 addEventListener("popstate", open);
 open();

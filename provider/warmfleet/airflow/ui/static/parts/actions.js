@@ -20,18 +20,6 @@ function post(fleet, verb, body, query) {
   return send("POST", `fleets/${fleet.id}/${verb}`, { conn: fleet.conn_id, ...query }, body);
 }
 
-export function cancelButton(job) {
-  if (job.ended_at || job.status === "CANCELLING") return null;
-  const question = {
-    title: `Cancel job ${job.id}?`,
-    text: `It is stopped, with all of its processes.${job.work ? " The task that waits for it fails." : ""}`,
-    verb: "Cancel job",
-    danger: true,
-    act: () => send("POST", `jobs/${job.id}/cancel`, { conn: job.conn_id }),
-  };
-  return button(job, "Cancel", question, `Cancel job ${job.id}`);
-}
-
 export function resizeButton(fleet) {
   if (fleet.removing || fleet.one_off_job) return null;
   const ranged = fleet.kind === "pool" || fleet.min_replicas < fleet.max_replicas;
@@ -59,7 +47,7 @@ export function takeDownButton(fleet) {
     title: `Take down ${fleet.name}?`,
     text: `${loss} ${replicaNoun(fleet)}s are stopped. This cannot be undone.`,
     fields: [
-      fleet.kind === "pool" && checkbox("cancel_jobs", `Cancel its unfinished jobs (${number(jobs)} now)`),
+      fleet.kind === "pool" && fleet.may_cancel && checkbox("cancel_jobs", `Cancel its unfinished jobs (${number(jobs)} now)`),
       fleet.removing && checkbox("purge", PURGE),
     ],
     danger: true,

@@ -1,6 +1,6 @@
 // The small pieces that every view is made of.
 
-import { amended, pageAddress, runAddress, taskAddress } from "../addresses.js";
+import { amended, DEFAULT_CONNECTION, pageAddress, runAddress, taskAddress } from "../addresses.js";
 import { h } from "../dom.js";
 import { words } from "../format.js";
 import { go, shareable } from "../host.js";
@@ -99,9 +99,13 @@ export function crumbs(...steps) {
   );
 }
 
-/** Draw a choice that is kept in the address's query as `name`. Each option is [value, text]. */
+export function typedIn(form) {
+  return Object.fromEntries([...new FormData(form ?? undefined)].map(([name, text]) => [name, text.trim()]));
+}
+
+/** Draw a choice that is kept in the address's query as `name`, with the rest of its form. An option is [value, text]. */
 export function chooser(label, name, value, options, reset = {}) {
-  const onchange = (event) => go(amended({ [name]: event.target.value, ...reset }));
+  const onchange = ({ target }) => go(amended({ ...typedIn(target.form), [name]: target.value, ...reset }));
   const choices = options.map(([each, text]) => h("option", { value: String(each), key: each }, text));
   return h(
     "label.field",
@@ -131,6 +135,10 @@ export function taskLink({ owner, work }, withDag = true) {
   return owner.local
     ? h("a", { ...linkProps(taskAddress(owner, work)), title: `${text}\n${owner.run_id}` }, text)
     : text;
+}
+
+export function connectionText({ conn_id, read_only }) {
+  return read_only ? `${conn_id} (read-only, so no actions)` : conn_id !== DEFAULT_CONNECTION && conn_id;
 }
 
 export function unreachable(controllers) {

@@ -4,8 +4,22 @@ import { h, render } from "../dom.js";
 import { refreshNow } from "../live.js";
 import { notice } from "./basics.js";
 
-/** Ask in a dialog, then call `act` with the form's values. If that fails, the dialog stays open and shows why. */
-export function confirmAction({ title, text, verb, fields = [], danger = false, act }) {
+const answers = document.body.appendChild(document.createElement("aside"));
+answers.className = "answer";
+answers.setAttribute("aria-label", "Answer");
+addEventListener("popstate", () => render(answers));
+
+/** Say what an action has done, until the user dismisses that, acts again or goes elsewhere. */
+export function announce(tone, message) {
+  render(answers, notice(tone, null, message), h("button", { onclick: () => render(answers) }, "Dismiss"));
+}
+
+/**
+ * Ask in a dialog, then call `act` with the form's values. If that fails, the dialog stays open and shows why.
+ *
+ * `explanation` is a promise of the words that take the place of `text`.
+ */
+export function confirmAction({ title, text, explanation, verb, fields = [], danger = false, act }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.setAttribute("aria-labelledby", "dialog-title");
   dialog.onclose = () => dialog.remove();
@@ -41,8 +55,13 @@ export function confirmAction({ title, text, verb, fields = [], danger = false, 
     );
   }
 
+  render(answers);
   draw();
   dialog.showModal();
+  explanation?.then((words) => {
+    text = words;
+    draw();
+  }, draw);
 }
 
 export const checkbox = (name, text) => h("label.check", h("input", { type: "checkbox", name }), text);

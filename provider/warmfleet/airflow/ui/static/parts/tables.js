@@ -1,10 +1,10 @@
 // The tables of fleets and of jobs, which several views show.
 
-import { amended, DEFAULT_CONNECTION, fleetAddress, jobAddress } from "../addresses.js";
+import { DEFAULT_CONNECTION, fleetAddress, jobAddress } from "../addresses.js";
 import { h } from "../dom.js";
-import { age, dateTime, duration, now, number, plainLog } from "../format.js";
-import { cancelButton } from "./actions.js";
+import { age, count, dateTime, duration, now, number, plainLog } from "../format.js";
 import { badge, link, meter, muted, ownerLink, table, taskLink } from "./basics.js";
+import { cancelButton } from "./cancel.js";
 
 export const HEALTH_TONES = { failed: "bad", degraded: "warn", changing: "busy", fine: "idle" };
 
@@ -63,6 +63,15 @@ export function batchProgress({ total, succeeded, failed, running }) {
   );
 }
 
+/** Say how many of a batch's jobs wait, and why. */
+export function batchWait({ waiting_jobs: jobs, waiting_reason: reason, chunk_size }) {
+  if (!jobs) return null;
+  return `${count(jobs, chunk_size ? "chunk" : "item")} ${jobs === 1 ? "waits" : "wait"}. ${reason ?? ""}`.trim();
+}
+
+/** Say why a job waits, or why it ended as it did. */
+export const jobReason = (job) => (job.batch?.waiting_reason ? batchWait(job.batch) : job.reason);
+
 export function poolLink(job) {
   if (!job.pool) return job.ended_at ? muted("Own worker") : link(fleetAddress(job.conn_id, job.pool_id), "Own worker");
   return link(fleetAddress(job.conn_id, job.pool_id), job.pool);
@@ -73,7 +82,7 @@ export const taskColumn = (withDag) => ["Task", (job) => taskLink(job, withDag),
 export const CANCEL_COLUMN = ["Actions", (job) => cancelButton(job) || "", "actions"];
 export const jobKey = (job) => `${job.conn_id} ${job.id}`;
 
-function itemText({ item }) {
+export function itemText({ item }) {
   if (!item) return null;
   const several = item.count > 1;
   const indexes = several ? `${item.index} to ${item.index + item.count - 1}` : `${item.index}`;
@@ -83,7 +92,7 @@ function itemText({ item }) {
 export function jobTable(jobs, { pools = true, dags = true } = {}) {
   const columns = [
     JOB_COLUMN,
-    jobs.some((job) => job.item) && ["Item", itemText, "clipped"],
+    jobs.some((job) => job.item) && ["Item", (job) => h("span", { title: itemText(job) }, itemText(job)), "name"],
     ["Status", (job) => badge(job.status)],
     pools && ["Pool", poolLink, "clipped"],
     jobs.some((job) => job.owner) && taskColumn(dags),
@@ -94,19 +103,8 @@ export function jobTable(jobs, { pools = true, dags = true } = {}) {
     CANCEL_COLUMN,
   ];
   function note(job) {
-    const reason = reasonNote(job.status.includes("FAILED") ? "bad" : "idle", job.reason);
+    const reason = reasonNote(job.status.includes("FAILED") ? "bad" : "idle", jobReason(job));
     return job.batch ? [batchProgress(job.batch), reason] : reason;
   }
   return table("Jobs", columns, jobs, { key: jobKey, note });
-}
-
-export function pager(query, next) {
-  if (!query.before && !next) return null;
-  const newest = query.before && link(amended({ before: null }), "‹ Newest");
-  return h(
-    "nav.pager",
-    { "aria-label": "Pages" },
-    h("span", newest),
-    h("span", next && link(amended({ before: next }), "Older ›")),
-  );
 }

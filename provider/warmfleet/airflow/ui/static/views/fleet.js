@@ -5,7 +5,7 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { age, plainLog } from "../format.js";
 import { resizeButton, takeDownButton } from "../parts/actions.js";
-import { badge, code, crumbs, facts, link, notice, ownerLink, tabs } from "../parts/basics.js";
+import { badge, code, connectionText, crumbs, facts, link, notice, ownerLink, tabs } from "../parts/basics.js";
 import { endpoint, HEALTH_TONES, readiness, timeLeft, versionText } from "../parts/tables.js";
 import { eventsTab, jobsTab, logsTab } from "./fleet_tabs.js";
 import { poolTab } from "./pool.js";
@@ -66,7 +66,7 @@ function header(fleet) {
         "Made for",
         fleet.one_off_job && link(jobAddress(fleet.conn_id, fleet.one_off_job), `Job #${fleet.one_off_job}`),
       ],
-      ["Connection", fleet.conn_id !== DEFAULT_CONNECTION && fleet.conn_id],
+      ["Connection", connectionText(fleet)],
       ["Age", age(fleet.created_at)],
       ["Time left", timeLeft(fleet)],
     ]),

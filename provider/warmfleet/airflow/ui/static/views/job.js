@@ -4,10 +4,23 @@ import { DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../ad
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { dateTime, duration, mebibytes, now, number, plainLog, taskLog } from "../format.js";
-import { cancelButton } from "../parts/actions.js";
-import { badge, chooser, code, crumbs, facts, link, muted, notice, section, table, taskLink } from "../parts/basics.js";
+import {
+  badge,
+  chooser,
+  code,
+  connectionText,
+  crumbs,
+  facts,
+  link,
+  muted,
+  notice,
+  section,
+  table,
+  taskLink,
+} from "../parts/basics.js";
+import { cancelButton } from "../parts/cancel.js";
 import { liveLog } from "../parts/log.js";
-import { batchProgress, jobName, poolLink, ran, reasonNote, waited } from "../parts/tables.js";
+import { batchProgress, itemText, jobName, jobReason, poolLink, ran, reasonNote, waited } from "../parts/tables.js";
 import { jobList, readJobs } from "./jobs.js";
 
 const LONGEST_RESULT = 100_000;
@@ -17,9 +30,11 @@ const KINDS = { command: "Command", function: "Python function", batch: "Batch",
 export function jobView(query, id, inTab = false) {
   const { conn, rank } = query;
   let log = null;
+  let definition;
 
   async function read(signal) {
     const job = await get(`jobs/${id}`, { conn }, signal);
+    if (!job.workload && job.kind !== "reservation") definition ??= await readDefinition(job, signal);
     if (job.kind === "batch") return { job, items: await readJobs(query, { conn: job.conn_id, batch: id }, signal) };
     if (job.kind === "reservation") return { job };
     const attempt = Number(query.attempt) || Math.max(1, job.attempts);
@@ -34,9 +49,10 @@ export function jobView(query, id, inTab = false) {
     const troubled = job.attempts > 1 || job.status === "RECOVERING";
     return [
       !inTab && crumbs(link(pageAddress("/jobs"), "Jobs"), batch, `#${job.id}`),
-      header(job, inTab),
-      job.reason && notice(job.status.includes("FAILED") ? "bad" : "idle", null, plainLog(job.reason)),
+      header(job, inTab, definition),
+      jobReason(job) && notice(job.status.includes("FAILED") ? "bad" : "idle", null, plainLog(jobReason(job))),
       job.warnings.map((warning) => notice("warn", null, warning)),
+      definition && scripts(definition),
       troubled && section("Attempts", attempts(job)),
       !job.workload && result(job),
       items && section("Items", jobList(query, items, "No item has been queued yet.", { pools: false })),
@@ -47,23 +63,40 @@ export function jobView(query, id, inTab = false) {
   return { feed: { conn: conn ?? DEFAULT_CONNECTION, job: id, wait: 5 }, read, draw };
 }
 
+async function readDefinition({ id, conn_id }, signal) {
+  try {
+    return await get(`jobs/${id}/definition`, { conn: conn_id }, signal);
+  } catch (error) {
+    if (error.code === "unauthenticated" || ![403, 404].includes(error.status)) throw error;
+    return { refusal: error.message };
+  }
+}
+
+function scripts({ setup, run, refusal }) {
+  const script = (label, text) => text && section(label, h(".script", code(label, text.trimEnd())));
+  return refusal ? section("Command", h("p.muted", refusal)) : [script("Setup", setup), script("Command", run)];
+}
+
 function workerLink(job, worker) {
   return link(fleetAddress(job.conn_id, job.pool_id, { tab: "logs", log: worker }), `Worker ${worker}`);
 }
 
-function header(job, inTab) {
+function header(job, inTab, definition) {
   const name = inTab ? link(jobAddress(job.conn_id, job.id), jobName(job)) : jobName(job);
   return h(
     "header.card",
     h(".title", h("h1", name), badge(job.status), h(".buttons", cancelButton(job))),
     facts([
       ["Kind", job.workload ? "Airflow task" : KINDS[job.kind]],
+      ["Function", definition?.function && h("code", definition.function)],
+      [job.item?.count > 1 ? "Its items" : "Item", itemText(job)],
       ["Task", !inTab && taskLink(job)],
       ["Pool", poolLink(job)],
+      ["Connection", connectionText(job)],
       ["Worker", job.replica_id && workerLink(job, job.replica_id)],
       ["Place in queue", job.queue_position],
       ["Priority", job.priority || null],
-      ["Resources", job.resources],
+      ["Asked for", job.resources],
       ...usageFacts(job),
       ["Items", job.batch && batchProgress(job.batch)],
       ["Attempts", job.attempts || null],

@@ -4,13 +4,14 @@ import { amended, pageAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { go } from "../host.js";
-import { chooser, link, placeholder, topTabs, unreachable } from "../parts/basics.js";
-import { jobTable, pager } from "../parts/tables.js";
+import { chooser, link, placeholder, topTabs, typedIn, unreachable } from "../parts/basics.js";
+import { FIRST_PAGE, paged } from "../parts/pager.js";
+import { jobTable } from "../parts/tables.js";
 
 const STATES = {
   "": ["All", {}],
   unfinished: ["Unfinished", { active: true }],
-  waiting: ["Waiting", { status: ["PENDING", "RECOVERING"] }],
+  waiting: ["Waiting", { waiting: true }],
   running: ["Running", { status: ["STARTING", "RUNNING", "CANCELLING"] }],
   succeeded: ["Succeeded", { status: "SUCCEEDED" }],
   failed: ["Failed", { status: ["FAILED", "FAILED_SETUP", "FAILED_PRECHECKS", "FAILED_NO_RESOURCE"] }],
@@ -24,22 +25,23 @@ export const readJobs = (query, filters, signal) =>
 
 function stateChooser(query) {
   const options = Object.entries(STATES).map(([value, [text]]) => [value, text]);
-  return chooser("Status", "state", query.state, options, { before: null });
+  return chooser("Status", "state", query.state, options, FIRST_PAGE);
 }
 
 /** List the jobs of a pool, a batch or a run. */
 export function jobList(query, { jobs, next }, nothing, options) {
   const filtered = query.state || query.before;
   return [
-    (filtered || next) && h(".filters", stateChooser(query)),
-    jobs.length ? jobTable(jobs, options) : h("p.muted", filtered ? "No job matches." : nothing),
-    pager(query, next),
+    (filtered || next || jobs.length > 1) && h(".filters", stateChooser(query)),
+    paged(query, next, jobs.length ? jobTable(jobs, options) : h("p.muted", filtered ? "No job matches." : nothing)),
   ];
 }
 
 export function jobsView(query) {
   const filters = Object.fromEntries(Object.keys(TEXT_FILTERS).map((name) => [name, query[name]]));
   const filtered = query.state || query.before || Object.values(filters).some(Boolean);
+  // A refresh keeps what is half typed. A new address must not, or a field would show a filter that does not apply.
+  for (const input of document.querySelectorAll("form.filters input")) input.value = query[input.name] ?? "";
 
   function draw({ jobs, next, unreachable: failures }) {
     const nothing = filtered
@@ -53,8 +55,7 @@ export function jobsView(query) {
       topTabs("Jobs"),
       unreachable(failures),
       filterForm(query),
-      jobs.length ? jobTable(jobs) : !failures.length && !next && nothing,
-      pager(query, next),
+      paged(query, next, jobs.length ? jobTable(jobs) : !failures.length && !next && nothing),
     ];
   }
 
@@ -64,7 +65,7 @@ export function jobsView(query) {
 function filterForm(query) {
   function onsubmit(event) {
     event.preventDefault();
-    go(amended({ ...Object.fromEntries(new FormData(event.target)), before: null }));
+    go(amended({ ...typedIn(event.target), ...FIRST_PAGE }));
   }
   const field = ([name, label]) => h("label.field", h("span", label), h("input", { name, value: query[name] ?? "" }));
   const fields = Object.entries(TEXT_FILTERS).map(field);

@@ -3,11 +3,11 @@
 import { fleetAddress, jobAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { mebibytes, number } from "../format.js";
+import { age, mebibytes, now, number } from "../format.js";
 import { link, muted, section, table } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { notableReplicas, replicaTable, sampleReader } from "../parts/replicas.js";
-import { CANCEL_COLUMN, JOB_COLUMN, jobKey, jobName, taskColumn, waited } from "../parts/tables.js";
+import { CANCEL_COLUMN, JOB_COLUMN, jobKey, jobName, jobReason, taskColumn, waited } from "../parts/tables.js";
 import { timeline } from "../parts/timeline.js";
 
 const SHOWN_QUEUE = 10;
@@ -46,7 +46,9 @@ export function poolTab({ conn_id, id }, query) {
     ];
     const workers = notableReplicas(fleet);
     const hasGpus = samples.some((sample) => sample.gpu_memory_mib != null);
-    const charts = [queueChart, workerChart, ...usageCharts, ...(hasGpus ? gpuCharts : [])];
+    // The queue's chart ends with the present count, since its last sample may be five seconds old.
+    const queued = { at: Math.max(now(), (samples.at(-1)?.at ?? 0) + 0.001), queued: fleet.queued_jobs };
+    const charts = [(sampled) => queueChart([...sampled, queued]), workerChart, ...usageCharts, ...(hasGpus ? gpuCharts : [])];
     return [
       h(
         ".charts",
@@ -77,8 +79,8 @@ function queueTable(fleet, jobs) {
     JOB_COLUMN,
     jobs.some((job) => job.owner) && taskColumn(!fleet.owner),
     ["Priority", (job) => job.priority],
-    ["Waiting for", waited],
-    ["Reason", (job) => job.reason, "prose"],
+    ["Waiting for", (job) => (job.batch ? age(job.submitted_at) : waited(job))],
+    ["Reason", jobReason, "prose"],
     CANCEL_COLUMN,
   ];
   const all = link(fleetAddress(fleet.conn_id, fleet.id, { tab: "jobs", state: "waiting" }), "See the waiting jobs");

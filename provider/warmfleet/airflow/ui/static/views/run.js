@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { placeholder, section, unreachable } from "../parts/basics.js";
-import { fleetTable } from "../parts/tables.js";
+import { fleetTable, jobTable } from "../parts/tables.js";
 import { jobView } from "./job.js";
 import { jobList, readJobs } from "./jobs.js";
 
@@ -15,24 +15,26 @@ export function runView(query) {
   let latest = null;
 
   async function read(signal) {
-    const [{ fleets }, listing] = await Promise.all([get("fleets", scope, signal), readJobs(query, scope, signal)]);
+    // If a task's tab shows one job, the filter and the page are those of that job's items.
+    const reading = [get("fleets", scope, signal), readJobs(task_id ? {} : query, scope, signal)];
+    let [{ fleets }, listing] = await Promise.all(reading);
     const [job] = listing.jobs;
     const ofOneTask = task_id && job && listing.jobs.every(({ work }) => work.map_index === job.work.map_index);
-    if (!ofOneTask || query.before || query.state) latest = null;
+    if (task_id && !ofOneTask && (query.before || query.state)) listing = await readJobs(query, scope, signal);
+    if (!ofOneTask) latest = null;
     else if (latest?.id !== job.id) latest = { id: job.id, ...jobView({ ...query, conn: job.conn_id }, job.id, true) };
     return { fleets, listing, detail: await latest?.read(signal) };
   }
 
   function draw({ fleets, listing, detail }) {
     const anyJobs = listing.jobs.length > 0 || query.state || query.before;
-    const earlier = { ...listing, jobs: listing.jobs.slice(1) };
-    const list = (jobs) => jobList(query, jobs, null, { dags: false });
+    const earlier = listing.jobs.slice(1);
     return [
       unreachable(listing.unreachable),
       fleets.length > 0 && section("Fleets", fleetTable(fleets, { owners: false })),
       detail
-        ? [latest.draw(detail), earlier.jobs.length > 0 && section("Earlier jobs", list(earlier))]
-        : anyJobs && section("Jobs", list(listing)),
+        ? [latest.draw(detail), earlier.length > 0 && section("Earlier jobs", jobTable(earlier, { dags: false }))]
+        : anyJobs && section("Jobs", jobList(query, listing, null, { dags: false })),
       !fleets.length && !anyJobs && !listing.unreachable.length && nothing(task_id ? "task" : "run"),
     ];
   }
