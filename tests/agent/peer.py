@@ -11,7 +11,7 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from warmfleet import agent_bundle
-from warmfleet.model.agent_protocol import REPLICA_LOG, AgentOrders, AgentReport, Assignment, ReplicaPlan
+from warmfleet.model.agent_protocol import REPLICA_LOG, AgentOrders, AgentReport, Assignment, JobPart, ReplicaPlan, Run
 from warmfleet.system import archive
 
 
@@ -33,6 +33,7 @@ class Line:
         self._assigned = {}
         self._stopping = set()
         self._told = set()
+        self._runs, self._recall = [], []  # each is sent until a report shows that it has arrived
         self._keys = (f"{number}.1.0" for number in itertools.count(1))
         self._changed = threading.Condition()
 
@@ -42,6 +43,19 @@ class Line:
             kind = "function" if "function" in fields else "command"
             self._assigned[key] = Assignment(key=key, kind=kind, run=run, **fields)
         return key
+
+    def hold(self, items, **fields):
+        """Send a run of calls with these items, and return their keys."""
+        with self.changing():
+            keys = [next(self._keys) for _ in items]
+            jobs = [JobPart(key=key, envs={"KEY": key}, item=(item,)) for key, item in zip(keys, items, strict=True)]
+            common = Assignment(key=keys[0], kind="function", **fields)
+            self._runs.append(Run(lane=f"lane of {keys[0]}", hold_seconds=600, common=common, jobs=jobs))
+        return keys
+
+    def recall(self, keys):
+        with self.changing():
+            self._recall += keys
 
     def stop(self, key):
         with self.changing():
@@ -92,7 +106,8 @@ class Line:
                 return tuple(job for key, job in self._assigned.items() if key not in report.running)
 
             def news():
-                return self.gone or self.reports[-1].number != report.number or start() or self._stopping - self._told
+                orders = start() or self._stopping - self._told or self._runs or self._recall
+                return self.gone or self.reports[-1].number != report.number or orders
 
             if report.configured and not (report.logs or report.ended):
                 self._changed.wait_for(news, report.wait)
@@ -105,6 +120,8 @@ class Line:
             return AgentOrders(
                 number=report.number,
                 boot=1,
+                runs=self._runs,
+                recall=self._recall,
                 plan=None if report.configured else self.plan,
                 start=start(),
                 stop=tuple(self._stopping),
@@ -124,6 +141,9 @@ class Line:
             self.log_when_ended.setdefault(ending.key, self.log(ending.key))
             self._assigned.pop(ending.key, None)
             self._stopping.discard(ending.key)
+        known = {*report.running, *report.held, *self.endings}
+        self._runs = [run for run in self._runs if run.common.key not in known]
+        self._recall = list(set(self._recall).intersection(report.held))
         if report.state.phase == "failed":
             self.log_when_ended.setdefault(REPLICA_LOG, self.log())
 

@@ -19,7 +19,8 @@ class Pace:
 
     def note(self, seconds: float) -> None:
         self._measured += 1
-        self._seconds += (seconds - self._seconds) / min(self._measured, _SMOOTHING)
+        # The mean covers a whole run, since among very short jobs the few that wait for a CPU take most of the time.
+        self._seconds += (seconds - self._seconds) / min(self._measured, max(self.run_length(), _SMOOTHING))
 
     def run_length(self, rivals: int = 0) -> int:
         """Return how many jobs a lane may have, with the one that runs. `rivals` are DAG runs that wait for a turn.

@@ -2,6 +2,7 @@
 
 Requests and replies are lines of JSON on descriptor 3. It only encodes a result: the agent decides in `files.results`
 whether that is acceptable. Before the first reply comes the line `{}`, as soon as the loaders have all returned.
+A request may stand for several calls, as `pipeline` describes.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import contextlib
 import json
 import os
 import select
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -19,6 +21,7 @@ from typing import Any
 from .definitions import Definitions
 from .isolation import environment, process_pools, streams
 from .isolation.boundary import CallBoundary
+from .pipeline import Pipeline
 from .usage import CallMeter
 
 _CHANNEL = 3
@@ -34,6 +37,7 @@ class FunctionHost:
 
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self._send = send
+        self._pipeline = Pipeline()
         self._boundary = CallBoundary()
         self._definitions = Definitions()
         self._warm: dict[str, Any] | None = None  # None until every loader has returned
@@ -42,7 +46,21 @@ class FunctionHost:
         self._pid = os.getpid()
 
     def serve(self, request: dict[str, Any]) -> None:
-        """Run the loaders if this is the first call, then the function, and send the reply to the agent."""
+        """Run the request's call and as many of its followers as may start, and send the reply of the last."""
+        if request["followers"] is None:
+            self._send(self._run(request))
+            return
+        pipeline = self._pipeline
+        pipeline.begin(request)
+        for follower in (*request["followers"], None):
+            reply = self._run(request)
+            quiet = pipeline.is_quiet(request, reply)
+            if not (quiet and follower and pipeline.advance(request, reply, follower)):
+                break
+        self._send({**reply, "quiet": quiet})
+
+    def _run(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Run the loaders if this is the first call, and then the function. Return the reply for the agent."""
         meter = CallMeter()
         self._set_envs(request["envs"], request["base_envs"])
         os.chdir(request["cwd"])
@@ -65,13 +83,15 @@ class FunctionHost:
         if os.getpid() != self._pid:
             streams.flush()
             os._exit(reply["exit_code"])  # a fork that the function made has returned too
+        hides_children = signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN  # they then exit without a trace
         if spoiled := self._boundary.clean_up():
             reply["spoiled"] = spoiled
-        if _has_children():
+        if hides_children or _has_children():
             reply["spared"] = process_pools.resource_trackers()
         else:
             reply["children"] = False
-        self._send({**reply, "usage": meter.usage()})
+        reply["usage"] = meter.usage()
+        return reply
 
     def _load(self, request: dict[str, Any]) -> None:
         """Run the loaders. If one fails, the agent ends this process."""

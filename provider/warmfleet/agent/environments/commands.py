@@ -36,7 +36,7 @@ class Commands(NamedTuple):
         read_end, write_end = os.pipe()
         with io.FileIO(read_end) as pipe:
             try:
-                exited = self.trees.spawn(tree, command, self.env, self.cwd, write_end, None)[1]
+                exited = self.trees.spawn(tree, command, self.env, self.cwd, write_end)[1]
             except (OSError, ValueError) as error:
                 raise AgentError(f"Cannot start {command[0]}: {error}.") from None
             finally:

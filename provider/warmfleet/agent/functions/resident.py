@@ -11,6 +11,7 @@ from typing import cast
 
 from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.files import results
+from warmfleet.agent.functions.pipeline import Followers, Pipeline
 from warmfleet.agent.functions.python import python_command
 from warmfleet.agent.link.exchange import Message
 from warmfleet.agent.link.logs import Log
@@ -30,7 +31,7 @@ _REPLACED = (
 
 
 class ResidentProcess(asyncio.BufferedProtocol):
-    """Starts one resident process, and sends it one call at a time."""
+    """Starts one resident process, and sends it one request at a time."""
 
     def __init__(self, context: ReplicaContext, key: str, warm_key: str | None) -> None:
         self.key = key  # calls with the same key may use this process
@@ -52,6 +53,7 @@ class ResidentProcess(asyncio.BufferedProtocol):
         self._context = context
         self._loaders_secrets: set[str] = set()
         self._pipe: OutputPipe | None = None
+        self._pipeline: Pipeline | None = None
         self._transport: asyncio.Transport | None = None
         self._received = bytearray()
         self._reply: asyncio.Future[Message] | None = None
@@ -59,27 +61,39 @@ class ResidentProcess(asyncio.BufferedProtocol):
 
     async def start(self, script: str, env: Mapping[str, str], cwd: str, log: Log) -> None:
         python, env = python_command(self._context, env, cwd, "the function")
-        self._pipe = OutputPipe(log)
+        self._pipeline = Pipeline()
+        self._pipe = OutputPipe(log, self._pipeline.settle)
         ours, theirs = socket.socketpair()
         with theirs:
             await asyncio.get_running_loop().create_connection(lambda: self, sock=ours)
-            command = [*python, script, "host"]
-            self.pid, self.exited = self._context.shell.spawn(command, self.tree, env, cwd, self._pipe, theirs.fileno())
+            command, channels = [*python, script, "host"], (theirs.fileno(), *self._pipeline.descriptors)
+            self.pid, self.exited = self._context.shell.spawn(command, self.tree, env, cwd, self._pipe, *channels)
         self.exited.add_done_callback(self._died)
 
+    async def unpack(self, modules: Message | None) -> None:
+        """Put the modules of a call where the process looks for them."""
+        if modules and modules["digest"] not in self._unpacked:
+            await self._context.transfers.unpack(modules, os.path.join(self._code_folder, modules["digest"]))
+            self._unpacked.add(modules["digest"])
+
     async def call(
-        self, assignment: Message, envs: dict[str, str], cwd: str, tree: ProcessTree, log: Log, values: Message | None
+        self,
+        assignment: Message,
+        envs: dict[str, str],
+        cwd: str,
+        tree: ProcessTree,
+        log: Log,
+        values: Message | None,
+        followers: Followers | None,
     ) -> Message:
         """Run one call, and return the fields of the job's ending, with `result` as JSON text.
 
         :param values: what `CallValues.provide` returned, if the call has encoded arguments
+        :param followers: if some of these start, the fields are those of the last, and say whether it was `quiet`
         """
         assert self._transport is not None
         assert self._pipe is not None
-        modules = assignment["function"].get("modules")
-        if modules and modules["digest"] not in self._unpacked:
-            await self._context.transfers.unpack(modules, os.path.join(self._code_folder, modules["digest"]))
-            self._unpacked.add(modules["digest"])
+        assert self._pipeline is not None
         base = self._context.env
         request = {
             "call": assignment["function"],
@@ -91,6 +105,7 @@ class ResidentProcess(asyncio.BufferedProtocol):
             "code_folder": self._code_folder,
             "tag": str(tree.tag),
             "max_result_bytes": results.MAX_RESULT_BYTES,
+            "followers": followers and followers.calls,
         }
         self._overridden = set(envs)
         if self._pipe.log is not log:
@@ -98,10 +113,13 @@ class ResidentProcess(asyncio.BufferedProtocol):
         self.answered = False
         self._reply = asyncio.get_running_loop().create_future()
         tree.host = self.pid
+        if followers is not None:
+            self._pipeline.offer(followers)
         self._transport.write(json.dumps(request).encode() + b"\n")
         if self.exited is not None and self.exited.done():
             self._died(self.exited)
         reply = await self._reply
+        self._pipeline.settle()
         if not reply.pop("children", True):
             tree.host = None
         tree.spared = reply.pop("spared", ())
@@ -112,8 +130,18 @@ class ResidentProcess(asyncio.BufferedProtocol):
         if (cause := reply.pop("spoiled", None)) and self.loaded:
             self.spoiled = True
             self._pipe.drain()
-            reply["warnings"] = [log.write_warning(f"The function {cause}. {_REPLACED}")]
+            reply["warnings"] = [self._pipe.log.write_warning(f"The function {cause}. {_REPLACED}")]
         return reply
+
+    def settle(self) -> None:
+        """Let no further follower of the running call start."""
+        if self._pipeline is not None:
+            self._pipeline.settle()
+
+    def follow_with(self, log: Log) -> None:
+        """Give all output that has not been read to this log, which is that of the latest follower."""
+        assert self._pipe is not None
+        self._pipe.log = log
 
     def expect_secrets(self, secrets: set[str]) -> None:
         """Record the secrets of the next call. If that call runs the loaders, its secrets stay masked for good."""
@@ -131,6 +159,8 @@ class ResidentProcess(asyncio.BufferedProtocol):
             self._transport.abort()
         if self._pipe is not None:
             self._pipe.close()
+        if self._pipeline is not None:
+            self._pipeline.close()
         in_thread(remove, self.folder)
         in_thread(remove, self._code_folder)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import math
 import os
 import time
 import traceback
@@ -15,8 +16,10 @@ from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.errors import AgentError, RequirementsError
 from warmfleet.agent.files import results
 from warmfleet.agent.files.homes import JobHome
+from warmfleet.agent.functions.pipeline import Followers, QuietCall
+from warmfleet.agent.jobs.lanes import Lane
 from warmfleet.agent.jobs.time_limit import TimeLimit
-from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter
+from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter, rounded
 from warmfleet.agent.link.exchange import JobEnding, Message
 from warmfleet.agent.link.logs import Log
 from warmfleet.agent.processes.output import OutputPipe
@@ -38,11 +41,18 @@ _LOST_CHILDREN = (
     "[warmfleet] Processes that an earlier call started were ended with that call. If a warm value needs them, "
     "start them in its loader. The next call gets a fresh process."
 )
+# For how long after an attempt's start its followers may start. The one that runs then is timed and sampled as usual.
+_PIPELINE_SECONDS = 0.025
+_SHORTEST_PIPELINED_TIMEOUT = 1
 _numbers = itertools.count(1)
 
 
 class JobAttempt:
-    """Runs an assignment in `task`, ends every process that it started, and only then reports how it ended."""
+    """Runs an assignment in `task`, ends every process that it started, and only then reports how it ended.
+
+    A call may be followed by the next calls of its lane, within the resident process. The object then reports those
+    that are over, and carries on as the attempt of the last.
+    """
 
     def __init__(
         self,
@@ -53,10 +63,11 @@ class JobAttempt:
     ) -> None:
         self.key: str = assignment["key"]
         self.place: tuple[dict[str, str], str] | None = None  # its own variables and its folder, once it has them
-        self.start_next: Callable[[], bool] | None = None  # starts the job behind it in its lane, if there is one
+        self.lane: Lane | None = None
         self._began = time.monotonic()
         self._context = context
         self._assignment = assignment
+        self._gpu_monitor = gpu_monitor
         self._stem = os.path.join(context.folder, str(next(_numbers)))
         self._result_file, self._outputs = f"{self._stem}.result", f"{self._stem}.outputs"
         self._tree = context.trees.create()
@@ -69,7 +80,8 @@ class JobAttempt:
             secrets = self._resident.secrets
         elif assignment["kind"] == "workload":
             secrets.add(assignment["workload"]["token"])
-        self._log = Log(context.exchange.spool, self.key, [*context.secrets, *secrets])
+        self._secrets = [*context.secrets, *secrets]
+        self._log = Log(context.exchange.spool, self.key, self._secrets)
         self._pipe: OutputPipe | None = None
         self._private: str | None = None
         self._home: JobHome | None = None
@@ -81,10 +93,13 @@ class JobAttempt:
         self._work_done = False
         self._abandoned = False
         self._warnings: list[str] = []
-        self._time_limit = TimeLimit(assignment.get("timeout"), self.time_out)
-        trees = [self._tree] if self._resident is None else [self._tree, self._resident.tree]
-        self._meter = UsageMeter(context, gpu_monitor, assignment, trees, self._fail)
+        self._start_measuring()
         self.task = asyncio.ensure_future(self._run())
+
+    def settle(self) -> None:
+        """Let no further follower start, and report those that are over. This may change `key`."""
+        if self._resident is not None:
+            self._resident.settle()
 
     def stop(self) -> None:
         self._interrupt({"outcome": "stopped"})
@@ -98,6 +113,11 @@ class JobAttempt:
     def abandon(self) -> None:
         """Report no ending. The replica is stopping, and how the job exits then says nothing about the job."""
         self._abandoned = True
+
+    def _start_measuring(self) -> None:
+        self._time_limit = TimeLimit(self._assignment.get("timeout"), self.time_out)
+        trees = [self._tree] if self._resident is None else [self._tree, self._resident.tree]
+        self._meter = UsageMeter(self._context, self._gpu_monitor, self._assignment, trees, self._fail)
 
     def _fail(self, reason: str, **fields: object) -> None:
         if self._interruption is None:
@@ -196,12 +216,61 @@ class JobAttempt:
                     self._time_limit.pause(assignment.get("load_timeout"), self._fail_loading)
                     resident.on_loaded = self._time_limit.run
                 await self._residents.start(resident, {**context.env, **envs}, cwd, self._log)
-            reply = await resident.call(assignment, envs, cwd, self._tree, self._log, values)
+            await resident.unpack(assignment["function"].get("modules"))
+            followers = self._followers(resident) if values is None else None
+            reply = await resident.call(assignment, envs, cwd, self._tree, self._log, values, followers)
+            if self.lane is not None:
+                self.lane.note_call(quiet=reply.pop("quiet", False) and not self._log.size)
             if "reason" in reply and resident.lost_children:
                 # A warm value may have started them, as a process pool does on first use, and be broken for good.
                 resident.warm_key = None
                 self._log.write_line(_LOST_CHILDREN)
         return {"outcome": "failed" if "reason" in reply else "succeeded", **reply}
+
+    def _followers(self, resident: ResidentProcess) -> Followers | None:
+        """Return the calls that may follow this one, unless the agent has work to do before or during each of them."""
+        assignment, seconds = self._assignment, self._began + _PIPELINE_SECONDS - time.monotonic()
+        if (
+            self.lane is None
+            or seconds <= 0
+            or not (resident.loaded and resident.warm_key)
+            or self._home is not None
+            or assignment.get("setup")
+            or assignment.get("memory_limit_mib")
+            or (assignment.get("timeout") or math.inf) < _SHORTEST_PIPELINED_TIMEOUT
+        ):
+            return None
+        calls = []
+        for number, job in enumerate(self.lane.followers(assignment.get("resolution"))):
+            stem = f"{self._stem}.{number}"
+            envs = {**job["envs"], "WARMFLEET_RESULT": f"{stem}.result", "WARMFLEET_OUTPUTS": f"{stem}.outputs"}
+            calls.append({"item": job.get("item") or (), "envs": envs})
+        return Followers(calls, seconds, lambda passed: self._move_on(passed, calls[len(passed) - 1]["envs"]))
+
+    def _move_on(self, passed: list[QuietCall], envs: dict[str, str]) -> None:
+        """Report the calls that are over, and become the attempt of the follower that has these variables."""
+        assert self.lane is not None
+        assert self.place is not None
+        assert self._resident is not None
+        exchange = self._context.exchange
+        self._meter.stop()
+        self._time_limit.cancel()
+        for result, usage, seconds in passed:
+            ending = {"outcome": "succeeded", "exit_code": 0, "usage": rounded(usage), "seconds": seconds}
+            if result is not None:
+                ending["result"] = result
+                self._take_result(ending)
+            self._began += seconds
+            self._end_job(ending, None, followed=True)
+            self._assignment = self.lane.take_next()
+            self.key = self._assignment["key"]
+            self._log = Log(exchange.spool, self.key, self._secrets)
+            exchange.running[self.key] = self
+        self._result_file, self._outputs = envs["WARMFLEET_RESULT"], envs["WARMFLEET_OUTPUTS"]
+        self.place = {**self.place[0], **envs}, self.place[1]
+        self._resident.follow_with(self._log)
+        self._start_measuring()
+        self._time_limit.run()
 
     def _prepare_variables(self) -> dict[str, str]:
         """Return the job's own variables, after making the folder for its outputs."""
@@ -302,17 +371,20 @@ class JobAttempt:
     def _report(self, ending: Message) -> None:
         if self._warnings:
             ending["warnings"] = [*self._warnings, *ending.get("warnings", ())]
-        if ending.get("reason"):
-            ending["reason"] = self._log.fit_reason(ending["reason"])
         if ending["outcome"] in ("error", "bad_requirements"):
-            self._log.write_line(f"[warmfleet] {ending['reason']}")
+            self._log.write_line(f"[warmfleet] {self._log.fit_reason(ending['reason'])}")
         self._log.flush()
-        result = ending.get("result")
-        if result is None and os.path.lexists(self._result_file):
+        has_result = ending.get("result") is not None
+        if not has_result and os.path.lexists(self._result_file):
             remove(self._result_file)
         if not self._abandoned:
-            message = {"key": self.key, "seconds": round(time.monotonic() - self._began, 6), **ending}
-            ended = JobEnding(message, self._log, result and self._result_file, len(result or ""))
-            followed = self.start_next is not None and self.start_next()
-            # A failure may be the one that stops a batch.
-            self._context.exchange.end_job(self.key, ended, may_wait=followed and ending["outcome"] == "succeeded")
+            ending["seconds"] = round(max(0, time.monotonic() - self._began), 6)
+            followed = self.lane is not None and self.lane.start_next()
+            self._end_job(ending, self._result_file if has_result else None, followed=followed)
+
+    def _end_job(self, ending: Message, result_file: str | None, *, followed: bool) -> None:
+        if ending.get("reason"):
+            ending["reason"] = self._log.fit_reason(ending["reason"])
+        ended = JobEnding({"key": self.key, **ending}, self._log, result_file, len(ending.get("result") or ""))
+        # A failure may be the one that stops a batch.
+        self._context.exchange.end_job(self.key, ended, may_wait=followed and ending["outcome"] == "succeeded")

@@ -33,6 +33,8 @@ class JobRunner:
         for assignment in orders.get("start", ()):
             if not self._context.exchange.knows_job(assignment["key"]):
                 self._start(assignment)
+        if orders.get("stop") or orders.get("overdue"):
+            self._lanes.settle()
         self._lanes.drop([*orders.get("stop", ()), *orders.get("recall", ())])
         for run in orders.get("runs", ()):
             self._lanes.add(run)
@@ -44,6 +46,7 @@ class JobRunner:
                 self._running[key].time_out()
 
     def abandon_all(self) -> None:
+        self._lanes.settle()
         self._lanes.drop(list(self._context.exchange.held))
         for attempt in self._running.values():
             attempt.abandon()

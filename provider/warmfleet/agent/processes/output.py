@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from warmfleet.agent.link.logs import Log
 from warmfleet.agent.link.masking import Masker
@@ -13,10 +13,14 @@ _PIPE_BYTES = 64 * 1024
 
 
 class OutputPipe:
-    """A pipe whose content goes to `log`. The agent keeps `write_end` open, so that processes can use it in turn."""
+    """A pipe whose content goes to `log`. The agent keeps `write_end` open, so that processes can use it in turn.
 
-    def __init__(self, log: Log) -> None:
+    :param before_read: may change `log`, if it finds that what is in the pipe belongs to another job
+    """
+
+    def __init__(self, log: Log, before_read: Callable[[], None] = lambda: None) -> None:
         self.log = log
+        self._before_read = before_read
         self._masker: Masker | None = None
         self._loop = asyncio.get_running_loop()
         self._read_end, self.write_end = os.pipe()
@@ -43,6 +47,7 @@ class OutputPipe:
         os.close(self.write_end)
 
     def _read(self) -> int:
+        self._before_read()
         try:
             data = os.read(self._read_end, _PIPE_BYTES)
         except BlockingIOError:

@@ -87,11 +87,11 @@ class Shell:
         env: Mapping[str, str],
         cwd: str,
         pipe: OutputPipe,
-        channel: int | None = None,
+        *channels: int,
     ) -> tuple[int, asyncio.Future[int]]:
         """Start a command as `ProcessTrees.spawn` does, with its output going to `pipe`."""
         try:
-            return self._trees.spawn(tree, command, env, cwd, pipe.write_end, channel)
+            return self._trees.spawn(tree, command, env, cwd, pipe.write_end, *channels)
         except ValueError:
             names = [name for name, value in env.items() if not _can_be_passed(name, value)]
             raise AgentError(

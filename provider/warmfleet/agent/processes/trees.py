@@ -65,14 +65,13 @@ class ProcessTrees:
         env: Mapping[str, str],
         cwd: str,
         output: int,
-        channel: int | None,
+        *channels: int,
     ) -> tuple[int, asyncio.Future[int]]:
         """Start a command in the tree. Return its pid and its future exit code, which is negative for a signal.
 
-        `output` becomes its standard output and error, and `channel` its descriptor 3.
+        `output` becomes its standard output and error, and `channels` its descriptors from 3 on.
         """
-        descriptors = [self._devnull, output, output] if channel is None else [self._devnull, output, output, channel]
-        return self.spawn_with(tree, command, env, cwd, descriptors)
+        return self.spawn_with(tree, command, env, cwd, [self._devnull, output, output, *channels])
 
     def spawn_with(
         self, tree: ProcessTree, command: Sequence[str], env: Mapping[str, str], cwd: str, streams: Sequence[int] | str
