@@ -7,6 +7,8 @@ import pytest
 
 from tests.airflow.ui.browsing import expect
 from tests.airflow.ui.site import EMPTY_POOL
+from tests.support.airflow import PATIENCE
+from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
 
@@ -82,3 +84,47 @@ def test_from_a_run_to_its_job_to_its_task_and_back_by_the_operators_link(airflo
     expect(user.log).to_contain_text("after the gate")
     for each in (run, other):
         each.wait()
+
+
+def test_the_sidebars_button_leads_from_a_job_to_the_fleets_and_back_returns(site, client, visit):
+    client.apply_pool("paused", EMPTY_POOL)
+    job = client.submit({"run": "true"}, "paused")
+    user = visit(site, f"/plugin/warmfleet/airflow/warmfleet/jobs/{job.id}")
+    title = user.view.get_by_role("heading", level=1)
+    expect(title).to_have_text(f"#{job.id}")
+
+    user.page.get_by_role("link", name="Warmfleet").click()
+    expect(user.rows("Fleets")).to_contain_text("paused")
+    user.page.evaluate("history.back()")
+    expect(title).to_have_text(f"#{job.id}")
+
+
+def test_a_tasks_tab_follows_the_grid_and_back_and_its_cancel_tells_of_retries(airflow, start, visit):
+    run = start("page_tabs")
+    for task in ("retried", "other"):
+        run.wait_for(task, "deferred")
+    user = visit(airflow, f"/dags/page_tabs/runs/{quote(run.run_id)}/tasks/other")
+    title = user.view.get_by_role("heading", level=1)
+
+    def expect_task(task):
+        expect(user.page).to_have_url(re.compile(f"/tasks/{task}/plugin/warmfleet-task"))
+        expect(title).to_have_text(f"#{run.jobs(task)[-1]['id']} {task}")
+
+    user.page.locator("a[href$='plugin/warmfleet-task']:not([id^='grid-'])").click()
+    expect_task("other")
+    user.page.locator(f"[id='grid-{run.run_id}-retried']").click()
+    expect_task("retried")
+    # The grid replaces the entry in the history, so Back must leave the tab, and not only move its frame.
+    user.page.evaluate("history.back()")
+    expect(user.page).to_have_url(re.compile("/tasks/other$"))
+    user.page.evaluate("history.forward()")
+    expect_task("retried")
+
+    for tries, words in ((1, "has 1 retry left, so Airflow runs the job again"), (2, "has no retry left")):
+        wait_until(lambda tries=tries: len(run.jobs("retried")) == tries, PATIENCE, f"the job of try {tries}")
+        user.button(f"Cancel job {run.jobs('retried')[-1]['id']}").click()
+        expect(user.dialog).to_contain_text(words)
+        user.confirm("Cancel job")
+        expect(user.answer).to_contain_text(words)
+    run.go().wait("failed")
+    assert run.statuses("retried") == ["CANCELLED", "CANCELLED"]
