@@ -15,6 +15,7 @@ from warmfleet.agent.context import ReplicaContext
 from warmfleet.agent.errors import AgentError, RequirementsError
 from warmfleet.agent.jobs.runner import JobRunner
 from warmfleet.agent.link.exchange import Exchange, Message
+from warmfleet.agent.link.logs import SEGMENT_BYTES
 from warmfleet.agent.processes.output import OutputPipe
 from warmfleet.agent.processes.trees import ProcessTrees
 from warmfleet.agent.watchdog import Watchdog
@@ -148,6 +149,10 @@ class Agent:
                 if warnings:
                     pipe.drain()
                     self._exchange.set_state(warnings=[context.log.write_warning(each) for each in warnings])
+                # What the controller has of the log when the replica is ready counts as the setup's output.
+                pipe.drain()
+                if context.log.size - context.log.acknowledged >= SEGMENT_BYTES:
+                    await context.log.delivered()
             if code:
                 reason = f"The setup {describe_exit(code)}."
             elif service is None:

@@ -31,7 +31,7 @@ def queue(arguments: Namespace) -> None:
         list_items(arguments, limit)
         return
     with connect() as client:
-        matching = _all_jobs(
+        matching = all_jobs(
             client,
             min(_JOBS_PER_PAGE, (limit or _JOBS_PER_PAGE) + 1),
             active=arguments.skip_finished or None,
@@ -123,12 +123,12 @@ def cancel(arguments: Namespace) -> None:
 def _cancellable(client: Client, ids: list[int], pool: str | None, name: str | None) -> list[Job]:
     """Return the unfinished jobs that match all of the filters given."""
     if not ids:
-        return list(_all_jobs(client, _JOBS_PER_PAGE, active=True, pool=pool, name=name))[::-1]
+        return list(all_jobs(client, _JOBS_PER_PAGE, active=True, pool=pool, name=name))[::-1]
     jobs = [client.job(each) for each in dict.fromkeys(ids)]
     return [job for job in jobs if not job.status.ended and pool in (None, job.pool) and name in (None, job.name)]
 
 
-def _all_jobs(client: Client, page_size: int, **filters: Any) -> Iterator[Job]:
+def all_jobs(client: Client, page_size: int, **filters: Any) -> Iterator[Job]:
     before = None
     while True:
         page = client.jobs(before=before, limit=page_size, **filters)

@@ -1,12 +1,15 @@
 """The commands that print the logs of jobs and fleets."""
 
+import time
 from argparse import Namespace
 from collections.abc import Iterable
 
 from warmfleet.cli import terminal
 from warmfleet.cli.connecting import connect
 from warmfleet.cli.exit_status import FAILED
+from warmfleet.cli.history import by_name_or_id
 from warmfleet.cli.terminal import command
+from warmfleet.cli.wording import duration
 from warmfleet.client import Client, describe_wait
 from warmfleet.client.http.calls import LogSource
 from warmfleet.client.waiting.readiness import replica_to_quote
@@ -20,7 +23,9 @@ def of_fleet(arguments: Namespace) -> None:
     follow, replica = _follows(arguments), arguments.replica
     source: LogSource = arguments.source or "replica"
     with connect() as client:
-        fleet = client.status(arguments.name, kind=arguments.kind)
+        fleet = by_name_or_id(client, arguments.name, arguments.kind)
+        if fleet.removed_at is not None:
+            terminal.note(f"The {fleet.kind} {fleet.name!r} was removed {duration(fleet.removed_at, time.time())} ago.")
         if source == "replica" and replica is None:
             replica = replica_to_quote(fleet)
             if replica is None:

@@ -38,6 +38,16 @@ def readable_tail(text: str, characters: int) -> str:
     return "\n".join(readable(line) for line in text.rstrip().split("\n"))[-characters:]
 
 
+def in_records(lines: list[str]) -> list[str]:
+    """Return the records of a task's log that hold these lines."""
+    size = _lines_per_record(lines)
+    return ["\n".join(lines[start : start + size]) for start in range(0, len(lines), size)]
+
+
+def _lines_per_record(lines: list[str]) -> int:
+    return 1 if len(lines) <= _MAX_SINGLE_RECORDS else _BLOCK_LINES
+
+
 class JobLog:
     """Turns the pages of a job's log into records of a task's log, on the worker and in the trigger alike.
 
@@ -100,7 +110,7 @@ class JobLog:
         self.position = replace(self.position, offset=offset, copied=copied)
 
     def _write_lines(self, lines: list[str]) -> None:
-        size = 1 if len(lines) <= _MAX_SINGLE_RECORDS else _BLOCK_LINES
+        size = _lines_per_record(lines)
         block: list[str] = []
         for line in lines:
             marker = _MARKERS.get(line)

@@ -4,8 +4,9 @@ A wait starts on the worker, so that a short one never defers. After `[warmfleet
 to a trigger, which goes on with the same wait. The task then resumes in a new process, with only the trigger's event.
 """
 
+import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, ClassVar, NoReturn
 
@@ -24,7 +25,7 @@ from warmfleet.client import Client, FleetHandle, describe_wait
 from warmfleet.client.deadline import Deadline, Interval
 from warmfleet.client.waiting.readiness import log_section
 from warmfleet.client.waiting.waiters import JobWaiter, WaitState
-from warmfleet.model.errors import UnavailableError, WaitTimeoutError, WarmfleetError, error_from_code
+from warmfleet.model.errors import FleetFailedError, UnavailableError, WaitTimeoutError, WarmfleetError, error_from_code
 from warmfleet.model.limits import KIB
 from warmfleet.model.views import Fleet, Job
 
@@ -72,6 +73,9 @@ class WarmfleetOperator(BaseOperator):
         """Return the task's value once a wait for a fleet is over. `fleet` is None if it was to be gone."""
         return None
 
+    def fleet_missed(self, wait: FleetWait) -> None:
+        """Explain in the task's log why a fleet has failed or has run out of time. The task then fails."""
+
     def job_reached(self, context: Context, job: Job) -> Any:
         """Return the task's value once a wait for a job is over. The job may have failed."""
         return None
@@ -109,12 +113,13 @@ class WarmfleetOperator(BaseOperator):
 
     def wait_for_fleet(self, context: Context, wait: FleetWait) -> Any:
         """Wait for a fleet, first on the worker and then deferred, and return the task's value."""
-        try:
-            fleet = self._follow_fleets(wait, self._time_on_worker(wait))
-        except (WaitTimeoutError, UnavailableError):
-            if not self._can_defer(wait):
-                raise
-            self._defer(FleetTrigger, wait, "resume_fleet")
+        with self._explaining_misses(wait):
+            try:
+                fleet = self._follow_fleets(wait, self._time_on_worker(wait))
+            except (WaitTimeoutError, UnavailableError):
+                if not self._can_defer(wait):
+                    raise
+                self._defer(FleetTrigger, wait, "resume_fleet")
         return self.fleet_reached(context, wait, None if fleet is None else FleetHandle.of(fleet))
 
     def resume_fleet(self, context: Context, event: dict[str, Any]) -> Any:
@@ -122,7 +127,8 @@ class WarmfleetOperator(BaseOperator):
         with without_useless_retries():
             wait = FleetWait.model_validate(event["wait"])
             self._hook = WarmfleetHook(wait.conn_id)
-            _raise_error(event)
+            with self._explaining_misses(wait):
+                _raise_error(event)
             return self.fleet_reached(context, wait, FleetHandle.of(event["fleet"]) if "fleet" in event else None)
 
     def wait_for_job(self, context: Context, job: Job, wait: JobWait) -> Any:
@@ -177,6 +183,14 @@ class WarmfleetOperator(BaseOperator):
         except WarmfleetError:
             return ""
         return log_section(readable_tail(text, _TAIL_CHARACTERS))
+
+    @contextlib.contextmanager
+    def _explaining_misses(self, wait: FleetWait) -> Iterator[None]:
+        try:
+            yield
+        except (FleetFailedError, WaitTimeoutError):
+            self.fleet_missed(wait)
+            raise
 
     def _job_log(self, wait: JobWait) -> JobLog | None:
         return JobLog(wait.job_id, wait.log, config.number("max_task_log_mb"), self.write) if wait.log else None

@@ -8,8 +8,10 @@ from typing import Any, ClassVar, Literal
 
 from airflow.sdk import Context, XComArg
 
+from warmfleet.airflow import config
 from warmfleet.airflow.compat import with_default_args
 from warmfleet.airflow.deployment.identity import owner_of, work_of
+from warmfleet.airflow.logs.setup_log import copy_setup_log
 from warmfleet.airflow.operators.base import as_seconds
 from warmfleet.airflow.operators.inline_specs import check_inline_spec
 from warmfleet.airflow.operators.spec_arguments import pool_section
@@ -18,6 +20,7 @@ from warmfleet.airflow.ui.links import FleetLink
 from warmfleet.airflow.waits import FleetWait
 from warmfleet.airflow.xcoms.fleet_handles import handle_json, push_fleet_xcoms
 from warmfleet.client import Client, FleetHandle
+from warmfleet.client.waiting.waiters import version_to_await
 from warmfleet.model.base import MAX_NAME_LENGTH, FleetKind
 from warmfleet.model.errors import ConflictError, InvalidInputError, StaleError, WarmfleetError
 from warmfleet.model.identity import Owner
@@ -109,10 +112,22 @@ class ApplyOperator(SpecOperator):
         return self.wait_for_fleet(context, wait)
 
     def fleet_reached(self, context: Context, wait: FleetWait, fleet: FleetHandle | None) -> Any:
-        with contextlib.suppress(WarmfleetError):  # the fleet is ready, whether or not its warnings can be read
-            for warning in _setup_warnings(self.hook.client.status(wait.fleets[0])):
+        with contextlib.suppress(WarmfleetError):  # the fleet is ready, whether or not its log can be read
+            current = self.hook.client.status(wait.fleets[0])
+            for warning in _setup_warnings(current):
                 self.log.warning("%s", warning)
+            self._copy_setup_log(wait, current, ready=True)
         return push_fleet_xcoms(context, wait.fleets[0], fleet)
+
+    def fleet_missed(self, wait: FleetWait) -> None:
+        with contextlib.suppress(WarmfleetError):  # which would hide the fleet's own failure
+            self._copy_setup_log(wait, self.hook.client.last_known(wait.fleets[0]), ready=False)
+
+    def _copy_setup_log(self, wait: FleetWait, fleet: Fleet, *, ready: bool) -> None:
+        if wait.goal == "ready":
+            version = version_to_await(wait.fleets[0], None) or fleet.version
+            limit_mb = config.number("max_task_log_mb")
+            copy_setup_log(self.hook.client, fleet, version, ready=ready, limit_mb=limit_mb, write=self.write)
 
 
 class ServiceEndpoints:

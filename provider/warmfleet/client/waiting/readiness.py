@@ -5,7 +5,7 @@ Each `is_` function returns False while it is worth waiting, and raises `FleetFa
 
 from warmfleet.model.errors import FleetFailedError, RequirementsError
 from warmfleet.model.statuses import FleetStatus, VersionStatus
-from warmfleet.model.views import Fleet, Job
+from warmfleet.model.views import Fleet, Job, Replica
 
 _NEVER_LIVE = {
     VersionStatus.FAILED: "failed",
@@ -67,8 +67,11 @@ def describe_wait(subject: Fleet | Job) -> str:
 
 def replica_to_quote(fleet: Fleet) -> int | None:
     """Return the id of the replica whose log best shows why the fleet is not ready."""
-    replicas = [*fleet.replicas, *fleet.past_replicas]
-    best = max(replicas, key=lambda each: (each.version, each.status != "READY", not each.gone, each.id), default=None)
+
+    def rank(replica: Replica) -> tuple[int, ...]:
+        return replica.version, replica.status != "READY", not replica.gone, "FAILED" in replica.status, replica.id
+
+    best = max([*fleet.replicas, *fleet.past_replicas], key=rank, default=None)
     return best.id if best else None
 
 
