@@ -66,6 +66,17 @@ def test_an_embedded_controller_is_for_one_machine(monkeypatch, executor, settin
     assert WarmfleetHook().options()["allow_embedded"] is allowed
 
 
+@pytest.mark.parametrize("marker", ["AIRFLOW_IS_K8S_EXECUTOR_POD", "AIRFLOW_IS_EXECUTOR_CONTAINER"])
+def test_a_container_for_one_task_starts_no_controller_unless_told_to(monkeypatch, marker):
+    monkeypatch.setenv("AIRFLOW__CORE__EXECUTOR", "LocalExecutor")
+    monkeypatch.setenv(marker, "True")
+    with pytest.raises(InvalidInputError, match="an embedded one is not allowed here"):
+        WarmfleetHook().get_conn()
+
+    monkeypatch.setenv("AIRFLOW__WARMFLEET__ALLOW_EMBEDDED", "True")
+    assert WarmfleetHook().options()["allow_embedded"]
+
+
 def test_testing_a_connection(connect, controller):
     passed, message = connect(host=controller.url, password=controller.token).test_connection()
     assert (passed, message.split()[:2]) == (True, ["Reached", "controller"])

@@ -1,6 +1,7 @@
 """Reads the `[warmfleet]` section of Airflow's configuration. `provider_info.OPTIONS` describes the options."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ from warmfleet.model.errors import InvalidInputError
 T = TypeVar("T")
 
 _OUR_EXECUTOR = "WarmfleetExecutor"
+# Executors set one of these in a container that they start for a single task.
+_TASK_CONTAINER_VARIABLES = ("AIRFLOW_IS_K8S_EXECUTOR_POD", "AIRFLOW_IS_EXECUTOR_CONTAINER")
 _SCHEDULER_LOOP_SECONDS = 5
 _LARGEST_NUMBER = 1e9
 _FIX_NUMBER = "Set it to a number, 0 or above."
@@ -58,6 +61,9 @@ def allow_embedded() -> bool:
     """Tell whether a task may start a controller on its machine. By default it may if all tasks share that machine."""
     if not _is_auto("allow_embedded"):
         return flag("allow_embedded")
+    # The Kubernetes executor's pod templates name the local executor, so the configuration cannot be believed there.
+    if any(os.environ.get(name) for name in _TASK_CONTAINER_VARIABLES):
+        return False
     # The Warmfleet executor sets this option for each of its workers.
     return all(each.endswith(("LocalExecutor", _OUR_EXECUTOR)) for each in _executors())
 

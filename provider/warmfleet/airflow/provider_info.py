@@ -33,7 +33,8 @@ OPTIONS = {
         "string",
         "auto",
         "Whether a task with no connection may start a controller on its own machine: True, False, or auto, "
-        "which allows it only under the local and the Warmfleet executor.",
+        "which allows it only under the local and the Warmfleet executor, and never in a pod of the "
+        "Kubernetes executor.",
     ),
     "outage_seconds": Option("float", "300", "How long to keep retrying a controller that is unreachable or failing."),
     "worker_wait_seconds": Option("float", "5", "How long a task waits on its worker before it defers."),
