@@ -19,8 +19,6 @@ from airflow.triggers.base import BaseTrigger
 import warmfleet.airflow
 from warmfleet.airflow import JobTrigger, PoolJobOperator, compat
 from warmfleet.airflow.deployment.lookups import find_connection
-from warmfleet.airflow.logs.checkpoint import LogCheckpoint
-from warmfleet.airflow.logs.job_log import LogPosition
 from warmfleet.model.identity import Work
 
 PACKAGE = Path(warmfleet.airflow.__file__).parent
@@ -107,9 +105,9 @@ def test_a_missing_name_or_module_is_named_with_airflows_version(remove, monkeyp
     with refusal("airflow.sdk.log.mask_secret"):
         from warmfleet.airflow.compat import mask_secret  # noqa: F401
 
-    monkeypatch.setitem(compat._MODULES, "XCom", "airflow.sdk.moved.xcom")
-    with refusal("airflow.sdk.moved.xcom.XCom"):
-        getattr(compat, "XCom", None)
+    monkeypatch.setitem(compat._MODULES, "ResolveMixin", "airflow.sdk.moved.mixins")
+    with refusal("airflow.sdk.moved.mixins.ResolveMixin"):
+        getattr(compat, "ResolveMixin", None)
 
 
 def test_no_operator_that_takes_secrets_loads_once_the_rendering_method_is_renamed():
@@ -148,16 +146,6 @@ def test_airflow_calls_the_method_that_masks_secrets(kind):
 
     assert context["task"].envs == {"E": secret}
     assert secret not in json.dumps(_serialize_rendered_fields(context["task"]))
-
-
-def test_the_log_checkpoint_ignores_failures_but_not_an_incompatible_airflow(remove):
-    instance = SimpleNamespace(dag_id="d", run_id="r", task_id="t", map_index=-1, try_number=1)
-    checkpoint = LogCheckpoint(instance, job_id=1)
-    assert asyncio.run(checkpoint.load(LogPosition())) == LogPosition()  # though there is no supervisor to ask
-
-    remove("airflow.sdk.execution_time.xcom.XCom", "aget_one")
-    with refusal("airflow.sdk.execution_time.xcom.XCom.aget_one"):
-        asyncio.run(checkpoint.load(LogPosition()))
 
 
 def test_a_killed_trigger_reports_an_incompatible_airflow(remove):

@@ -1,17 +1,22 @@
 """Keeps in an XCom how far a trigger has copied a job's log, so that a restarted trigger goes on from there.
 
 A failure to load or save the position costs only some repeated lines, so it never fails the task.
+
+The position goes straight to Airflow's database. A custom XCom backend would write it from the triggerer's event loop,
+which blocks every trigger, and could leave a file behind for each save.
 """
 
 import asyncio
 import contextlib
 import dataclasses
+import json
 import logging
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from warmfleet.airflow import compat
+from airflow.sdk import BaseXCom
+
 from warmfleet.airflow.logs.job_log import LogPosition
 from warmfleet.model.limits import KIB
 
@@ -41,15 +46,16 @@ class LogCheckpoint:
 
     def create(self, position: LogPosition) -> None:
         """Save the first position before the task defers, as a triggerer logs an error for an XCom that it misses."""
-        with _xcom_backend("save") as backend:
-            backend.set(XCOM_KEY, self._value(position), **self._address)
+        with _best_effort("save"):
+            BaseXCom.set(XCOM_KEY, self._value(position), **self._address)
 
     async def load(self, start: LogPosition) -> LogPosition:
         """Return the saved position if it lies beyond `start`, and otherwise `start`."""
         self._saved = start
         if self._task is not None:
-            with _xcom_backend("load") as backend:
-                value = await backend.aget_one(key=XCOM_KEY, **self._address)
+            with _best_effort("load"):
+                stored = await BaseXCom.aget_one(key=XCOM_KEY, **self._address)
+                value = json.loads(stored) if isinstance(stored, str) else stored  # release 0.1.0 stored a dict
                 if value and value["of"] == self._job_and_try:
                     self._saved = max(start, LogPosition(**value["position"]))
         return self._saved
@@ -63,15 +69,16 @@ class LogCheckpoint:
             return
         self._saved, self._due = position, None
         await asyncio.sleep(_HEAD_START_SECONDS)
-        with _xcom_backend("save") as backend:
-            await backend.aset(XCOM_KEY, self._value(position), **self._address)
+        with _best_effort("save"):
+            await BaseXCom.aset(XCOM_KEY, self._value(position), **self._address)
 
     def remove(self) -> None:
-        with _xcom_backend("remove") as backend:
-            backend.delete(XCOM_KEY, **self._address)
+        with _best_effort("remove"):
+            BaseXCom.delete(XCOM_KEY, **self._address)
 
-    def _value(self, position: LogPosition) -> dict[str, Any]:
-        return {"of": self._job_and_try, "position": dataclasses.asdict(position)}
+    def _value(self, position: LogPosition) -> str:
+        # Before a retry, Airflow has the custom backend purge every XCom. A backend expects text, as links are.
+        return json.dumps({"of": self._job_and_try, "position": dataclasses.asdict(position)})
 
     @property
     def _job_and_try(self) -> list[int]:
@@ -85,10 +92,9 @@ class LogCheckpoint:
 
 
 @contextlib.contextmanager
-def _xcom_backend(action: str) -> Iterator[Any]:
-    """Yield Airflow's XCom backend, and ignore any failure of the block."""
-    backend = compat.XCom  # outside the `try`, so that an incompatible Airflow is reported
+def _best_effort(action: str) -> Iterator[None]:
+    """Ignore any failure of the block."""
     try:
-        yield backend
+        yield
     except Exception:
         logger.debug("Could not %s the position in the job's log", action, exc_info=True)
