@@ -71,7 +71,9 @@ if TYPE_CHECKING:
 # For each module of Airflow, the names taken from it, and for each name the members that must exist.
 REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     # In every process.
-    "airflow.sdk.plugins_manager": {"AirflowPlugin": ("external_views", "fastapi_apps", "listeners")},
+    "airflow.sdk.plugins_manager": {
+        "AirflowPlugin": ("external_views", "fastapi_apps", "listeners", "operator_extra_links")
+    },
     "airflow.sdk.serde": {"allow_class": ()},
     "airflow.cli.cli_config": {"ActionCommand": (), "Arg": ("add_to_parser",)},
     # In DAG files, tasks and triggers.

@@ -5,6 +5,7 @@ from typing import Any
 from warmfleet.airflow import listener
 from warmfleet.airflow.compat import AirflowPlugin
 from warmfleet.airflow.ui import registration
+from warmfleet.airflow.ui.derived_link import DerivedJobLink
 from warmfleet.airflow.xcoms import values
 
 
@@ -15,6 +16,7 @@ class WarmfleetPlugin(AirflowPlugin):
     listeners = [listener]  # noqa: RUF012
     fastapi_apps = registration.fastapi_apps()
     external_views = registration.external_views()
+    operator_extra_links = [DerivedJobLink()]  # noqa: RUF012
 
     @classmethod
     def on_load(cls, *args: Any, **kwargs: Any) -> None:

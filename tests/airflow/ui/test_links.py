@@ -36,6 +36,25 @@ def test_a_task_links_to_its_job_or_fleet_while_it_runs_and_after_it_has_resumed
     (run.folder / "finish").touch()
     run.wait()
     assert links("job") == job_link
+    assert "_link_JobLink" not in run.xcoms("job")
+
+
+def test_a_link_is_stored_only_if_the_id_of_the_job_is_not_enough(airflow, start):
+    run = start("page_derived_links").wait()
+
+    found = {}
+    for job in run.jobs():
+        task, index = job["work"]["task_id"], job["work"]["map_index"]
+        links = airflow.api("GET", f"{run.path}/taskInstances/{task}/links", params={"map_index": index})
+        rest = links["extra_links"]["Warmfleet job"].removeprefix(f"/plugin/warmfleet/warmfleet/jobs/{job['id']}")
+        found[task, index] = (rest, "_link_JobLink" in run.xcoms(task, index))
+    assert found == {
+        ("function", 0): ("", False),
+        ("function", 1): ("", False),
+        ("named_connection", -1): ("?conn=warmfleet_default", True),
+        ("own_job_id", -1): ("", True),
+        ("subclass", -1): ("", True),
+    }
 
 
 def test_every_operator_that_has_one_job_or_fleet_has_a_link():

@@ -204,6 +204,7 @@ class JobOperator(SpecOperator):
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         """Resume after a deferral. If no trigger saw the job to its end and no retry will, cancel the job."""
+        JobLink().withdraw(context)  # it has been there since before the deferral
         try:
             return super().resume_execution(next_method, next_kwargs, context)
         except (TaskDeferralTimeout, TaskDeferralError) as error:

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, BaseXCom, Context
 
+from warmfleet.airflow.compat import XCom
+from warmfleet.airflow.ui.derived_link import OPERATORS
 from warmfleet.airflow.ui.urls import framed_path
 
 logger = logging.getLogger(__name__)
@@ -45,13 +47,30 @@ class PageLink(BaseOperatorLink):
             )
         except Exception:
             logger.debug("The link is not worth failing the task for, and comes when the worker exits", exc_info=True)
+        else:
+            self.withdraw(context)
+
+    def withdraw(self, context: Context) -> None:
+        """Keep Airflow from storing the link when the process exits, which costs a call to the API server."""
+        instance: Any = context["ti"]
+        task = instance.task
+        task.operator_extra_links = tuple(each for each in task.operator_extra_links if type(each) is not type(self))
 
 
 class JobLink(PageLink):
-    """Leads to the task's job."""
+    """Leads to the task's job. It is stored only if `DerivedJobLink` cannot work it out."""
 
     name = "Warmfleet job"
     section = "jobs"
+
+    def note(self, context: Context, conn_id: str | None, subject_id: int | str) -> str:
+        if _can_be_derived(context, conn_id):
+            self.withdraw(context)
+        return super().note(context, conn_id, subject_id)
+
+    def show(self, context: Context, conn_id: str | None, subject_id: int | str) -> None:
+        if not _can_be_derived(context, conn_id):
+            super().show(context, conn_id, subject_id)
 
 
 class FleetLink(PageLink):
@@ -59,3 +78,12 @@ class FleetLink(PageLink):
 
     name = "Warmfleet fleet"
     section = "fleets"
+
+
+def _can_be_derived(context: Context, conn_id: str | None) -> bool:
+    """Tell whether the task's `job_id`, as it stands in Airflow's table, is all that the link needs."""
+    instance: Any = context["ti"]
+    operator = type(instance.task)
+    # With `multiple_outputs`, a key of the function's result may take the place of `job_id`.
+    is_plain = conn_id is None and XCom is BaseXCom and not instance.task.multiple_outputs
+    return is_plain and OPERATORS.get(operator.__name__) == operator.__module__
