@@ -39,7 +39,8 @@ def test_a_batch_tasks_tab_pages_and_filters_its_items_and_leads_to_what_a_faile
     user.link(OLDER).click()
     expect(user.rows("Jobs")).to_have_count(10)
     expect(user.rows("Jobs").last).to_contain_text('0: "f0"')
-    user.view.get_by_label("Status").select_option("Failed")
+    user.link("See the failed items").click()
+    expect(user.view.get_by_label("Status")).to_have_value("failed")
     expect(user.rows("Jobs")).to_have_text([re.compile('25: "<img src=x>"Failed')])
     expect(user.view.get_by_role("heading", level=1)).to_have_text(f"#{job.id}")
 
@@ -77,6 +78,8 @@ def test_a_pool_with_a_large_batch_gives_one_count_everywhere_and_a_reason(site,
     expect(user.rows("Jobs")).to_have_text([re.compile(f"^#{batch.id}.*{why}")])
     user.link(f"#{batch.id}").click()
     expect(user.view.locator("main > .notice")).to_contain_text(why)
+    user.view.get_by_label("Status").select_option("Waiting")
+    expect(user.region("Items")).to_contain_text("The other items get their jobs")
 
 
 def test_cancelling_an_item_says_whether_its_batch_goes_on(site, client, pool, visit):
@@ -91,6 +94,8 @@ def test_cancelling_an_item_says_whether_its_batch_goes_on(site, client, pool, v
         expect(user.answer).to_contain_text(re.compile(f"You cancelled job {item.id}.*{words}"))
         expect(fact(user, "Items")).to_contain_text(f"{1 + (item is second)} failed")
         expect(user.view.locator("header .badge")).to_have_text(status)
+    user.link("See the failed items").click()
+    expect(user.region("Items")).to_contain_text("counts cancelled items as failed")
 
 
 def test_cancelling_a_job_that_has_just_ended_says_so_and_is_not_audited(site, client, pool, visit, tmp_path):

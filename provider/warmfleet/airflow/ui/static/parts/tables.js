@@ -89,13 +89,13 @@ export function itemText({ item }) {
   return item.value == null ? indexes : `${indexes}: ${item.value}${several ? ", …" : ""}`;
 }
 
-export function jobTable(jobs, { pools = true, dags = true } = {}) {
+export function jobTable(jobs, { pools = true, tasks = true, dags = true } = {}) {
   const columns = [
     JOB_COLUMN,
-    jobs.some((job) => job.item) && ["Item", (job) => h("span", { title: itemText(job) }, itemText(job)), "name"],
+    jobs.some((job) => job.item) && ["Item", itemText, "prose"],
     ["Status", (job) => badge(job.status)],
     pools && ["Pool", poolLink, "clipped"],
-    jobs.some((job) => job.owner) && taskColumn(dags),
+    tasks && jobs.some((job) => job.owner) && taskColumn(dags),
     pools && hasOtherConnections(jobs) && ["Connection", (job) => job.conn_id],
     ["Submitted", (job) => dateTime(job.submitted_at)],
     ["Waited", waited],

@@ -1,6 +1,6 @@
 // One job: how it stands, its attempts, its result, and its log or, for a batch, its items.
 
-import { DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../addresses.js";
+import { amended, DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { dateTime, duration, mebibytes, now, number, plainLog, taskLog } from "../format.js";
@@ -20,6 +20,7 @@ import {
 } from "../parts/basics.js";
 import { cancelButton } from "../parts/cancel.js";
 import { liveLog } from "../parts/log.js";
+import { FIRST_PAGE } from "../parts/pager.js";
 import { batchProgress, itemText, jobName, jobReason, poolLink, ran, reasonNote, waited } from "../parts/tables.js";
 import { jobList, readJobs } from "./jobs.js";
 
@@ -55,7 +56,7 @@ export function jobView(query, id, inTab = false) {
       definition && scripts(definition),
       troubled && section("Attempts", attempts(job)),
       !job.workload && result(job),
-      items && section("Items", jobList(query, items, "No item has been queued yet.", { pools: false })),
+      items && itemList(job.batch, query, items),
       log && section("Log", logChoices(job, query), log.draw()),
     ];
   }
@@ -98,7 +99,7 @@ function header(job, inTab, definition) {
       ["Priority", job.priority || null],
       ["Asked for", job.resources],
       ...usageFacts(job),
-      ["Items", job.batch && batchProgress(job.batch)],
+      ["Items", job.batch && [batchProgress(job.batch), job.batch.failed > 0 && failedItemsLink()]],
       ["Attempts", job.attempts || null],
       ["Submitted", dateTime(job.submitted_at)],
       ["Waited", waited(job)],
@@ -110,10 +111,27 @@ function header(job, inTab, definition) {
   );
 }
 
+const failedItemsLink = () => [". ", link(amended({ state: "failed", ...FIRST_PAGE }), "See the failed items")];
+
+/** List a batch's jobs, and say why if they are fewer than the batch's own counts. */
+function itemList(batch, query, items) {
+  const listed = items.jobs.reduce((sum, { item }) => sum + (item?.count ?? 1), 0);
+  const whole = !query.before && !items.next;
+  const unmade = ["waiting", "unfinished"].includes(query.state) && batch.waiting_jobs > items.jobs.length;
+  const cancelled = query.state === "failed" && batch.failed > listed;
+  return section(
+    "Items",
+    jobList(query, items, "No item has been queued yet.", { pools: false, tasks: false }),
+    whole && unmade && h("p.muted.footnote", "The other items get their jobs as their turn comes."),
+    whole && cancelled && h("p.muted.footnote", "The batch also counts cancelled items as failed. Choose Cancelled."),
+  );
+}
+
 function usageFacts({ usage, started_at, ended_at }) {
   if (!usage) return [];
   const seconds = (ended_at ?? now()) - started_at;
-  const average = seconds >= 1 ? ` (${number(usage.cpu_seconds / seconds)} CPUs on average)` : "";
+  const cpus = usage.cpu_seconds / seconds;
+  const average = seconds >= 1 && cpus >= 0.01 ? ` (${number(cpus)} CPUs on average)` : "";
   return [
     ["CPU time", duration(usage.cpu_seconds) + average],
     ["Peak memory", mebibytes(usage.peak_memory_mib)],
