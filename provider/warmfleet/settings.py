@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from warmfleet.home import Home
 from warmfleet.model.base import Frozen
 from warmfleet.model.errors import InvalidInputError
-from warmfleet.model.spec import BackendName
+from warmfleet.model.spec import BackendName, Price
 
 AboveZero = Annotated[float, Field(gt=0)]
 AtLeastOne = Annotated[int, Field(ge=1)]
@@ -24,6 +24,15 @@ _BACKEND_SECTIONS = ("local", "kubernetes", "skypilot")
 def _split_list(value: object) -> object:
     """Split a list that is written as text, as in an environment variable, at commas and spaces."""
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+class Rate(Frozen):
+    """What an hour costs on one backend. A replica's price is the sum of these parts."""
+
+    replica: Price = 0
+    cpu: Price = 0
+    memory_gib: Price = 0
+    accelerators: dict[str, Price] = Field(default_factory=dict)  # for one of each type
 
 
 class Settings(Frozen):
@@ -54,6 +63,8 @@ class Settings(Frozen):
     max_upload_mb: AboveZero = 10_240
     max_log_mb: AboveZero = 256
     retention_days: AboveZero = 30
+    usage_retention_days: AboveZero = 90
+    hourly_rates: dict[BackendName, Rate] = Field(default_factory=dict)
 
     max_recoveries: Annotated[int, Field(ge=0)] = 5
     retry_delay_seconds: AboveZero = 1
@@ -76,7 +87,7 @@ class Settings(Frozen):
         values = _read_config(home)
         for name in cls.model_fields.keys() - _BACKEND_SECTIONS:
             if text := environ.get(f"WARMFLEET_{name.upper()}"):
-                values[name] = text
+                values[name] = _section_value("WARMFLEET_HOURLY_RATES", text) if name == "hourly_rates" else text
         for section in _BACKEND_SECTIONS:
             prefix = f"WARMFLEET_{section.upper()}_"
             overrides = {
@@ -94,7 +105,7 @@ class Settings(Frozen):
 
 
 def _section_value(name: str, text: str) -> Any:
-    """Return the value of a backend's environment variable: a list or map if it starts like one, else text."""
+    """Return the value of a section's environment variable: a list or map if it starts like one, else text."""
     if not text.startswith(("[", "{")):
         return text
     try:
@@ -131,10 +142,14 @@ def _validate(model: type[Section], values: dict[str, Any], prefix: str) -> Sect
         return model.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
-    name = ".".join(str(part) for part in problem["loc"])
+    name = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     cause = f"is wrong: {problem['msg']}"
     if problem["type"] == "extra_forbidden":
-        nearest = difflib.get_close_matches(name, model.model_fields, n=1, cutoff=0)
-        cause = f"is unknown; the nearest is {prefix}{nearest[0]}"
+        known = list(model.model_fields)
+        if problem["loc"][0] == "hourly_rates":
+            known = [f"{name.rpartition('.')[0]}.{part}" for part in Rate.model_fields]
+        cause = f"is unknown; the nearest is {prefix}{difflib.get_close_matches(name, known, n=1, cutoff=0)[0]}"
+    elif problem["type"] == "model_type" and problem["loc"][0] == "hourly_rates":
+        cause = "must be a map, such as {replica: 0.5}"
     variable = "WARMFLEET_" + f"{prefix}{problem['loc'][0]}".replace(".", "_").upper()
     raise InvalidInputError(f"The setting {prefix}{name} {cause}. Correct it in config.yaml or in {variable}.")

@@ -68,6 +68,7 @@ class Launched:
     memory_gib: float | None = None
     host: str | None = None  # where the balancer and other nodes reach it
     port: int | None = None  # where the balancer reaches the service, if the backend maps its port
+    hourly_cost: float | None = None  # in US dollars, if the backend knows it
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The options that several commands share, and the types of their values."""
 
 import argparse
+import datetime
 import math
 import os
 from collections.abc import Callable
@@ -29,6 +30,13 @@ def seconds(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"must be a number of seconds, not {text!r}")
+
+
+def day(text: str) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a day such as 2025-01-31, not {text!r}") from None
 
 
 def variable(text: str) -> tuple[str, str]:

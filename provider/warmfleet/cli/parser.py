@@ -65,6 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_serve(commands.group("serve", "HTTP services", kind="service", listing="warmfleet serve status"))
     _add_pool(commands.group("pool", "pools of warm workers", kind="pool", listing="warmfleet pool status"))
     _add_jobs(commands.group("jobs", "jobs, on a pool or on a worker of their own", listing="warmfleet jobs queue"))
+    _add_usage(commands.add("usage", "usage.show", "show worker time and its estimated cost"))
     _add_cache(commands.group("cache", "environments and downloads that outlive workers"))
     _add_controller(commands.group("controller", "the controller on this machine"))
     return parser
@@ -224,6 +225,19 @@ def _add_jobs(commands: _Commands) -> None:
     cancel.add_argument("-a", "--all", action="store_true", help="every unfinished job")
     options.add_waiting(cancel, "they have ended")
     options.add_yes(cancel)
+
+
+def _add_usage(usage: argparse.ArgumentParser) -> None:
+    groupings = ("day", "fleet", "dag", "run", "task")
+    usage.add_argument("--by", nargs="+", action="extend", choices=groupings, help="default: day dag")
+    start = usage.add_mutually_exclusive_group()
+    start.add_argument("--days", type=whole_number(1, 100_000), metavar="N", help="the last N days; default: 30")
+    start.add_argument("--since", type=options.day, metavar="DAY", help="the first day, in UTC, such as 2025-01-31")
+    usage.add_argument("--until", type=options.day, metavar="DAY", help="the last day")
+    usage.add_argument("--fleet", metavar="NAME", help="only this pool or service")
+    usage.add_argument("--dag", metavar="DAG_ID")
+    usage.add_argument("--run", metavar="RUN_ID", help="only this run, by task and fleet")
+    usage.add_argument("--task", metavar="TASK_ID")
 
 
 def _add_cache(commands: _Commands) -> None:

@@ -46,12 +46,14 @@ from warmfleet.controller.replicas.backends import BackendFactory, Backends
 from warmfleet.controller.replicas.calls import BackendCalls
 from warmfleet.controller.replicas.factory import ReplicaFactory
 from warmfleet.controller.replicas.lifecycle import Replicas
+from warmfleet.controller.replicas.metering import Metering
 from warmfleet.controller.replicas.observer import Observer
 from warmfleet.controller.replicas.provisioner import Provisioner
 from warmfleet.controller.state import events as event
 from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.definitions import Definitions
 from warmfleet.controller.state.event_log import EventLog
+from warmfleet.controller.state.ledger import Ledger
 from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.metrics import Metrics
 from warmfleet.controller.state.resolutions import Resolutions
@@ -126,6 +128,7 @@ class Controller:
         observer = Observer(state, clock, tasks, settings, event_log, backends, replicas)
         calls = BackendCalls(state, events, clock, settings, event_log, sealer, backends, replicas)
         self.provisioner = provisioner = Provisioner(state, clock, tasks, settings, limits, replicas, calls, observer)
+        self.metering = metering = Metering(state, clock, settings, event_log, Ledger(state, clock))
 
         # fleets/. A pool is sized from a snapshot of its load, which the queues in jobs/ provide.
         self.queues = queues = Queues(state, events, clock)
@@ -147,7 +150,7 @@ class Controller:
         self.releases = Releases(state, clock, versions, executor, reconciler)
 
         # jobs/
-        allocator = Allocator(state, queues)
+        allocator = Allocator(state, queues, metering)
         jobs = Jobs(state, events, clock, queues)
         attempts = Attempts(state, clock, settings, logs, metrics, queues, allocator, jobs)
         plain = (state, clock, queues, allocator)
@@ -213,7 +216,7 @@ class Controller:
         self._watchdog = Watchdog(state, clock, settings, backends, replicas, balancers)
 
         # Every way in which a part reaches one above it.
-        events.subscribe(event.ReplicaChanged, pool_changes.on_replica_changed)
+        events.subscribe(event.ReplicaChanged, metering.on_replica_changed, pool_changes.on_replica_changed)
         events.subscribe(event.ReplicaLogged, one_off_kind.on_replica_logged)
         events.subscribe(event.ReplicaFailed, resolutions.on_replica_failed, failures.on_replica_failed)
         events.subscribe(event.NoAlternativeFits, failures.on_no_alternative)
@@ -246,12 +249,14 @@ class Controller:
         self.tasks.spawn_essential(self._watchdog.keep_watching())
         self.tasks.spawn_essential(self.monitoring.keep_sampling())
         self.tasks.spawn_essential(self._retention.keep_pruning())
+        self.tasks.spawn_essential(self.metering.keep_entering())
         if self._database.networked:
             self.tasks.spawn_essential(self.state.journal.keep_touching())
 
     async def close(self) -> None:
         """Stop the controller's own work. Replicas and balancers keep running."""
         self.tasks.cancel_all()
+        self.metering.close()
         await self.state.journal.settled()
         await self._balancer_processes.close()
         await self._backends.close()

@@ -115,6 +115,8 @@ class ReplicaRecord:
     granted_accelerator: Accelerator | None = None
     granted_host: str | None = None
     granted_port: int | None = None
+    granted_hourly_cost: float | None = None
+    metered_until: float | None = None  # its time up to here is in the rows of `WorkerTimeRecord`
     session: str | None = None  # of its agent
     protocol: int = 0  # of its agent
     shape: Shape | None = None
@@ -333,6 +335,24 @@ class EndedRunRecord:
     ended_at: float
 
 
+@dataclass(slots=True, eq=False)
+class WorkerTimeRecord:
+    """Time that a fleet's replicas spent for one task, one run or no run on one day. Rows of the same kind add up."""
+
+    boot: int  # of the controller that wrote it
+    number: int
+    day: str  # in UTC, as 2025-01-31
+    fleet: str  # its name
+    deployment: str | None = None
+    dag_id: str | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+    busy_seconds: float = 0
+    idle_seconds: float = 0
+    unpriced_seconds: float = 0
+    priced_cost: float | None = None
+
+
 Record = (
     FleetRecord
     | VersionRecord
@@ -345,4 +365,5 @@ Record = (
     | ResolutionRecord
     | CacheEntryRecord
     | ReuseRecord
+    | WorkerTimeRecord
 )

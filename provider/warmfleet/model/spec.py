@@ -32,6 +32,7 @@ BackendName = Literal["local", "kubernetes", "skypilot"]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Size = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]  # a number of replicas
 Positive = Annotated[float, Field(gt=0, le=MAX_QUANTITY)]
+Price = Annotated[float, Field(ge=0, le=MAX_QUANTITY)]  # US dollars
 Duration = Annotated[Positive, InYaml.TIME]  # seconds, above zero
 Delay = Annotated[Seconds, InYaml.TIME]  # seconds, zero included
 
@@ -89,6 +90,7 @@ class Resources(Frozen):
     memory: Memory | None = None
     accelerator: Annotated[Accelerator | None, InYaml.NO_KEY] = None  # one of those listed under `accelerators`
     use_spot: bool = False
+    hourly_cost: Price | None = None  # of one replica; it serves only to estimate costs
     image_id: str | dict[str, str] | None = None  # one image, or an image for each region
     ports: tuple[tuple[Port, Port], ...] = ()  # ranges, each from its first port to its last
     # The keys that only a backend interprets, such as `disk_size` and `labels`, as they were written.
@@ -261,6 +263,13 @@ class Spec(Frozen):
     text: Annotated[str, InYaml.NO_KEY] = Field(default="", repr=False)
     warnings: Annotated[tuple[str, ...], InYaml.NO_KEY] = ()  # about what was written but has no effect
     filled_in: Annotated[tuple[str, ...], InYaml.NO_KEY] = ()  # the variables whose values have been filled in
+
+    def without_prices(self) -> "Spec":
+        """Return the spec as far as it bears on what runs. A new price changes neither a replica nor a result."""
+        if all(each.hourly_cost is None for each in self.resources):
+            return self
+        unpriced = tuple(each.model_copy(update={"hourly_cost": None}) for each in self.resources)
+        return self.model_copy(update={"resources": unpriced})
 
     @property
     def tasks_per_worker(self) -> int:

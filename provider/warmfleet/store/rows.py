@@ -1,5 +1,6 @@
 """Records to rows and back."""
 
+from operator import attrgetter
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -18,6 +19,7 @@ from warmfleet.model.records import (
     ResolutionRecord,
     ReuseRecord,
     VersionRecord,
+    WorkerTimeRecord,
 )
 from warmfleet.store import tables
 
@@ -41,9 +43,11 @@ CHANGING = {
     tables.reuses: (),
     tables.removed_fleets: (),
     tables.past_replicas: (),
+    tables.worker_time: ("busy_seconds", "idle_seconds", "unpriced_seconds", "priced_cost"),
     tables.ended_runs: ("generation", "ended_at"),
 }
 _OWN_COLUMN = {"result"}
+_WORKER_TIME = attrgetter(*tables.worker_time.columns.keys())
 
 
 def to_row(record: Record) -> tuple[Table, Row]:
@@ -68,6 +72,8 @@ def to_row(record: Record) -> tuple[Table, Row]:
         return tables.removed_fleets, _removed_fleet_row(record)
     if isinstance(record, PastReplicaRecord):
         return tables.past_replicas, (record.fleet_id, record.id, record.ended_at, record.details)
+    if isinstance(record, WorkerTimeRecord):
+        return tables.worker_time, _WORKER_TIME(record)
     assert isinstance(record, EndedRunRecord)
     return tables.ended_runs, (record.key, record.generation, record.ended_at)
 

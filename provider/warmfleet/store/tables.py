@@ -147,3 +147,22 @@ reuses = Table(
     Column("source_id", BigInteger, primary_key=True, autoincrement=False),
     Column("job_id", BigInteger, primary_key=True, autoincrement=False),
 )
+
+worker_time = Table(
+    "warmfleet_worker_time",
+    metadata,
+    Column("boot", BigInteger, primary_key=True, autoincrement=False),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("day", Text, nullable=False),
+    Column("fleet", Text, nullable=False),
+    Column("deployment", Text),
+    Column("dag_id", Text),
+    Column("run_id", Text),
+    Column("task_id", Text),
+    Column("busy_seconds", Double, nullable=False),
+    Column("idle_seconds", Double, nullable=False),
+    Column("unpriced_seconds", Double, nullable=False),
+    Column("priced_cost", Double),
+    Index("warmfleet_worker_time_by_day", "day"),
+    Index("warmfleet_worker_time_by_run", "dag_id", "run_id"),
+)

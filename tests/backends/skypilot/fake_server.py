@@ -61,6 +61,7 @@ class FakeSkyPilot(ThreadedServer):
         self.failures = {}  # by request name, each raised once
         self.gates = {"queued": asyncio.Event(), "provisioning": asyncio.Event()}  # a launch waits for each
         self.endpoint = "203.0.113.7:30080"
+        self.hourly_cost = 2.4
         self.linger_seconds = 0  # for how long a machine lives on after `down` has removed its record
         self._lingering = []
         self.open_gates()
@@ -71,7 +72,9 @@ class FakeSkyPilot(ThreadedServer):
         application.router.add_get("/api/status", self._request_status)
         application.router.add_get("/api/stream", self._stream)
         application.router.add_post("/logs", self._logs)
-        application.router.add_post("/{name:launch|status|down|job_status|endpoints|api/cancel}", self._submit)
+        application.router.add_post(
+            "/{name:launch|status|down|job_status|endpoints|cost_report|api/cancel}", self._submit
+        )
         return application
 
     def bodies(self, name):
@@ -196,6 +199,10 @@ class FakeSkyPilot(ThreadedServer):
                 del self.clusters[name]
         place = {"cloud": "AWS", "region": "us-east-1", "accelerators": "{'A100': 2}"}
         return [{"name": name, "status": self.clusters[name].status, **place} for name in names]
+
+    async def _do_cost_report(self, request):
+        names = [name for name in request.body["cluster_names"] if name in self.clusters]
+        return [{"name": name, "duration": 90, "total_cost": self.hourly_cost * 90 / 3600} for name in names]
 
     async def _do_job_status(self, request):
         jobs = self._cluster(request.body["cluster_name"]).jobs

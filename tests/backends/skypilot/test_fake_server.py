@@ -258,3 +258,13 @@ def test_credentials_are_sent_and_never_shown(make_rig, server):
         refused.start(replica)
     assert "s3cret" not in str(raised.value)
     refused.stop(replica)
+
+
+def test_a_launch_tells_the_price_if_skypilot_has_one_and_does_not_fail_without(rig, server):
+    assert rig.start().launched.hourly_cost == pytest.approx(2.4)
+    server.hourly_cost = 0
+    assert rig.start().launched.hourly_cost is None
+    server.failures["cost_report"] = SkyError("RuntimeError", "The catalog is gone.")
+    replica = rig.start()
+    assert replica.launched.hourly_cost is None
+    assert "has not told this cluster's price" in "".join(replica.log)

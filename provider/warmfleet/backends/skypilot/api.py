@@ -23,6 +23,7 @@ ACTIVE = ("PENDING", "WAITING", "RUNNING")
 # The server shapes its answers for the version that a client names, and ignores one header without the other.
 _VERSION_HEADERS = {"X-SkyPilot-API-Version": "62", "X-SkyPilot-Version": "0.14.1"}
 _SILENCE_SECONDS = 60
+_PRICE_SECONDS = 15
 _LONGEST_MESSAGE = 1500
 # The server makes these up for each reader while it waits; they are no part of the request's log.
 _PROGRESS_LINES = ("<sky-payload", "Waiting for 'sky.")
@@ -108,6 +109,16 @@ class SkyPilotApi:
         if not isinstance(clusters, list):
             raise self._unreachable("its list of clusters cannot be read")
         return {cluster["name"]: cluster for cluster in clusters}
+
+    async def hourly_cost(self, cluster: str) -> float | None:
+        """Return a cluster's price in SkyPilot's catalog. Only the cost report tells it, as a cost and a duration."""
+        # The summary leaves out the pickled resources, and keeps the cost when it is asked for by name.
+        body = {"cluster_names": [cluster], "days": 1, "dashboard_summary_response": True}
+        for report in await self.call("/cost_report", body, _PRICE_SECONDS) or ():
+            # SkyPilot answers 0 both when it has no price, as is usual on Kubernetes, and when its lookup fails.
+            if report["name"] == cluster and report.get("total_cost") and report.get("duration"):
+                return float(3600 * report["total_cost"] / report["duration"])
+        return None
 
     async def launches(self, cluster: str) -> dict[str, str]:
         """Return the status of each launch of this cluster that the server remembers, by request id."""

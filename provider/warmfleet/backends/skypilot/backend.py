@@ -105,6 +105,7 @@ class SkyPilotBackend(Backend):
             accelerator=task.chosen_accelerator(cluster, launch.choices),
             host=host,
             port=port,
+            hourly_cost=await self._hourly_cost(launch),
         )
 
     async def list(self, known: Mapping[str, Handle], silent: Collection[str]) -> Mapping[str, Observation]:
@@ -178,6 +179,14 @@ class SkyPilotBackend(Backend):
                 if (number := number + 1) > self._lines_logged.get(launch.name, 0):
                     self._lines_logged[launch.name] = number
                     launch.log(line + "\n")
+
+    async def _hourly_cost(self, launch: Launch) -> float | None:
+        try:
+            return await self._api.hourly_cost(launch.name)
+        except BackendError as error:
+            # A machine that runs is not given up for want of its price.
+            launch.log(f"SkyPilot has not told this cluster's price. {error}\n")
+            return None
 
     async def _endpoint(self, name: str, port: int) -> tuple[str, int]:
         """Return the host and port at which SkyPilot exposes a port of the cluster."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from warmfleet.client.handles import FleetHandle, JobRef, job_controller, job_id
 from warmfleet.client.http.wire import Call, Model, build, encode, with_query
-from warmfleet.model import requests, sessions, views
+from warmfleet.model import requests, sessions, views, worker_time
 from warmfleet.model.base import FleetKind
 from warmfleet.model.identity import Owner, Work
 from warmfleet.model.limits import MAX_WAIT_SECONDS
@@ -50,6 +50,13 @@ def owners(deployment: str | None) -> Call[list[Owner]]:
 
 def end_owner(owner: Owner, reason: str | None) -> Call[None]:
     return Call("POST", "/v1/owners/end", _ignore_body, _body(requests.EndOwner, owner=owner, reason=reason))
+
+
+def usage(**query: Any) -> Call[worker_time.UsageReport]:
+    body = _body(worker_time.UsageQuery, **query)
+    return Call(
+        "POST", "/v1/usage/search", worker_time.UsageReport.model_validate_json, body, wait=_SLOW_ANSWER_SECONDS
+    )
 
 
 def refresh_requirements() -> Call[views.Refreshed]:

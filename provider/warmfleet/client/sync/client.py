@@ -1,8 +1,9 @@
 """The synchronous client."""
 
+import datetime
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +18,7 @@ from warmfleet.model.errors import WarmfleetError
 from warmfleet.model.identity import Owner
 from warmfleet.model.spec import LocalPath, Upload
 from warmfleet.model.views import Changes, ControllerInfo
+from warmfleet.model.worker_time import Grouping, UsageReport
 
 
 class Client(FleetMethods, JobMethods, SessionMethods):
@@ -41,6 +43,31 @@ class Client(FleetMethods, JobMethods, SessionMethods):
     def end_owner(self, owner: Owner, reason: str | None = None) -> None:
         """Start the removal of all that a DAG run owns, and let it submit nothing more."""
         self._send(calls.end_owner(owner, reason))
+
+    def usage(
+        self,
+        by: Sequence[Grouping] = ("day", "dag"),
+        *,
+        days: int | None = None,
+        since: datetime.date | str | None = None,
+        until: datetime.date | str | None = None,
+        fleet: str | None = None,
+        deployment: str | None = None,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+        task_id: str | None = None,
+        dag_ids: Sequence[str] | None = None,
+        unowned: bool = True,
+    ) -> UsageReport:
+        """Return worker time and its estimated cost, with a row for each group.
+
+        :param by: any of `day`, `fleet`, `dag`, `run` and `task`.
+        :param days: count only the last so many days of UTC, today included.
+        :param unowned: whether to count the time that belongs to no DAG run.
+        """
+        period = {"days": days, "since": since, "until": until}
+        run = {"deployment": deployment, "dag_id": dag_id, "run_id": run_id, "task_id": task_id}
+        return self._send(calls.usage(by=by, fleet=fleet, dag_ids=dag_ids, unowned=unowned, **period, **run))
 
     def refresh_requirements(self) -> int:
         """Have new versions and jobs resolve their requirements afresh. Return how many sets that concerns."""

@@ -18,6 +18,7 @@ from warmfleet.controller.api.logs import LogPages
 from warmfleet.controller.api.parsing import invalid
 from warmfleet.controller.api.requirement_routes import requirement_routes
 from warmfleet.controller.api.session_routes import session_routes
+from warmfleet.controller.api.usage_routes import usage_routes
 from warmfleet.controller.app import Controller
 from warmfleet.model.base import Frozen
 from warmfleet.model.views import ErrorBody
@@ -50,6 +51,7 @@ def create_app(parts: Controller, credentials: Credentials, embedded: bool) -> G
         session_routes(state.identity.id, parts.sessions),
         file_routes(state, files, parts.agent_exchanges),
         requirement_routes(state, parts.resolutions),
+        usage_routes(parts.metering),
         controller_routes(
             state,
             clock,

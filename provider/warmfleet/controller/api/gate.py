@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 FILES = "/v1/files/"
 _OPEN = ("/healthz", "/readyz")
-_READING_POSTS = ("/v1/jobs/wait", "/v1/jobs/search")
+_READING_POSTS = ("/v1/jobs/wait", "/v1/jobs/search", "/v1/usage/search")
 # Asked for on a schedule, whether anyone uses the controller or not.
 _NO_SIGN_OF_USE = ("/v1/owners", "/metrics")
 _ONLY_FOR = {

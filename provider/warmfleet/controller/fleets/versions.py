@@ -75,7 +75,7 @@ class Versions:
     def digests(self, spec: Spec, resolution: str | None = None) -> Digests:
         """Return a spec's digests. Defaults are left out, so a field that a later release adds changes neither."""
         whole = spec.model_dump(mode="json", exclude_defaults=True, exclude=_PRESENTATION)
-        template = {name: value for name, value in whole.items() if name in _TEMPLATE}
+        template = spec.without_prices().model_dump(mode="json", exclude_defaults=True, include=_TEMPLATE)
         if resolution is not None:
             template["requirements"] = resolution
         if service := whole.get("service"):

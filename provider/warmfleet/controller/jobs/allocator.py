@@ -7,6 +7,7 @@ is gone. A job starts again only when all its allocations are released, which is
 from dataclasses import dataclass
 
 from warmfleet.controller.jobs.queues import Queues
+from warmfleet.controller.replicas.metering import Metering
 from warmfleet.controller.state.entities import Allocation, Job, Lane, Replica
 from warmfleet.controller.state.memory import State
 from warmfleet.model.statuses import JobStatus
@@ -16,6 +17,7 @@ from warmfleet.model.statuses import JobStatus
 class Allocator:
     _state: State
     _queues: Queues
+    _metering: Metering
 
     def book(self, job: Job) -> None:
         """Take the shares of their workers that the open nodes of the job's latest attempt need."""
@@ -34,6 +36,7 @@ class Allocator:
                 self._join_lane(allocation, node.lane)
             if allocation.is_alone:
                 worker.take(node.share)
+                self._metering.take(allocation)
                 self._queues.worker_changed(schedule, worker)
 
     def open_lane(self, allocation: Allocation) -> Lane:
@@ -58,9 +61,12 @@ class Allocator:
         if (lane := allocation.lane) is not None:
             del lane.allocations[allocation.key]
             if lane.allocations:
+                if lane.first.work is not job.work:
+                    self._metering.pass_on(allocation, lane.first)
                 return
             del replica.lanes[lane.name], self._queues.schedule_of(job).lanes[lane]
         allocation.worker.release(allocation.node.share)
+        self._metering.release(allocation)
         self._queues.worker_changed(self._queues.schedule_of(job), allocation.worker)
         if not replica.phase.active:
             self._state.wake(replica.fleet)

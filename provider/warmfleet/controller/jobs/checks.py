@@ -105,6 +105,7 @@ def check_against_pool(prepared: Prepared, fleet: Fleet) -> tuple[str, ...]:
             ("infra", resources.infra != _ANYWHERE),
             ("use_spot", resources.use_spot),
             ("ports", resources.ports),
+            ("hourly_cost", resources.hourly_cost is not None),
         )
         if given
     }.union(*(resources.hardware for resources in spec.resources))

@@ -87,6 +87,7 @@ class Replicas:
         replica.granted_accelerator = launched.accelerator
         replica.granted_cpus, replica.granted_memory_gib = launched.cpus, launched.memory_gib
         replica.granted_host, replica.granted_port = launched.host, launched.port
+        replica.granted_hourly_cost = launched.hourly_cost
         self._state.save_replica(replica)
         if replica.status is ReplicaStatus.PROVISIONING:
             self.explain(replica, f"Waiting for its agent to reach the controller at {agent_url}.")

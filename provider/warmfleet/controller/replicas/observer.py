@@ -116,7 +116,7 @@ class Observer:
         now, waits = self._clock.now(), seen.no_capacity and replica.session is None
         if waits != (replica.no_capacity_since is not None):
             replica.no_capacity_since = now if waits else None
-            self._state.wake(replica.fleet)
+            self._state.save_replica(replica)
         if replica.no_capacity_since is None or not has_alternative(replica, now):
             return
         give_up_at = replica.no_capacity_since + _CAPACITY_WAIT_FACTOR * self._settings.retry_delay_seconds

@@ -78,6 +78,8 @@ def _derive(kind: Any, *notes: Any) -> Reader:
         return partial(read_seconds, allow_zero="ge" in bounds)
     if kind is float and bounds.keys() == {"gt", "le"} and bounds["gt"] == 0:
         return partial(Field.positive, most=bounds["le"])
+    if kind is float and bounds.keys() == {"ge", "le"} and bounds["ge"] == 0:
+        return partial(Field.not_negative, most=bounds["le"])
     if not bounds:
         if origin is Literal:
             return lambda field: field.choice(*arguments)

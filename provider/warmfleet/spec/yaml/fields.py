@@ -191,6 +191,13 @@ class Field:
             self.expected(wanted)
         return number
 
+    def not_negative(self, most: float) -> float:
+        wanted = f"a plain number from 0 to {most:,}"
+        number = self._number(wanted)
+        if not 0 <= number <= most:
+            self.expected(wanted)
+        return abs(number)  # not -0
+
     def json(self) -> JsonValue:
         """Return data that is passed on, in which unquoted numbers and booleans mean what they do in YAML."""
         data: JsonValue = to_json(self.value)

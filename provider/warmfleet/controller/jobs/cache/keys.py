@@ -91,7 +91,7 @@ class CacheKeys:
 
 
 def _relevant(spec: Spec, without: set[str]) -> str:
-    fields = spec.model_dump(mode="json", exclude_defaults=True, exclude=_IRRELEVANT | without)
+    fields = spec.without_prices().model_dump(mode="json", exclude_defaults=True, exclude=_IRRELEVANT | without)
     return json.dumps(fields, sort_keys=True)
 
 

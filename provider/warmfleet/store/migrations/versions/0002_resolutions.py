@@ -48,3 +48,20 @@ def upgrade() -> None:
         Column("ended_at", Double, nullable=False),
         Column("details", Text, nullable=False),
     )
+    op.create_table(
+        "warmfleet_worker_time",
+        Column("boot", BigInteger, primary_key=True, autoincrement=False),
+        Column("number", BigInteger, primary_key=True, autoincrement=False),
+        Column("day", Text, nullable=False),
+        Column("fleet", Text, nullable=False),
+        Column("deployment", Text),
+        Column("dag_id", Text),
+        Column("run_id", Text),
+        Column("task_id", Text),
+        Column("busy_seconds", Double, nullable=False),
+        Column("idle_seconds", Double, nullable=False),
+        Column("unpriced_seconds", Double, nullable=False),
+        Column("priced_cost", Double),
+    )
+    op.create_index("warmfleet_worker_time_by_day", "warmfleet_worker_time", ["day"])
+    op.create_index("warmfleet_worker_time_by_run", "warmfleet_worker_time", ["dag_id", "run_id"])
