@@ -224,7 +224,12 @@ PARALLEL = {
         import joblib, numpy
         assert joblib.Parallel(2)(joblib.delayed(helper)(numpy.zeros(200_000)) for _ in "ab") == [200_000] * 2
         """,
-    "fork": "assert multiprocessing.get_context('fork').Pool(2).map(abs, [-1]) == [1]",
+    # The pool that is merely dropped has had no work. Otherwise one of its own threads may be the last to refer to it,
+    # and Python deadlocks when it finalizes the pool there.
+    "fork": """
+        with multiprocessing.get_context('fork').Pool(2) as pool: assert pool.map(abs, [-1]) == [1]
+        multiprocessing.get_context('fork').Pool(2)
+        """,
     "spawn": "with multiprocessing.get_context('spawn').Pool(1) as pool: assert pool.map(helper, [[0]]) == [1]",
     "forkserver": """
         from concurrent.futures import ProcessPoolExecutor

@@ -40,6 +40,20 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
         self._tickets: dict[Any, Ticket] = {}  # the current ticket of each key in `running`
         self._announced: set[Ticket] = set()  # the callbacks that have been reported as running
 
+    # The scheduler counts free slots before it calls `heartbeat`. If a job that ended while it slept held its slot
+    # until then, every new task would wait for one more round of the loop.
+    @property
+    def slots_available(self) -> int:
+        return int(super().slots_available) + len(self._ended())
+
+    @property
+    def slots_occupied(self) -> int:
+        return int(super().slots_occupied) - len(self._ended())
+
+    def heartbeat(self) -> None:
+        self._report_ended()  # Airflow hands over only as many tasks as `running` has room for
+        super().heartbeat()
+
     def take_workloads(self, workloads: Sequence[Any]) -> None:
         for workload in workloads:
             for queued in (self.queued_tasks, self.queued_callbacks, self.queued_connection_tests):
@@ -52,10 +66,9 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
         if self._sender.ident is None:
             self._sender.start()
             self._watcher.start()
+        self._report_ended()
         for key, ticket in list(self._tickets.items()):
-            if ticket.outcome is not None:
-                self._report(ticket, ticket.outcome)
-            elif key not in self.running:
+            if key not in self.running:
                 self._withdraw(ticket, "Airflow has given up on it, as it sent no heartbeat or answer in time.")
             elif (
                 isinstance(ticket.workload, ExecuteCallback) and _has_started(ticket) and ticket not in self._announced
@@ -122,14 +135,21 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
         ticket.withdrawn = reason
         self._sender.wake()
 
-    def _report(self, ticket: Ticket, outcome: Outcome) -> None:
-        self._forget(ticket)
-        if outcome.failure is not None:
-            if ticket.job and not _has_started(ticket):
-                self._sender.note_pool_failure(ticket.queue)
-            self.fail(ticket.key, outcome.failure)
-        elif outcome.state not in (None, *_UNFINISHED_STATES):
-            self.success(ticket.key)
+    def _ended(self) -> list[Ticket]:
+        """Return the tickets that are still in `running` although their workload has ended."""
+        return [ticket for key, ticket in self._tickets.items() if ticket.outcome is not None and key in self.running]
+
+    def _report_ended(self) -> None:
+        for ticket in list(self._tickets.values()):
+            if (outcome := ticket.outcome) is None:
+                continue
+            self._forget(ticket)
+            if outcome.failure is not None:
+                if ticket.job and not _has_started(ticket):
+                    self._sender.note_pool_failure(ticket.queue)
+                self.fail(ticket.key, outcome.failure)
+            elif outcome.state not in (None, *_UNFINISHED_STATES):
+                self.success(ticket.key)
 
 
 def _ticket_for(workload: Any) -> Ticket:

@@ -28,11 +28,13 @@ _MODULES = (
     "airflow.providers.standard.operators.bash",
     "airflow.providers.standard.operators.python",
     "airflow.sdk._shared.logging.factory",
+    "airflow.sdk.definitions.asset.metadata",
     "airflow.sdk.execution_time.callback_supervisor",
     "airflow.sdk.execution_time.coordinator",
     "airflow.sdk.execution_time.supervisor",
     "airflow.sdk.execution_time.task_runner",
     "airflow.sdk.serde",
+    "airflow.version",
     "httpcore",
     "jinja2.ext",
     "setproctitle",
@@ -88,6 +90,7 @@ def load_airflow() -> None:
         importlib.import_module(name)
     workload_adapter()
     _fill_caches()
+    _share_parsers()
 
 
 @functools.cache
@@ -149,3 +152,15 @@ def _fill_caches() -> None:
     # The worker needs no Warmfleet, but where it has one, the DAGs probably use it.
     with contextlib.suppress(ImportError):
         importlib.import_module("warmfleet.airflow.preloading").preload_operators()
+
+
+def _share_parsers() -> None:
+    """Build the parsers that Airflow would build anew in every task."""
+    from pydantic import JsonValue, TypeAdapter
+
+    shared = functools.cache(TypeAdapter)
+    comms: Any = sys.modules["airflow.sdk.execution_time.comms"]
+    task_runner: Any = sys.modules["airflow.sdk.execution_time.task_runner"]
+    comms.TypeAdapter = task_runner.TypeAdapter = shared
+    shared(comms.ToTask)
+    shared(JsonValue)
