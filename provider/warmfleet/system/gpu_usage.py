@@ -34,6 +34,11 @@ class GpuReading(NamedTuple):
 
 def read_gpus() -> list[GpuReading]:
     """Return every GPU, or none if `nvidia-smi` does not answer. This blocks."""
+    import shutil  # only here, as it adds to the memory of every agent that loads it
+
+    # The agent reaps every child. If it takes one that could not be started, `subprocess` warns that it still runs.
+    if shutil.which("nvidia-smi") is None:
+        return []
     gpus = query_nvidia_smi("gpu", "index", "uuid", "utilization.gpu", "memory.used")
     apps = query_nvidia_smi("compute-apps", "gpu_uuid", "pid", "used_memory") if gpus else []
     # What it cannot tell, it writes as a word such as [N/A].
