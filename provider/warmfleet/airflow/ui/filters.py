@@ -2,13 +2,14 @@
 
 import re
 from typing import Annotated
+from urllib.parse import unquote_plus
 
 from fastapi import Depends, Query
 from sqlalchemy import select
 
 from warmfleet.airflow.compat import XComModel, create_session
 from warmfleet.airflow.ui.access import Access
-from warmfleet.airflow.ui.links import FleetLink
+from warmfleet.airflow.ui.links import FleetLink, PageLink
 from warmfleet.model.base import Label
 from warmfleet.model.identity import Owner
 from warmfleet.model.views import Fleet
@@ -29,12 +30,12 @@ class ListingFilter:
         self.fields = {name: value for name, value in given.items() if value is not None}
 
     def narrow(self, fleets: list[Fleet], access: Access) -> list[Fleet]:
-        """Return the fleets that the DAG or run owns or is updating, or those that the task links to."""
-        if "task_id" in self.fields:
-            linked = self._linked_fleet_ids() if self.dag_id and access.on_dag("read", self.dag_id) else set()
-            return [fleet for fleet in fleets if fleet.id in linked]
+        """Return the fleets that the DAG or run owns or has updated, and those that its tasks link to."""
         if not self.fields:
             return fleets
+        linked = self.linked_fleet_ids(access)
+        if "task_id" in self.fields:
+            return [fleet for fleet in fleets if fleet.id in linked]
 
         def matches(owner: Owner | None) -> bool:
             return access.is_local(owner) and all(getattr(owner, n, v) == v for n, v in self.fields.items())
@@ -42,15 +43,24 @@ class ListingFilter:
         return [
             fleet
             for fleet in fleets
-            if matches(fleet.owner) or any(matches(each.owner) for each in fleet.versions if each.status.pending)
+            if fleet.id in linked or matches(fleet.owner) or any(matches(each.owner) for each in fleet.versions)
         ]
 
-    def _linked_fleet_ids(self) -> set[str]:
-        """Return the fleets that the task's links name, since the controller knows a fleet's run but not its task."""
-        of_task = [getattr(XComModel, name) == value for name, value in self.fields.items()]
+    def linked_fleet_ids(self, access: Access) -> set[str]:
+        """The controller knows neither the task that made a fleet, nor every run that has used a shared one."""
+        return {fleet_id for fleet_id, _ in self.links(FleetLink(), access)}
+
+    def links(self, kind: PageLink, access: Access) -> list[tuple[str, str | None]]:
+        """Return the id and the connection that each stored link of the run or task leads to."""
+        if not (self.dag_id and self.fields.keys() & {"run_id", "task_id"} and access.on_dag("read", self.dag_id)):
+            return []
+        in_scope = [getattr(XComModel, name) == value for name, value in self.fields.items()]
         with create_session(scoped=False) as session:
-            links = session.scalars(select(XComModel.value).where(XComModel.key == FleetLink().xcom_key, *of_task))
-            return {found[1] for link in links if (found := re.search(r"/warmfleet/fleets/([\w-]+)", str(link)))}
+            stored = session.scalars(select(XComModel.value).where(XComModel.key == kind.xcom_key, *in_scope)).all()
+        # A value may be the link itself, or the link as JSON.
+        pattern = re.compile(rf'/warmfleet/{kind.section}/([\w-]{{1,100}})(?:\?conn=([^"&]+))?')
+        found = filter(None, (pattern.search(str(link)) for link in stored))
+        return list(dict.fromkeys((each[1], each[2] and unquote_plus(each[2])) for each in found))
 
 
 ListingFilterDep = Annotated[ListingFilter, Depends(ListingFilter)]

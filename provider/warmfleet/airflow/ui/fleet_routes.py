@@ -8,7 +8,7 @@ from warmfleet.airflow.ui.connections import ConnectionDep, ConnectionsDep, User
 from warmfleet.airflow.ui.filters import ListingFilterDep
 from warmfleet.airflow.ui.job_routes import describe_job
 from warmfleet.airflow.ui.logs import LogWindowDep
-from warmfleet.airflow.ui.lookup import FleetId, fleet_for
+from warmfleet.airflow.ui.lookup import FleetId, fleet_for, kept_fleet_for
 from warmfleet.airflow.ui.summaries import WORST_FIRST, differences, health_of, last_user_line
 from warmfleet.client.http.calls import LogSource
 from warmfleet.model.views import Event, Fleet, LogPage, Sample, Version
@@ -28,14 +28,17 @@ def describe_fleet(connection: UserConnection, fleet: Fleet, *, whole: bool) -> 
     log_tail = fleet.log_tail if fleet.log_tail and access.allows("read_logs", conn_id, fleet.owner) else ""
     if whole:
         shown |= {"log_tail": log_tail, "versions": [_describe_version(connection, each) for each in fleet.versions]}
+    rights = connection.describe_rights("edit", fleet.owner)
+    rights["may_cancel"] = connection.may_change("cancel", fleet.owner)
+    if fleet.removed_at is not None:
+        rights = dict.fromkeys(rights, False)
     return shown | {
         "conn_id": conn_id,
         "health": health,
         "reason": reason,
         "last_log_line": last_user_line(log_tail),
         "owner": access.describe_owner(conn_id, fleet.owner),
-        **connection.describe_rights("edit", fleet.owner),
-        "may_cancel": connection.may_change("cancel", fleet.owner),
+        **rights,
     }
 
 
@@ -64,9 +67,11 @@ def listing(connections: ConnectionsDep, listing_filter: ListingFilterDep) -> di
 
 
 @router.get("/{fleet_id}")
-def show(connection: ConnectionDep, fleet_id: FleetId) -> dict[str, Any]:
+def show(connection: ConnectionDep, fleet_id: FleetId, removed: bool = False) -> dict[str, Any]:
+    """Describe one fleet. Without `removed`, a 404 tells a caller that its removal is complete."""
+    look_up = kept_fleet_for if removed else fleet_for
     with connection.client() as client:
-        return describe_fleet(connection, fleet_for(connection, client, fleet_id, "read"), whole=True)
+        return describe_fleet(connection, look_up(connection, client, fleet_id, "read"), whole=True)
 
 
 @router.get("/{fleet_id}/queue")
@@ -76,7 +81,9 @@ def queue(
     """List the waiting jobs of a pool, in the order in which they will start."""
     access, conn_id = connection.access, connection.conn_id
     with connection.client() as client:
-        pool = fleet_for(connection, client, fleet_id, "read")
+        pool = kept_fleet_for(connection, client, fleet_id, "read")
+        if pool.removed_at is not None:
+            return []
         found = client.jobs(pool, queue_order=True, limit=limit, **access.job_filters(conn_id, None))
     return [describe_job(connection, job) for job in found.jobs if access.allows("read", conn_id, job.owner)]
 
@@ -84,20 +91,22 @@ def queue(
 @router.get("/{fleet_id}/samples")
 def samples(connection: ConnectionDep, fleet_id: FleetId, after: float = 0) -> list[Sample]:
     with connection.client() as client:
-        return [each for each in client.samples(fleet_for(connection, client, fleet_id, "read")) if each.at > after]
+        return [
+            each for each in client.samples(kept_fleet_for(connection, client, fleet_id, "read")) if each.at > after
+        ]
 
 
 @router.get("/{fleet_id}/events")
 def events(connection: ConnectionDep, fleet_id: FleetId) -> list[Event]:
     with connection.client() as client:
-        return client.events(fleet_for(connection, client, fleet_id, "read_logs"), _EVENTS)
+        return client.events(kept_fleet_for(connection, client, fleet_id, "read_logs"), _EVENTS)
 
 
 @router.get("/{fleet_id}/versions")
 def versions(connection: ConnectionDep, fleet_id: FleetId) -> list[dict[str, Any]]:
     """List the fleet's latest versions, newest first, each with its difference from the version before."""
     with connection.client() as client:
-        found = client.versions(fleet_for(connection, client, fleet_id, "read"))[-_VERSIONS:]
+        found = client.versions(kept_fleet_for(connection, client, fleet_id, "read"))[-_VERSIONS:]
     return [
         _describe_version(connection, version) | {"difference": difference}
         for version, difference in zip(found, differences(found), strict=True)
@@ -113,5 +122,5 @@ def logs(
     replica: Annotated[int | None, Query(ge=0, le=2**53)] = None,
 ) -> LogPage:
     with connection.client() as client:
-        fleet = fleet_for(connection, client, fleet_id, "read_logs")
+        fleet = kept_fleet_for(connection, client, fleet_id, "read_logs")
         return window.read(lambda **query: client.fleet_log_page(fleet, replica, source=source, **query))

@@ -29,13 +29,25 @@ _REFUSALS: dict[Right, str] = {
 
 
 def find_fleet(client: Client, fleet_id: str) -> Fleet | None:
-    # Only the id of a handle is sent.
-    return client.find(FleetHandle(controller_id="", id=fleet_id, name=fleet_id, kind="pool"))
+    return client.find(_handle(fleet_id))
 
 
 def fleet_for(connection: UserConnection, client: Client, fleet_id: str, right: Right) -> Fleet:
     """Return the fleet if the user has the right on it, and raise otherwise."""
     return require(connection, find_fleet(client, fleet_id), right, "This fleet has been taken down")
+
+
+def kept_fleet_for(connection: UserConnection, client: Client, fleet_id: str, right: Right) -> Fleet:
+    """Do as `fleet_for` does, but also find a fleet that has been removed."""
+    fleet = None
+    with contextlib.suppress(NotFoundError):
+        fleet = client.last_known(_handle(fleet_id))
+    return require(connection, fleet, right, "This fleet does not exist or is no longer kept")
+
+
+def _handle(fleet_id: str) -> FleetHandle:
+    # Only the id of a handle is sent.
+    return FleetHandle(controller_id="", id=fleet_id, name=fleet_id, kind="pool")
 
 
 def job_for(connection: UserConnection, client: Client, job_id: int, right: Right) -> Job:

@@ -43,6 +43,7 @@ def _files_digest() -> str:
 
 @router.get("/")
 @router.get("/run")
+@router.get("/history")
 @router.get("/jobs")
 @router.get("/jobs/{job_id}")
 @router.get("/fleets/{fleet_id}")

@@ -25,6 +25,9 @@ _LINE_CHARACTERS = 300
 
 def health_of(fleet: Fleet) -> tuple[Health, str | None]:
     """Return how healthy a fleet is, and the reason to show for it."""
+    if fleet.status is FleetStatus.REMOVED:
+        failed = any(each.number == fleet.version and each.status is VersionStatus.FAILED for each in fleet.versions)
+        return "failed" if failed else "fine", fleet.reason
     if fleet.status in _FAILED:
         return "failed", fleet.reason
     if fleet.removing:

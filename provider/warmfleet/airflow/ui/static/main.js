@@ -6,6 +6,7 @@ import { followHost, followTheme, host } from "./host.js";
 import { keepFresh } from "./live.js";
 import { link, notice, placeholder } from "./parts/basics.js";
 import { fleetView } from "./views/fleet.js";
+import { historyView } from "./views/history.js";
 import { jobView } from "./views/job.js";
 import { jobsView } from "./views/jobs.js";
 import { overviewView } from "./views/overview.js";
@@ -15,6 +16,7 @@ const ROUTES = [
   [/^\/jobs\/(\d+)$/, jobView],
   [/^\/jobs$/, jobsView],
   [/^\/fleets\/([^/]+)$/, fleetView],
+  [/^\/history$/, historyView],
   [/^\/run$/, runView],
   [/^/, overviewView],
 ];

@@ -84,6 +84,7 @@ export function topTabs(current) {
   const items = [
     ["/", "Fleets"],
     ["/jobs", "Jobs"],
+    ["/history", "History"],
   ];
   return tabs(
     "Warmfleet",

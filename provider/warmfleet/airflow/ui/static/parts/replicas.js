@@ -12,8 +12,9 @@ const SHOWN_REPLICAS = 50;
 const SHOWN_FAILURES = 3;
 const KEPT_SAMPLES = 720;
 
-/** The replicas that exist, the troubled ones first, and then the latest that have failed. */
+/** The replicas that exist, the troubled ones first, and then the latest that have failed. A removed fleet has all. */
 export function notableReplicas(fleet) {
+  if (fleet.removed_at) return fleet.past_replicas.toReversed();
   const failed = fleet.past_replicas.filter(({ status }) => status !== "SHUTTING_DOWN").slice(-SHOWN_FAILURES);
   return [...fleet.replicas.toSorted((a, b) => (a.status === "READY") - (b.status === "READY")), ...failed.reverse()];
 }
@@ -23,7 +24,7 @@ export function replicaTable(label, fleet, replicas, query, ownColumns) {
   const log = ({ id }) => link(fleetAddress(fleet.conn_id, fleet.id, { tab: "logs", log: id }), `${noun} ${id}`);
   const columns = [
     [noun, log],
-    ["Status", (replica) => badge(replica.status)],
+    ["Status", ({ status, gone }) => badge(status, gone && status === "SHUTTING_DOWN" ? "Stopped" : undefined)],
     ...ownColumns,
     ["Infra", (replica) => replica.infra],
     ["Resources", (replica) => replica.resources || null],

@@ -3,11 +3,12 @@
 import { DEFAULT_CONNECTION, fleetAddress, jobAddress, pageAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { age, plainLog } from "../format.js";
+import { age, dateTime, plainLog } from "../format.js";
 import { resizeButton, takeDownButton } from "../parts/actions.js";
 import { badge, code, connectionText, crumbs, facts, link, notice, ownerLink, tabs } from "../parts/basics.js";
 import { endpoint, HEALTH_TONES, readiness, timeLeft, versionText } from "../parts/tables.js";
 import { eventsTab, jobsTab, logsTab } from "./fleet_tabs.js";
+import { lifetime } from "./history.js";
 import { poolTab } from "./pool.js";
 import { serviceTab, update } from "./service.js";
 import { versionsTab } from "./versions.js";
@@ -24,7 +25,7 @@ export function fleetView(query, id) {
   let chosen, tab;
 
   async function read(signal) {
-    const fleet = await get(`fleets/${id}`, { conn }, signal);
+    const fleet = await get(`fleets/${id}`, { conn, removed: true }, signal);
     chosen = Object.hasOwn(TABS[fleet.kind], query.tab) ? query.tab : "";
     tab ??= TABS[fleet.kind][chosen][1](fleet, query);
     return { fleet, data: await tab.read(signal) };
@@ -32,11 +33,13 @@ export function fleetView(query, id) {
 
   function draw({ fleet, data }) {
     const item = ([name, [text]]) => [fleetAddress(conn, id, { tab: name }), text, name === chosen];
-    const tail = fleet.log_tail && code("The end of the log", plainLog(fleet.log_tail));
+    const wholeLog = chosen !== "logs" && link(fleetAddress(conn, id, { tab: "logs" }), "Read the whole log");
+    const tail = fleet.log_tail && [code("The end of the log", plainLog(fleet.log_tail)), wholeLog];
+    const listing = fleet.removed_at ? link(pageAddress("/history"), "History") : link(pageAddress("/"), "Fleets");
     const updating = update(fleet);
     const explained = updating && fleet.health === "changing";
     return [
-      crumbs(link(pageAddress("/"), "Fleets"), fleet.name),
+      crumbs(listing, fleet.name),
       header(fleet),
       fleet.reason && !explained && notice(HEALTH_TONES[fleet.health], null, plainLog(fleet.reason), tail),
       fleet.warnings.map((warning) => notice("warn", null, warning)),
@@ -56,7 +59,7 @@ function header(fleet) {
     h(".title", h("h1", fleet.name), badge(fleet.status), buttons),
     facts([
       ["Kind", fleet.kind === "pool" ? "Pool" : "Service"],
-      ["Ready", readiness(fleet)],
+      ["Ready", !fleet.removed_at && readiness(fleet)],
       ["Version", versionText(fleet)],
       ["Endpoint", endpoint(fleet.endpoint)],
       ["Scaling", fleet.policy],
@@ -67,7 +70,8 @@ function header(fleet) {
         fleet.one_off_job && link(jobAddress(fleet.conn_id, fleet.one_off_job), `Job #${fleet.one_off_job}`),
       ],
       ["Connection", connectionText(fleet)],
-      ["Age", age(fleet.created_at)],
+      ["Removed", fleet.removed_at && dateTime(fleet.removed_at)],
+      fleet.removed_at ? ["Lifetime", lifetime(fleet)] : ["Age", age(fleet.created_at)],
       ["Time left", timeLeft(fleet)],
     ]),
   );

@@ -48,7 +48,9 @@ export function poolTab({ conn_id, id }, query) {
     const hasGpus = samples.some((sample) => sample.gpu_memory_mib != null);
     // The queue's chart ends with the present count, since its last sample may be five seconds old.
     const queued = { at: Math.max(now(), (samples.at(-1)?.at ?? 0) + 0.001), queued: fleet.queued_jobs };
-    const charts = [(sampled) => queueChart([...sampled, queued]), workerChart, ...usageCharts, ...(hasGpus ? gpuCharts : [])];
+    const withPresent = (sampled) => queueChart([...sampled, queued]);
+    const first = fleet.removed_at ? queueChart : withPresent;
+    const charts = [first, workerChart, ...usageCharts, ...(hasGpus ? gpuCharts : [])];
     return [
       h(
         ".charts",
@@ -58,7 +60,7 @@ export function poolTab({ conn_id, id }, query) {
         "Workers",
         workers.length ? replicaTable("Workers", fleet, workers, query, columns) : h("p.muted", "None now."),
       ),
-      section("Queue", queueTable(fleet, queue)),
+      !fleet.removed_at && section("Queue", queueTable(fleet, queue)),
       section("Timeline", timeline([...jobs.values()], Boolean(ended.next))),
     ];
   }

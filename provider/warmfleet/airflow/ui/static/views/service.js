@@ -56,7 +56,7 @@ export function serviceTab(first, query) {
 export function update(fleet) {
   const version = fleet.versions.find(({ number }) => number === fleet.version);
   const pending = ["ROLLING_OUT", "CANDIDATE"].includes(version.status);
-  if (!pending || fleet.removing || !(fleet.live_version || version.gated)) return null;
+  if (!pending || fleet.removing || fleet.removed_at || !(fleet.live_version || version.gated)) return null;
   const members = fleet.replicas.filter((replica) => replica.version === version.number);
   const ready = members.filter(({ status }) => status === "READY").length;
   const needed = version.status === "CANDIDATE" ? ready : Math.max(fleet.target, members.length);

@@ -1,0 +1,57 @@
+// The services and pools that have been taken down, the latest first.
+
+import { amended, DEFAULT_CONNECTION, fleetAddress } from "../addresses.js";
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { dateTime, duration } from "../format.js";
+import { go } from "../host.js";
+import { badge, link, muted, ownerLink, placeholder, table, topTabs, typedIn, unreachable } from "../parts/basics.js";
+import { FIRST_PAGE, paged } from "../parts/pager.js";
+import { HEALTH_TONES, reasonNote } from "../parts/tables.js";
+
+export const lifetime = (fleet) => duration(fleet.removed_at - fleet.created_at);
+
+export function historyView(query) {
+  const { name, dag_id, run_id, task_id, before } = query;
+  const filtered = name || dag_id || run_id || task_id || before;
+
+  function draw({ fleets, next, unreachable: failures }) {
+    const nothing = filtered
+      ? placeholder("No removed fleet matches", h("p", "A filter must match exactly."))
+      : placeholder("Nothing has been taken down", h("p", "A removed service or pool stays here, with its logs."));
+    return [
+      h("h1.unseen", "History"),
+      topTabs("History"),
+      unreachable(failures),
+      filterForm(query),
+      paged(query, next, fleets.length ? removedTable(fleets) : !failures.length && !next && nothing),
+    ];
+  }
+
+  const read = (signal) => get("removed-fleets", { name, dag_id, run_id, task_id, before }, signal);
+  return { feed: { wait: 10 }, read, draw };
+}
+
+function filterForm(query) {
+  function onsubmit(event) {
+    event.preventDefault();
+    go(amended({ ...typedIn(event.target), ...FIRST_PAGE }));
+  }
+  const field = ([name, label]) => h("label.field", h("span", label), h("input", { name, value: query[name] ?? "" }));
+  const fields = Object.entries({ name: "Name", dag_id: "Dag", run_id: "Run" }).map(field);
+  return h("form.filters", { role: "search", onsubmit }, fields, h("button", "Filter"));
+}
+
+export function removedTable(fleets, { owners = true } = {}) {
+  const columns = [
+    ["Name", (fleet) => link(fleetAddress(fleet.conn_id, fleet.id), h("b", fleet.name)), "name"],
+    ["Kind", (fleet) => (fleet.kind === "pool" ? "Pool" : "Service")],
+    ["Status", (fleet) => (fleet.health === "failed" ? badge("FAILED", "Failed, removed") : badge(fleet.status))],
+    owners && ["Dag run", (fleet) => ownerLink(fleet.owner) ?? muted("Shared"), "clipped"],
+    fleets.some((fleet) => fleet.conn_id !== DEFAULT_CONNECTION) && ["Connection", (fleet) => fleet.conn_id],
+    ["Removed", (fleet) => dateTime(fleet.removed_at)],
+    ["Lifetime", lifetime],
+  ];
+  const note = (fleet) => reasonNote(HEALTH_TONES[fleet.health], fleet.reason, fleet.last_log_line);
+  return table("Removed fleets", columns, fleets, { key: (fleet) => `${fleet.conn_id} ${fleet.id}`, note });
+}
