@@ -1,5 +1,6 @@
 """The local backend on a real NVIDIA GPU. Jobs run in this Python, which must have PyTorch."""
 
+import shlex
 import sys
 
 import pytest
@@ -101,3 +102,12 @@ def test_jobs_that_share_the_gpu_are_each_charged_their_own_memory(client, gpu):
     small, large = (finished(client, job).usage.peak_gpu_memory_mib for job in jobs)
     assert 1024 < small < 3072
     assert large - small == pytest.approx(4096, abs=256)
+
+
+def test_a_job_is_not_charged_for_the_one_that_had_the_gpu_before_it(client, gpu):
+    whole = {"accelerators": f"{gpu[1]}:1"}
+    large = {"run": f"{sys.executable} -c {shlex.quote(COMPUTE + 'work(20, 2, True)')}", "resources": whole}
+    jobs = client.submit_many([large, {"run": "sleep 3", "resources": whole}], pool="gpu")
+    first, second = (finished(client, job).usage for job in jobs)
+    assert first.peak_gpu_memory_mib > 20 * 1024
+    assert second.peak_gpu_memory_mib < 100

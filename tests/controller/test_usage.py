@@ -6,6 +6,7 @@ import shlex
 import sys
 
 import pytest
+import uv
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.waiting import wait_until
@@ -88,7 +89,16 @@ def test_a_job_past_its_enforced_memory_is_stopped_alone(client, make_pool, boar
         assert (job.status, job.attempts) == ("FAILED", 1)
         assert "more than its `memory` of 100 MiB" in job.reason
         assert job.usage.peak_memory_mib > 100
-    assert run(client, pool, {"run": "sleep 0.3", "resources": resources}).status == "SUCCEEDED"
+    # The kernel can drop the pages of a mapped file, so they push no neighbour out.
+    reader = python(
+        "import mmap, time",
+        f"file, maps = open({uv.find_uv_bin()!r}), []",
+        "while sum(map(len, maps)) < 150 << 20:",
+        "    maps.append(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)); maps[-1][::4096]",
+        "time.sleep(0.3)",
+    )
+    job = run(client, pool, {"run": reader, "resources": resources})
+    assert (job.status, job.usage.peak_memory_mib > 150, job.resources) == ("SUCCEEDED", True, "100 MiB")
     assert (client.job(neighbour).status, client.job(neighbour).attempts) == ("RUNNING", 1)
     client.cancel(neighbour)
 
@@ -105,12 +115,12 @@ def test_a_limit_that_could_do_nothing_is_refused(spec, problem):
         load_spec(spec)
 
 
-# A stand-in with the output format of the real program. The job notes its pid, to be listed as the first process.
+# A stand-in with the output format of the real program. While the file exists, it lists the pid in it, and pid 1.
 NVIDIA_SMI = """#!/bin/sh
 case $1 in
 --query-gpu=index,uuid,name) printf '0, GPU-aaa, NVIDIA L4\\n1, GPU-bbb, NVIDIA L4\\n' ;;
---query-gpu=*) printf '0, GPU-aaa, 80, 3000\\n1, GPU-bbb, 20, 500\\n' ;;
-*) printf 'GPU-aaa, %s, 1200\\nGPU-aaa, 1, 1800\\n' "$(cat {pid_file})" ;;
+--query-gpu=*) printf '0, GPU-aaa, 80, %s\\n1, GPU-bbb, 20, 500\\n' "$([ -e {pid_file} ] && echo 3000 || echo 4)" ;;
+*) if pid=$(cat {pid_file}); then printf 'GPU-aaa, %s, 1200\\nGPU-aaa, 1, 1800\\n' "$pid"; fi ;;
 esac
 """
 
@@ -120,10 +130,17 @@ def test_a_job_gets_the_figures_of_its_own_gpu_and_its_own_processes(start_contr
     program.parent.mkdir()
     program.write_text(NVIDIA_SMI.format(pid_file=json.dumps(str(pid_file))))
     program.chmod(0o755)
+    pid_file.touch()
     monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
     with start_controller().client() as client:
         client.apply_pool("gpus", {"pool": {}, "resources": {"accelerators": "L4:2"}})
-        spec = {"run": f"echo $$ > {pid_file}; {board.hold('job')}", "resources": {"accelerators": "L4:1"}}
-        job = client.submit(spec, pool="gpus")
-        usage = wait_until(lambda: (usage := client.job(job).usage) and usage.peak_gpu_memory_mib and usage)
+
+        def start(script):
+            job = client.submit({"run": script, "resources": {"accelerators": "L4:1"}}, pool="gpus")
+            return job, wait_until(lambda: (usage := client.job(job).usage) and usage.peak_gpu_memory_mib and usage)
+
+        job, usage = start(f"echo $$ > {pid_file}; {board.hold('job', then=f'rm {pid_file}')}")
         assert (usage.gpu_percent, usage.peak_gpu_memory_mib) == (pytest.approx(80, abs=0.1), 1200)
+        board.open("job")
+        client.wait(job, timeout=90)
+        assert start(board.hold("next"))[1].peak_gpu_memory_mib == 4

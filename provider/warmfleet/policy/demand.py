@@ -25,7 +25,8 @@ class Need(NamedTuple):
         parts = (
             f"{self.accelerator}:{self.devices:g}" if self.devices else "",
             f"{self.cpus:g} CPU{'' if self.cpus == 1 else 's'}" if self.cpus else "",
-            f"{self.memory_gib:.4g} GiB" if self.memory_gib else "",
+            f"{self.memory_gib:.4g} GiB" if self.memory_gib >= 1 else "",
+            f"{self.memory_gib * 1024:.4g} MiB" if 0 < self.memory_gib < 1 else "",
         )
         return ", ".join(filter(None, parts)) or "a task slot"
 

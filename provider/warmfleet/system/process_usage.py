@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_MIB = os.sysconf("SC_PAGE_SIZE") / 1024**2
 # Shared pages are worth counting only if they could change the total by more than this factor.
 _NEGLIGIBLE = 1.05
+_SIZE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
 
 
 class Reading(NamedTuple):
@@ -37,17 +39,32 @@ def memory_mib(readings: Collection[Reading]) -> float:
 
     This blocks for some milliseconds for each GiB, since the kernel has to walk the pages.
     """
-    sizes = [reading.resident_mib for reading in readings]
-    largest = max(sizes, default=0)
-    if sum(sizes) <= largest * _NEGLIGIBLE:
-        return sum(sizes)
-    return max(largest, sum(map(_proportional_mib, readings)))
+    return _together({reading.pid: reading.resident_mib for reading in readings}, with_files=True)
 
 
-def _proportional_mib(reading: Reading) -> float:
-    for line in read_proc_file(f"/proc/{reading.pid}/smaps_rollup").splitlines():
-        if line.startswith(b"Pss:"):
-            return int(line.split()[1]) / 1024
-    # The process has ended meanwhile, or it belongs to another user and hides its pages.
-    latest = read(reading.pid)
-    return latest.resident_mib if latest else 0
+def unreclaimable_mib(readings: Collection[Reading]) -> float:
+    """Return `memory_mib` without the pages of mapped files, which the kernel drops when memory is short."""
+    return _together({reading.pid: _resident_mib(reading.pid, False) for reading in readings}, with_files=False)
+
+
+def _together(resident: dict[int, float], *, with_files: bool) -> float:
+    largest, total = max(resident.values(), default=0), sum(resident.values())
+    if total <= largest * _NEGLIGIBLE:
+        return total
+    return max(largest, sum(_proportional_mib(pid, with_files) for pid in resident))
+
+
+def _proportional_mib(pid: int, with_files: bool) -> float:
+    sizes = _sizes_mib(f"/proc/{pid}/smaps_rollup")
+    if b"Pss" not in sizes:  # the process has ended meanwhile, or it belongs to another user and hides its pages
+        return _resident_mib(pid, with_files)
+    return sizes[b"Pss"] - (0 if with_files else sizes.get(b"Pss_File", 0))
+
+
+def _resident_mib(pid: int, with_files: bool) -> float:
+    sizes = _sizes_mib(f"/proc/{pid}/status")
+    return sizes.get(b"VmRSS", 0) - (0 if with_files else sizes.get(b"RssFile", 0))
+
+
+def _sizes_mib(path: str) -> dict[bytes, float]:
+    return {name: int(kib) / 1024 for name, kib in _SIZE.findall(read_proc_file(path))}

@@ -61,6 +61,7 @@ def test_each_try_has_its_own_job_and_log(features):
     assert features.starts("on_retry") == [1]
     assert "the first try fails" in features.log("flaky", attempt=1)
     assert "the first try fails" not in features.log("flaky", attempt=2)
+    assert re.search(r"Job \d+ used [\d.]+ CPU seconds, peak memory [1-9][\d,]+ MiB", features.log("flaky", attempt=2))
 
 
 def test_secrets_are_masked_in_the_log(features):

@@ -38,7 +38,13 @@ class GpuMonitor:
         self._latest: asyncio.Future[list[GpuReading]] | None = None
         self._asked_at = -math.inf
 
-    async def read(self) -> list[GpuReading]:
+    async def read(self, since: float) -> list[GpuReading]:
+        """Return a reading that was begun after `since`. An older one would show the job that had the GPU before."""
+        while self._asked_at < since and self._latest is not None:
+            await asyncio.shield(self._latest)
+            if (wait := self._asked_at + _SAMPLE_SECONDS - time.monotonic()) <= 0:
+                break
+            await asyncio.sleep(wait)
         if self._latest is None or (self._latest.done() and time.monotonic() - self._asked_at >= _SAMPLE_SECONDS):
             self._latest, self._asked_at = in_thread(read_gpus), time.monotonic()
         return await asyncio.shield(self._latest)
@@ -114,14 +120,11 @@ class UsageMeter:
         sampled_at, report_at = self._began, self._began + _SAMPLE_SECONDS
         while True:
             now, before = time.monotonic(), self._usage["cpu_seconds"]
-            memory = await in_thread(process_usage.memory_mib, self._read_processes())
+            readings = self._read_processes()
+            memory = await in_thread(process_usage.memory_mib, readings)
             self._raise("peak_memory_mib", memory)
             if self._limit is not None and memory > self._limit:
-                self.exceeded = True
-                self._on_excess(
-                    f"The job was stopped for using {memory:,.0f} MiB of memory, more than its `memory` of "
-                    f"{self._limit:,.0f} MiB. Raise `memory`, or turn `enforce_memory` off."
-                )
+                await self._enforce(self._limit, readings)
             self._load.update(cpus=(self._usage["cpu_seconds"] - before) / (now - sampled_at), memory_mib=memory)
             self._context.exchange.usage[self._key] = {"total": rounded(self._usage), "load": rounded(self._load)}
             if now >= report_at:
@@ -131,6 +134,17 @@ class UsageMeter:
             sampled_at = now
             pause = _SAMPLE_SECONDS if self._limit is None else _ENFORCING_SAMPLE_SECONDS
             await asyncio.sleep(max(pause, min(_PAUSE_PER_SAMPLE_TIME * (time.monotonic() - now), _REPORT_SECONDS)))
+
+    async def _enforce(self, limit: float, readings: list[process_usage.Reading]) -> None:
+        """Stop the job if it is past its limit even without the files that it has mapped, which crowd out no one."""
+        memory = await in_thread(process_usage.unreclaimable_mib, readings)
+        if memory > limit:
+            self._raise("peak_memory_mib", memory)
+            self.exceeded = True
+            self._on_excess(
+                f"The job was stopped for using {math.ceil(memory):,} MiB of memory, more than its `memory` of "
+                f"{limit:,.0f} MiB. Raise `memory`, or turn `enforce_memory` off."
+            )
 
     def _read_processes(self) -> list[process_usage.Reading]:
         """Read the job's live processes, and bring its CPU time up to date."""
@@ -148,7 +162,8 @@ class UsageMeter:
     async def _sample_gpus(self) -> None:
         sampled_at = self._began
         while True:
-            gpus = [gpu for gpu in await self._gpu_monitor.read() if any(map(gpu.is_named, self._gpus))]
+            readings = await self._gpu_monitor.read(since=self._began)
+            gpus = [gpu for gpu in readings if any(map(gpu.is_named, self._gpus))]
             now = time.monotonic()
             if gpus:
                 self._load["gpu_memory_mib"] = sum(gpu.memory_of(self._pids) for gpu in gpus)

@@ -97,8 +97,12 @@ class Exchange:
         if seconds <= 0:
             self._due = True
             self._wake()
-        elif not self._due and self._due_timer is None:
-            self._due_timer = self._loop.call_later(seconds, self.report_within, 0)
+        elif not self._due:
+            due_at, timer = self._loop.time() + seconds, self._due_timer
+            if timer is None or due_at < timer.when():
+                self._due_timer = self._loop.call_at(due_at, self.report_within, 0)
+                if timer is not None:
+                    timer.cancel()
 
     async def run(self, apply_orders: Callable[[Message], None]) -> None:
         """Exchange reports for orders, through any outage, until the controller no longer wants this replica."""

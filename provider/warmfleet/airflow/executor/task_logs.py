@@ -63,8 +63,10 @@ def _text_of(client: Client, job: Job) -> str:
         text += "\n"
     if job.reason and not job.attempts and not job.status.ended:
         return _record(job.submitted_at, "info", f"Job {job.id} has not started. {job.reason}")
+    if job.ended_at and job.usage:
+        text += _record(job.ended_at, "info", f"Job {job.id} used {job.usage}.")
     if job.ended_at and job.reason and job.reason not in text:
-        return text + _record(job.ended_at, "error", f"Job {job.id} ended as {job.status}. {job.reason}")
+        text += _record(job.ended_at, "error", f"Job {job.id} ended as {job.status}. {job.reason}")
     return text
 
 
