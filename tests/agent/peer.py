@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from warmfleet import agent_bundle
 from warmfleet.model.agent_protocol import REPLICA_LOG, AgentOrders, AgentReport, Assignment, JobPart, ReplicaPlan, Run
+from warmfleet.model.sessions import CallerState, SessionOrder
 from warmfleet.system import archive
 
 
@@ -34,6 +35,7 @@ class Line:
         self._stopping = set()
         self._told = set()
         self._runs, self._recall = [], []  # each is sent until a report shows that it has arrived
+        self._commands = {}  # the orders of the open sessions, by id
         self._keys = (f"{number}.1.0" for number in itertools.count(1))
         self._changed = threading.Condition()
 
@@ -63,6 +65,22 @@ class Line:
 
     def run(self, run=None, **fields):
         return self.ending(self.start(run, **fields))
+
+    def execute(self, *command, terminal=None):
+        """Run a command in a session, as `exec` does. Return its exit code and its short output."""
+        with self.changing():
+            name, caller = f"session {next(self._keys)}", CallerState(number=1)
+            self._commands[name] = SessionOrder(id=name, key=None, command=command, terminal=terminal, caller=caller)
+
+        def ended():
+            state = self.reports[-1].sessions.get(name)
+            return state and (state.error or state.exit_code is not None) and state
+
+        state = self.until(ended, f"the end of {command}")
+        with self.changing():
+            del self._commands[name]
+        assert state.error is None
+        return state.exit_code, base64.b64decode(state.stdout.data).decode()
 
     def ending(self, key):
         return self.until(lambda: self.endings.get(key), f"the ending of {key}")
@@ -107,7 +125,8 @@ class Line:
 
             def news():
                 orders = start() or self._stopping - self._told or self._runs or self._recall
-                return self.gone or self.reports[-1].number != report.number or orders
+                sessions = self._commands.keys() != report.sessions.keys()
+                return self.gone or self.reports[-1].number != report.number or orders or sessions
 
             if report.configured and not (report.logs or report.ended):
                 self._changed.wait_for(news, report.wait)
@@ -122,6 +141,7 @@ class Line:
                 boot=1,
                 runs=self._runs,
                 recall=self._recall,
+                sessions=tuple(self._commands.values()),
                 plan=None if report.configured else self.plan,
                 start=start(),
                 stop=tuple(self._stopping),

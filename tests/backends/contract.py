@@ -199,6 +199,8 @@ class BackendContract:
         ending = replica.line.run('env; echo 7 > "$WARMFLEET_RESULT"')
         assert ending.result.strip() == "7"
         assert replica.line.token not in replica.line.log(ending.key) + "".join(replica.log) + str(replica.handle)
+        assert replica.line.execute("sh", "-c", "echo plain; exit 3") == (3, "plain\n")
+        assert replica.line.execute("sh", "-c", "echo $TERM > /dev/tty", terminal="vt100") == (0, "vt100\r\n")
         assert witness.alive()
 
         rig.stop(replica)

@@ -16,6 +16,7 @@ import pytest
 from tests.support.board import Board
 from tests.support.processes import is_running
 from tests.support.waiting import wait_until
+from warmfleet.home import write_private
 from warmfleet.model.errors import ConflictError, WarmfleetError
 
 LEAVES_A_DAEMON = ["bash", "-c", "(setsid sleep 600 & echo $!); echo $$; exec sleep 600"]
@@ -26,9 +27,10 @@ def start(controller):
     env = {**os.environ, "WARMFLEET_URL": controller.url, "WARMFLEET_TOKEN": controller.token}
     started = []
 
-    def start(*words, **streams):
+    def start(*words, wrapper=(), **streams):
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
-        started.append(subprocess.Popen([sys.executable, "-m", "warmfleet.cli", *map(str, words)], env=env, **streams))
+        command = [*wrapper, sys.executable, "-m", "warmfleet.cli", *map(str, words)]
+        started.append(subprocess.Popen(command, env=env, **streams))
         return started[-1]
 
     yield start
@@ -77,6 +79,33 @@ def test_bytes_pass_both_ways_unchanged(start, job):
     assert start("jobs", "exec", job.id, "--", "cat").communicate(data, timeout=120) == (data, b"")
 
 
+def test_input_that_does_not_block_is_waited_for_and_what_comes_after_the_end_is_left(client, job):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+
+    class Answering(io.BytesIO):
+        def write(self, data):
+            if not self.tell():
+                os.write(writing, b"late\n")
+            return super().write(data)
+
+    output = Answering()
+    assert client.job_session(job, ["bash", "-c", "echo ready; head -n 1"]).run(output, output, reading) == 0
+    os.write(writing, b"ours\n")
+    assert (output.getvalue(), os.read(reading, 100)) == (b"ready\nlate\n", b"ours\n")
+    os.close(reading)
+    os.close(writing)
+
+
+def test_a_read_only_token_is_refused(run, connected, controller, client, job, monkeypatch):
+    write_private(controller.home.read_only_token, "for-reading\n")
+    monkeypatch.setenv("WARMFLEET_TOKEN", "for-reading")
+    run("jobs", "show", job.id)
+    for place in (("jobs", "exec", job.id), ("pool", "exec", "pool", 1)):
+        assert "read" in run(*place, "--", "true", status=1).err
+    assert not [event for event in client.events("pool") if "A caller runs" in event.message]
+
+
 def test_a_shell_has_a_terminal_that_follows_ours(start, job):
     ours, theirs = os.openpty()
     screen = bytearray()
@@ -106,9 +135,13 @@ def test_a_shell_has_a_terminal_that_follows_ours(start, job):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
 def test_nothing_is_left_when_the_caller_goes(start, client, job, how):
-    caller = start("jobs", "exec", job.id, "--", *LEAVES_A_DAEMON)
+    # With no input and deaf to SIGHUP, as under nohup.
+    detached = ["bash", "-c", 'trap "" HUP; exec "$@" <&-', "bash"]
+    caller = start("jobs", "exec", job.id, "--", *LEAVES_A_DAEMON, wrapper=detached)
     processes = processes_of(caller)
+    caller.send_signal(signal.SIGHUP)
     caller.send_signal(how)
+    assert caller.wait(60) == (143 if how is signal.SIGTERM else -how)
     wait_until(lambda: not any(map(is_running, processes)))
     assert client.job(job).status == "RUNNING"
 

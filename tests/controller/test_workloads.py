@@ -1,5 +1,6 @@
 """What the controller does with the executor's jobs. tests/airflow/executor runs them under a real Airflow."""
 
+import io
 import json
 import sqlite3
 
@@ -37,13 +38,17 @@ def test_workloads_fill_the_slots_of_a_worker_and_the_pool_grows_for_the_rest(
     client, make_pool, stuck_python, tmp_path
 ):
     size = {"min_workers": 0, "max_workers": 5, "tasks_per_worker": 3, "upscale_delay_seconds": 0}
-    pool = make_pool(size, envs=stuck_python)
-    jobs = client.submit_many(map(workload, range(5)), pool, owner=RUN.model_copy(update={"run_id": pool}))
+    pool = make_pool(size, envs={**stuck_python, "AIRFLOW__A__B": "pool"})
+    workloads = [workload(number, AIRFLOW__A__B="scheduler", AIRFLOW__A__C="scheduler") for number in range(5)]
+    jobs = client.submit_many(workloads, pool, owner=RUN.model_copy(update={"run_id": pool}))
 
     wait_until(lambda: all(job.status == "RUNNING" for job in client.poll_jobs(jobs, wait=0)))
     assert sorted(len(worker.used_by) for worker in client.status(pool).replicas) == [2, 3]
     starts = tmp_path / "starts"
     wait_until(lambda: starts.exists() and len(starts.read_text().split()) == 2, what="one server on each worker")
+    options = io.BytesIO()
+    client.job_session(jobs[0], ["printenv", "AIRFLOW__A__B", "AIRFLOW__A__C"]).run(options, options)
+    assert options.getvalue() == b"pool\nscheduler\n"
     client.cancel_jobs(jobs)
     assert {job.status for job in client.wait_all(jobs, timeout=60)} == {"CANCELLED"}
     assert len(starts.read_text().split()) == 2

@@ -31,16 +31,17 @@ def in_replica(arguments: Namespace) -> int:
 
 def _terminal(arguments: Namespace) -> str | None:
     """Return the TERM of the command's terminal. A command in a pipeline gets none, so that its bytes stay intact."""
-    wanted = sys.stdin.isatty() and sys.stdout.isatty() and not arguments.no_tty
+    wanted = sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty() and not arguments.no_tty
     return os.environ.get("TERM", "xterm") if wanted else None
 
 
 def _run(remote: RemoteCommand, terminal: str | None) -> int:
     # As exceptions, so that the session is closed and the terminal restored.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     with _passing_terminal(remote) if terminal else contextlib.nullcontext():
-        return remote.run(sys.stdout.buffer, sys.stderr.buffer, sys.stdin.fileno())
+        return remote.run(sys.stdout.buffer, sys.stderr.buffer, None if sys.stdin is None else sys.stdin.fileno())
 
 
 @contextlib.contextmanager

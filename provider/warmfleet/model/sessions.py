@@ -74,7 +74,10 @@ class CommandState(Report):
 
 
 class ExchangeSession(Frozen):
-    """Give the caller's state, if it has changed, and wait for a `CommandState` whose number is above `after`."""
+    """Give the caller's state, if it has changed, and wait for a `CommandState` whose number is above `after`.
+
+    If none comes, the answer leaves out the output, which the caller has already.
+    """
 
     state: CallerState | None = None
     after: Count = 0

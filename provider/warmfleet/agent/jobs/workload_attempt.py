@@ -10,6 +10,7 @@ from warmfleet.agent.jobs.attempt import JobAttempt
 from warmfleet.agent.jobs.usage import GpuMonitor
 from warmfleet.agent.link.exchange import Message
 from warmfleet.agent.processes.output import OutputPipe
+from warmfleet.agent.workloads.fork_server import worker_options
 from warmfleet.agent.workloads.runner import WorkloadRunner
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class WorkloadAttempt(JobAttempt):
 
     async def _work(self) -> Message:
         envs = self._prepare_variables()
-        self.place = envs, self._context.mounts.workdir
+        self.place = envs | worker_options(self._context), self._context.mounts.workdir
         self._pipe = OutputPipe(self._log)
         reply = await self._workloads.run(self._server, self._assignment, envs, self._tree, self._pipe)
         return {"outcome": "failed" if "reason" in reply else "succeeded", **reply}

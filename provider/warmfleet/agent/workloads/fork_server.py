@@ -77,9 +77,12 @@ class ForkServer:
 
     async def _start(self, assignment: Message) -> None:
         context, cwd = self._context, self._context.mounts.workdir
-        # The scheduler's options apply only where the pool's spec and its image set no other value.
-        options = {name: value for name, value in context.env.items() if name.startswith(_OPTION_PREFIX)}
-        given = {**context.env, **assignment.get("envs", {}), **assignment.get("secrets", {}), **options}
+        given = {
+            **context.env,
+            **assignment.get("envs", {}),
+            **assignment.get("secrets", {}),
+            **worker_options(context),
+        }
         python, env = python_command(context, {**given, "WARMFLEET_SERVER_FOLDER": self._folder}, cwd, "Airflow")
         os.makedirs(os.path.join(self._folder, "config"))
         for path, upload in assignment.get("file_mounts", {}).items():
@@ -101,6 +104,11 @@ class ForkServer:
                 return
             except BlockingIOError:  # hundreds of forks are still to be made
                 await asyncio.sleep(_RESEND_SECONDS)
+
+
+def worker_options(context: ReplicaContext) -> dict[str, str]:
+    """Return the options of Airflow that the pool's spec or its image sets. They win over the scheduler's."""
+    return {name: value for name, value in context.env.items() if name.startswith(_OPTION_PREFIX)}
 
 
 async def _read_line(channel: socket.socket) -> bytes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import threading
 from collections.abc import Callable, Sequence
 from typing import IO, Any
@@ -16,6 +17,7 @@ from warmfleet.model.sessions import SILENCE_SECONDS, CallerState, CommandState,
 from warmfleet.system.outbox import Outbox, new_bytes
 
 _HEARTBEAT_SECONDS = SILENCE_SECONDS / 5
+_INPUT_POLL_SECONDS = 0.1
 
 
 class SessionMethods(BaseClient):
@@ -50,6 +52,7 @@ class RemoteCommand:
         self._changed = threading.Condition()
         self._state: dict[str, Any] = {"number": 1, "stdout_received": 0, "stderr_received": 0}
         self._stdin = Outbox()
+        self._heard = 0  # the number of the latest `CommandState`
         self._over = False
 
     def resize(self, rows: int, columns: int) -> None:
@@ -84,6 +87,7 @@ class RemoteCommand:
 
     def _take(self, command: CommandState, sinks: dict[str, IO[bytes]]) -> None:
         with self._changed:
+            self._heard = command.number
             self._stdin.confirm(command.stdin_received)
             self._changed.notify_all()
         for name, sink in sinks.items():
@@ -103,6 +107,10 @@ class RemoteCommand:
             while True:
                 with self._changed:
                     self._changed.wait_for(lambda: self._stdin.room or self._over)
+                # A read would outlast the command and take the caller's next line, or fail if it may not block.
+                readable = select.select([descriptor], [], [], _INPUT_POLL_SECONDS)[0]
+                if not readable and not self._over:
+                    continue
                 if self._over or not (data := os.read(descriptor, self._stdin.room)):
                     break
                 with self._changed:
@@ -122,4 +130,4 @@ class RemoteCommand:
             sent = state.number
             # The caller's own thread meets the same error, and raises it.
             with contextlib.suppress(WarmfleetError):
-                self._send(calls.exchange_session(self._session, state, 0, 0))
+                self._send(calls.exchange_session(self._session, state, self._heard, 0))

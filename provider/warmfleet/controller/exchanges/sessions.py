@@ -12,6 +12,7 @@ from warmfleet.model.errors import ConflictError, NotFoundError
 from warmfleet.model.sessions import (
     SILENCE_SECONDS,
     CallerState,
+    Chunk,
     CommandState,
     ExchangeSession,
     OpenSession,
@@ -83,7 +84,7 @@ class Sessions:
             if error := session.interruption:
                 return session.command.model_copy(update={"error": error})
             if (seconds := deadline - self._clock.now()) <= 0:
-                break
+                return session.command.model_copy(update={"stdout": Chunk(), "stderr": Chunk()})
             await self._state.feed.wait(session, min(seconds, _RECHECK_SECONDS))
         return session.command
 
