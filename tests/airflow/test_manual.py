@@ -10,6 +10,8 @@ from airflow.sdk import BaseOperator
 import warmfleet.airflow as provider
 from tests.airflow.manual import EXAMPLES, PAGES, SCHEDULED
 from tests.docs.pages import manual_page
+from tests.support.airflow import PATIENCE
+from tests.support.waiting import wait_until
 from warmfleet.airflow.provider_info import OPTIONS
 
 pytestmark = [pytest.mark.xdist_group("airflow"), pytest.mark.timeout(900)]
@@ -18,6 +20,7 @@ TUTORIAL, GUIDES = ("hello", "first_job", "warm_function", "many_items"), ("shar
 ON_FUNCTIONS = ("tidy_names", "largest_order", "order_count", "two_versions")
 ON_CACHE = "word_counts"
 ON_FILES = "count_words"
+ON_APPROVAL = "approved_release"
 OPERATORS = manual_page("reference/operators.md")
 
 
@@ -29,7 +32,7 @@ def tutorial(airflow):
 def test_every_example_is_run():
     dags = [example for page in PAGES for example in page.examples("python") if "DAG(" in example]
 
-    run = SCHEDULED + TUTORIAL + GUIDES + ON_FUNCTIONS + (ON_CACHE, ON_FILES)
+    run = SCHEDULED + TUTORIAL + GUIDES + ON_FUNCTIONS + (ON_APPROVAL, ON_CACHE, ON_FILES)
     assert len(dags) == len(run)
     assert {name.removesuffix(".py") for name, text in EXAMPLES.items() if "DAG(" in text} == set(run)
 
@@ -117,3 +120,24 @@ def test_the_example_on_files(airflow, tmp_path):
     airflow.run(ON_FILES, folder=str(tmp_path)).wait()
 
     assert list(pd.read_parquet(tmp_path / "counts.parquet")["result"]) == [1, 2]
+
+
+@pytest.mark.slow
+def test_the_example_on_approval(airflow):
+    def answer(option):
+        run = airflow.run(ON_APPROVAL)
+        run.wait_for("approve", "awaiting_input")
+        # Airflow fails a task that is answered before the scheduler has seen its process end.
+        seen = f"TaskInstance Finished: dag_id={ON_APPROVAL}, task_id=approve, run_id={run.run_id}"
+        wait_until(lambda: seen in (airflow.home / "scheduler.log").read_text(errors="replace"), PATIENCE, seen)
+        path = f"{run.path}/taskInstances/approve/-1/hitlDetails"
+        assert airflow.client.status("quotes").preview_endpoint in airflow.api("GET", path)["body"]
+        airflow.api("PATCH", path, json={"chosen_options": [option]})
+        run.wait()
+        return airflow.client.find("quotes")
+
+    rejected = answer("Reject")
+    assert rejected is None or rejected.live_version is None
+    wait_until(lambda: airflow.client.find("quotes") is None, PATIENCE, "the service that never went live to go")
+    assert answer("Approve").live_version == 1
+    airflow.client.down("quotes")

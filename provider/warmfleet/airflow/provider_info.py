@@ -46,7 +46,10 @@ OPTIONS = {
     ),
     "max_task_log_mb": Option("float", "20", "How much of a job's output is copied into its task's log."),
     "sweep_seconds": Option(
-        "float", "60", "How often the scheduler looks for what ended runs have left. 0 turns it off."
+        "float",
+        "60",
+        "How often the scheduler removes what ended runs have left, and keeps the fleets of live runs alive. "
+        "0 turns it off.",
     ),
     "deployment": Option(
         "string",

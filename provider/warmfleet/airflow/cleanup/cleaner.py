@@ -21,6 +21,7 @@ from typing import Any
 
 from warmfleet.airflow import compat, config
 from warmfleet.airflow.cleanup.states import TaskTry, cleared_while_deferred, run_is_over, task_is_over
+from warmfleet.airflow.cleanup.sweep import sweep
 from warmfleet.airflow.deployment.database import deployment_name, known_conn_ids, name_deployment
 from warmfleet.airflow.deployment.identity import generation_of
 from warmfleet.airflow.hook import WarmfleetHook
@@ -130,7 +131,7 @@ class Cleaner:
             # The scheduler is still starting, so this sweep will miss most controllers, and the next must come soon.
             self._next_sweep = min(self._next_sweep, time.monotonic() + _FIRST_SWEEP_SECONDS)
         self._cleared = set()  # so that a cancel which met an outage is sent again
-        return [_sweep]
+        return [sweep]
 
     def _run_on_each_controller(self, actions: Sequence[_Action]) -> None:
         if not actions:
@@ -171,14 +172,6 @@ def cleaner() -> Cleaner:
 def _cleaner_of(pid: int) -> Cleaner:
     # Cached by process id, since a forked process inherits the cache but not the thread.
     return Cleaner()
-
-
-def _sweep(client: Client, deployment: str) -> None:
-    """Remove what is owned by every run that has ended or was deleted."""
-    for owner in client.owners(deployment):
-        if run_is_over(owner.dag_id, owner.run_id):
-            logger.info("Warmfleet is removing what the %s has left", owner)
-            client.end_owner(owner, "Its DAG run has ended.")
 
 
 def _cancel_jobs_of(task: TaskTry, client: Client, deployment: str) -> None:
