@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from airflow.models import Variable as Variable
     from airflow.models.renderedtifields import RenderedTaskInstanceFields as RenderedTaskInstanceFields
     from airflow.models.serialized_dag import SerializedDagModel as SerializedDagModel
+    from airflow.models.team import Team as Team
     from airflow.models.xcom import XComModel as XComModel
     from airflow.sdk import BaseOperator
     from airflow.sdk._shared.secrets_masker import redact as redact
@@ -103,11 +104,11 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
     "airflow.sdk.execution_time.comms": {"ErrorResponse": ("error",), "GetConnection": (), "GetVariable": ()},
     "airflow.sdk.execution_time.lazy_sequence": {"LazyXComSequence": ()},
     "airflow.sdk.execution_time.task_runner": {"RuntimeTaskInstance": ("get_task_states",), "TaskRunnerMarker": ()},
-    "airflow.sdk.execution_time.xcom": {"XCom": ("aget_one", "aset", "delete", "set")},
+    "airflow.sdk.execution_time.xcom": {"XCom": ()},
     "airflow.sdk.log": {"mask_secret": ()},
     # In the scheduler and the API server, which may read Airflow's database.
     "airflow.models": {
-        "Connection": ("conn_id", "conn_type", "get_team_name"),
+        "Connection": ("conn_id", "conn_type", "get_connection_from_secrets", "get_team_name", "get_uri", "team_name"),
         "DagModel": (
             "dag_id",
             "get_team_name",
@@ -129,6 +130,7 @@ REQUIRED: dict[str, dict[str, tuple[str, ...]]] = {
         "RenderedTaskInstanceFields": ("dag_id", "rendered_fields", "run_id", "task_id"),
     },
     "airflow.models.serialized_dag": {"SerializedDagModel": ("dag", "dag_id", "data", "get", "last_updated")},
+    "airflow.models.team": {"Team": ("get_all_team_names",)},
     "airflow.models.xcom": {"XComModel": ("dag_id", "key", "map_index", "run_id", "task_id", "value")},
     "airflow.sdk.execution_time.supervisor": {"ensure_secrets_backend_loaded": ()},
     "airflow.secrets.metastore": {"MetastoreBackend": ()},

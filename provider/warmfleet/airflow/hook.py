@@ -115,7 +115,7 @@ class WarmfleetHook(BaseHook):
     def options(self) -> ClientOptions:
         """Return the arguments for `Client` or `AsyncClient`. The connection is looked up only once."""
         if self._found is None:
-            self._found = self._options(find_connection(self.conn_id or self.default_conn_name))
+            self._found = self._options(self._find_connection())
         return self._found
 
     async def aoptions(self) -> ClientOptions:
@@ -132,6 +132,9 @@ class WarmfleetHook(BaseHook):
         except WarmfleetError as error:
             return False, str(error)
         return True, f"Reached controller {info.id}, version {info.version}."
+
+    def _find_connection(self) -> Connection | None:
+        return find_connection(self.conn_id or self.default_conn_name)
 
     def _client_of(self, controller_id: str, conn_id: str | None) -> Client:
         """Return a client for a reference's controller, through the reference's connection unless this hook has one."""

@@ -12,7 +12,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 @pytest.fixture(scope="session")
 def running_site(airflow, tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site")).running(airflow) as site:
+    with Site(tmp_path_factory.mktemp("site"), airflow.controller).running(airflow) as site:
         yield site
 
 

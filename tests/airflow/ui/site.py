@@ -26,15 +26,20 @@ def owner(dag_id="page_links", deployment=DEPLOYMENT):
 
 
 class Site(LocalAirflow):
-    def __init__(self, folder):
+    def __init__(self, folder, controller):
         (folder / "passwords.json").write_text(json.dumps({user: uuid.uuid4().hex for user in USERS}))
         options = {
             "core.auth_manager": "tests.airflow.ui.permissions.SingleDagAuthManager",
+            "core.multi_team": True,
             "core.simple_auth_manager_users": ",".join(f"{user}:{role}" for user, role in USERS.items()),
             "warmfleet.deployment": DEPLOYMENT,
         }
         self.embedded_home = folder / "embedded"
         env = {"PYTHONPATH": str(ROOT), "WARMFLEET_HOME": str(self.embedded_home)}
+        # It counts only while a test has made this team.
+        env["AIRFLOW_CONN__SEARCH___WARMFLEET_DEFAULT"] = json.dumps(
+            {"conn_type": "warmfleet", "host": controller.url, "password": controller.token}
+        )
         super().__init__(folder, folder / "dags", options=options, env=env)
         self.url += "/airflow"
         self.env["AIRFLOW__API__BASE_URL"] = self.url
@@ -55,6 +60,10 @@ class Site(LocalAirflow):
             yield self
         finally:
             self.stop()
+
+    def execute(self, script):
+        with contextlib.closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
+            database.executescript(script)
 
     def _healthy(self):
         with contextlib.suppress(requests.RequestException):

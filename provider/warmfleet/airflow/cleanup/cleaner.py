@@ -14,7 +14,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -24,7 +24,8 @@ from warmfleet.airflow.cleanup.states import TaskTry, cleared_while_deferred, ru
 from warmfleet.airflow.cleanup.sweep import sweep
 from warmfleet.airflow.deployment.database import deployment_name, known_conn_ids, name_deployment
 from warmfleet.airflow.deployment.identity import generation_of
-from warmfleet.airflow.hook import WarmfleetHook
+from warmfleet.airflow.deployment.team_names import split_team, with_team
+from warmfleet.airflow.deployment.teams import hook_for, team_of_dag
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import InvalidInputError, StaleError, WarmfleetError
 from warmfleet.model.identity import Owner
@@ -49,6 +50,8 @@ class _PendingCleanup:
 
     is_confirmed: Callable[[], bool]
     action: _Action
+    dag_id: str
+    conn_ids: Collection[str] = ()  # those that the DAG's tasks name
     expires: float = field(default_factory=lambda: time.monotonic() + _CONFIRM_SECONDS)
 
 
@@ -82,25 +85,27 @@ class Cleaner:
             client.end_owner(owner, "Its DAG run has ended.")
 
         generation = generation_of(started)
-        self._conn_ids |= conn_ids
-        self._inbox.put(_PendingCleanup(lambda: run_is_over(dag_id, run_id, generation, or_paused=True), end))
+        is_over = functools.partial(run_is_over, dag_id, run_id, generation, or_paused=True)
+        self._inbox.put(_PendingCleanup(is_over, end, dag_id, conn_ids))
 
     def task_ended(self, task_instance: Any, conn_ids: set[str]) -> None:
         """Have the task's unfinished jobs cancelled, except those of a later try."""
         task = TaskTry.of(task_instance)
-        self._conn_ids |= conn_ids
-        self._inbox.put(_PendingCleanup(lambda: task_is_over(task), functools.partial(_cancel_jobs_of, task)))
+        cancel = functools.partial(_cancel_jobs_of, task)
+        self._inbox.put(_PendingCleanup(lambda: task_is_over(task), cancel, task.dag_id, conn_ids))
 
     def _work(self) -> None:
         pending: list[_PendingCleanup] = []
         while pending or not (self._exiting and self._inbox.empty()):
             next_check = min(self._next_sweep, self._next_cleared_check) - time.monotonic()
-            pending += self._receive(_TICK_SECONDS if pending else min(max(0, next_check), threading.TIMEOUT_MAX))
+            arrived = self._receive(_TICK_SECONDS if pending else min(max(0, next_check), threading.TIMEOUT_MAX))
+            pending += arrived
             try:
+                self._note_connections(arrived)
                 pending += self._newly_cleared()
                 confirmed = [cleanup for cleanup in pending if cleanup.is_confirmed()]
                 pending = [cleanup for cleanup in pending if cleanup not in confirmed]
-                self._run_on_each_controller([cleanup.action for cleanup in confirmed] + self._sweep_if_due())
+                self._run_on_each_controller(confirmed, self._sweep_if_due())
             except Exception:
                 logger.exception("Warmfleet could not clean up after ended runs; its next sweep tries again")
             pending = [cleanup for cleanup in pending if cleanup.expires > time.monotonic() and not self._exiting]
@@ -114,13 +119,19 @@ class Cleaner:
         arrived += [self._inbox.get() for _ in range(self._inbox.qsize())]
         return list(filter(None, arrived))
 
+    def _note_connections(self, cleanups: Sequence[_PendingCleanup]) -> None:
+        for cleanup in cleanups:
+            team = team_of_dag(cleanup.dag_id)
+            self._conn_ids |= {name for conn_id in (None, *cleanup.conn_ids) if (name := with_team(conn_id, team))}
+
     def _newly_cleared(self) -> list[_PendingCleanup]:
         if time.monotonic() < self._next_cleared_check:
             return []
         self._next_cleared_check = time.monotonic() + _CLEARED_CHECK_SECONDS
         known, self._cleared = self._cleared, cleared_while_deferred()
         return [
-            _PendingCleanup(lambda: True, functools.partial(_cancel_jobs_of, task)) for task in self._cleared - known
+            _PendingCleanup(lambda: True, functools.partial(_cancel_jobs_of, task), task.dag_id)
+            for task in self._cleared - known
         ]
 
     def _sweep_if_due(self) -> list[_Action]:
@@ -133,13 +144,19 @@ class Cleaner:
         self._cleared = set()  # so that a cancel which met an outage is sent again
         return [sweep]
 
-    def _run_on_each_controller(self, actions: Sequence[_Action]) -> None:
-        if not actions:
+    def _run_on_each_controller(self, cleanups: Sequence[_PendingCleanup], sweeps: list[_Action]) -> None:
+        if not (cleanups or sweeps):
             return
         deployment = deployment_name()
-        for conn_id in known_conn_ids(also=self._conn_ids):
+        teams = {dag_id: team_of_dag(dag_id) for dag_id in {cleanup.dag_id for cleanup in cleanups}}
+        for name in known_conn_ids(also=self._conn_ids):
+            conn_id, team = split_team(name)
+            # A team's controller is told nothing of the runs of other teams.
+            actions = [cleanup.action for cleanup in cleanups if team in (None, teams[cleanup.dag_id])] + sweeps
+            if not actions:
+                continue
             try:
-                with WarmfleetHook(conn_id).impatient_client(_REQUEST_SECONDS) as client:
+                with hook_for(name).impatient_client(_REQUEST_SECONDS) as client:
                     for action in actions:
                         action(client, deployment)
             except NotRunningError:
@@ -147,7 +164,7 @@ class Cleaner:
             except WarmfleetError as error:
                 if isinstance(error, InvalidInputError):
                     # The connection has probably been deleted. If not, the next run that names it adds it again.
-                    self._conn_ids -= {conn_id}
+                    self._conn_ids -= {name}
                 # Having no default controller is not a fault.
                 level = logging.DEBUG if conn_id is None and isinstance(error, InvalidInputError) else logging.WARNING
                 logger.log(level, "Warmfleet could not clean up after ended runs: %s", error)

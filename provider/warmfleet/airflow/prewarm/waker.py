@@ -6,7 +6,8 @@ import time
 from datetime import datetime, timezone
 
 from warmfleet.airflow.deployment.database import deployment_name
-from warmfleet.airflow.hook import WarmfleetHook
+from warmfleet.airflow.deployment.team_names import with_team
+from warmfleet.airflow.deployment.teams import hook_for, team_of_dag
 from warmfleet.airflow.prewarm.schedules import DuePool, Schedules
 from warmfleet.client import NotRunningError
 from warmfleet.model.errors import WarmfleetError
@@ -30,7 +31,10 @@ def _keep_waking() -> None:
         time.sleep(_CHECK_SECONDS)
         try:
             now = datetime.now(timezone.utc)
-            due = schedules.due_pools(now)
+            due = [
+                pool._replace(conn_id=with_team(pool.conn_id, team_of_dag(pool.dag_id)))
+                for pool in schedules.due_pools(now)
+            ]
             for conn_id in {pool.conn_id for pool in due}:
                 _renew_leases(conn_id, [pool for pool in due if pool.conn_id == conn_id], now)
         except Exception:
@@ -40,7 +44,7 @@ def _keep_waking() -> None:
 def _renew_leases(conn_id: str | None, pools: list[DuePool], now: datetime) -> None:
     deployment = deployment_name()
     try:
-        with WarmfleetHook(conn_id).impatient_client(_REQUEST_SECONDS) as client:
+        with hook_for(conn_id).impatient_client(_REQUEST_SECONDS) as client:
             for pool in pools:
                 # The DAG's run creates a pool that does not exist.
                 if (fleet := client.find(pool.name)) and fleet.kind == "pool" and fleet.owner is None:

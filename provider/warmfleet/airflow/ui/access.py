@@ -21,6 +21,8 @@ from warmfleet.airflow.compat import (
     get_auth_manager,
 )
 from warmfleet.airflow.deployment.database import deployment_name
+from warmfleet.airflow.deployment.team_names import split_team
+from warmfleet.airflow.provider_info import DEFAULT_CONN_ID
 from warmfleet.model.identity import Owner
 
 Right = Literal["read", "read_logs", "read_results", "edit", "cancel"]
@@ -92,8 +94,10 @@ class Access:
             )
         )
 
-    def _on_connection(self, right: Right, conn_id: str) -> bool:
-        details = ConnectionDetails(conn_id=conn_id, team_name=Connection.get_team_name(conn_id))
+    def _on_connection(self, right: Right, name: str) -> bool:
+        conn_id, team = split_team(name)
+        conn_id = conn_id or DEFAULT_CONN_ID
+        details = ConnectionDetails(conn_id=conn_id, team_name=team or Connection.get_team_name(conn_id))
         return bool(self._manager.is_authorized_connection(method=_method(right), details=details, user=self.user))
 
 

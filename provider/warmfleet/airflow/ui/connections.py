@@ -11,6 +11,7 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Depends
 
 from warmfleet.airflow.deployment.database import known_conn_ids
+from warmfleet.airflow.deployment.teams import hook_for, without_needless_team
 from warmfleet.airflow.hook import WarmfleetHook
 from warmfleet.airflow.ui.access import Access, AccessDep, Right
 from warmfleet.client import Client, NotRunningError
@@ -41,17 +42,12 @@ class NoControllerError(UnavailableError):
 class UserConnection:
     """A Warmfleet connection, together with the rights of the user on whose behalf it is used."""
 
-    conn_id: str
+    conn_id: str  # `CONN_ID@TEAM` for a team's connection
     access: Access
 
     @property
     def hook(self) -> WarmfleetHook:
-        return WarmfleetHook(
-            None if self.conn_id == DEFAULT else self.conn_id,
-            retry_seconds=0,
-            request_timeout=_REQUEST_SECONDS,
-            start_embedded=False,
-        )
+        return hook_for(self.conn_id, retry_seconds=0, request_timeout=_REQUEST_SECONDS, start_embedded=False)
 
     @contextlib.contextmanager
     def client(self) -> Iterator[Client]:
@@ -110,6 +106,9 @@ def connections(access: AccessDep, conn: str | None = None) -> list[UserConnecti
     Any other connection is refused, since its password would be sent out as a token.
     """
     known = [conn_id or DEFAULT for conn_id in known_conn_ids()]
+    # The link of a team's task always names the team, since a task cannot tell whose connection it has used.
+    if conn and conn not in known and conn.partition("@")[0] in known:
+        conn = without_needless_team(conn)
     if conn and conn not in known:
         raise NotFoundError(
             f"There is no Warmfleet connection {conn!r}. If a secrets backend holds it, "

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from airflow.sdk import BaseOperator, BaseOperatorLink, BaseXCom, Context
 
 from warmfleet.airflow.compat import XCom
+from warmfleet.airflow.deployment.team_names import with_team
 from warmfleet.airflow.ui.derived_link import OPERATORS
 from warmfleet.airflow.ui.urls import framed_path
 
@@ -27,7 +28,7 @@ class PageLink(BaseOperatorLink):
 
     def note(self, context: Context, conn_id: str | None, subject_id: int | str) -> str:
         """Remember the link for Airflow to store when the process exits, which is enough for a task about to end."""
-        link = framed_path(f"/{self.section}/{subject_id}", conn_id)
+        link = framed_path(f"/{self.section}/{subject_id}", with_team(conn_id, _team_of(context)))
         instance: Any = context["ti"]
         instance.task._page_link = link
         return link
@@ -80,10 +81,14 @@ class FleetLink(PageLink):
     section = "fleets"
 
 
+def _team_of(context: Context) -> str | None:
+    return getattr(context.get("dag_run"), "team_name", None)
+
+
 def _can_be_derived(context: Context, conn_id: str | None) -> bool:
     """Tell whether the task's `job_id`, as it stands in Airflow's table, is all that the link needs."""
     instance: Any = context["ti"]
     operator = type(instance.task)
     # With `multiple_outputs`, a key of the function's result may take the place of `job_id`.
-    is_plain = conn_id is None and XCom is BaseXCom and not instance.task.multiple_outputs
+    is_plain = not (conn_id or _team_of(context)) and XCom is BaseXCom and not instance.task.multiple_outputs
     return is_plain and OPERATORS.get(operator.__name__) == operator.__module__
