@@ -149,15 +149,16 @@ def test_a_replica_is_replaced(run, client, pool):
     wait_until(lambda: [each.id != old.id for each in client.status(pool).replicas] == [True], what="a replacement")
 
 
-def test_an_update_and_a_rollback_to_an_earlier_version(run, endpoint):
+def test_an_update_and_a_rollback_to_an_earlier_version(run, client, endpoint):
     handle = run(update("two"))
     assert word(endpoint) == "two"
 
     run(ServiceRollbackOperator(task_id="nothing_pending", update=handle))
     assert word(endpoint) == "two"
 
-    assert run(ServiceRollbackOperator(task_id="back", update=handle, to_version=1))["version"] == 3
-    assert word(endpoint) == "one"
+    client.resize(handle, 2)
+    assert run(ServiceRollbackOperator(task_id="back", update=handle, to_version=1, keep_size=True))["version"] == 4
+    assert (word(endpoint), client.status(handle).target) == ("one", 2)
 
 
 def test_an_update_that_cannot_start_fails_with_its_log(run, endpoint):

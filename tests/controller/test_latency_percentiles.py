@@ -34,9 +34,9 @@ def test_each_samples_percentiles_are_within_five_percent_at_any_latency(periods
 
 def test_a_period_without_requests_has_no_latency():
     _, quiet = samples_of([1.06], [])
-    assert (quiet.latency_p50, quiet.latency_p95) == (None, None)
+    assert (quiet.latency_p50, quiet.latency_p95, quiet.latency_is_rough) == (None, None, False)
 
 
 def test_a_balancer_of_the_first_release_gives_the_middle_of_its_wide_buckets():
     (sample,) = samples_of([1.06, 1.06, 70], unsent={"fine_latency"})
-    assert (sample.latency_p50, sample.latency_p95) == (1.75, 60)
+    assert (sample.latency_p50, sample.latency_p95, sample.latency_is_rough) == (1.75, 60, True)

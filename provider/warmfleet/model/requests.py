@@ -63,6 +63,7 @@ class Rollback(Frozen):
 
     version: Count | None = None
     to_version: Count | None = None
+    keep_size: bool = False  # take the fleet's present size, instead of the size that `to_version` had
 
 
 class FunctionSource(Frozen):

@@ -73,6 +73,8 @@ class Version(Report):
     log_tail: str = ""  # the end of the log of the replica that made the version fail
     mode: UpdateMode
     gated: bool = False  # it takes no traffic until it is promoted
+    min_replicas: int | None = None  # None from a controller of release 0.1.0
+    max_replicas: int | None = None
     bad_requirements: bool = False  # it failed as its requirements cannot be resolved, so a retry is of no use
     owner: Owner | None = None
     created_at: float
@@ -108,9 +110,11 @@ class Fleet(Report):
     replicas: tuple[Replica, ...] = ()  # all that exist; those that count towards the size come first
     past_replicas: tuple[Replica, ...] = ()  # the latest replicas that are gone, whose logs can still be read
     ready_replicas: int
+    staged_replicas: int = 0  # those of a service's ready replicas that take none of its traffic yet
     target: int  # how many replicas the fleet should have now
     min_replicas: int
     max_replicas: int
+    can_autoscale: bool = False  # it may have a range of sizes, as a pool or a service with a scaling target
     policy: str  # how the fleet scales, in words
     requested_resources: str
     text: str = ""  # the wanted version's YAML as the user wrote it
@@ -162,6 +166,7 @@ class Sample(Report):
     errors_per_second: float = 0
     latency_p50: float | None = None  # seconds
     latency_p95: float | None = None
+    latency_is_rough: bool = False  # release 0.1.0 started the balancer, which counts in wide buckets
     # What a pool's running jobs use together, as in `Load`.
     cpus: float | None = None
     memory_mib: float | None = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from warmfleet.model.records import Shape
-from warmfleet.model.spec import Accelerator, PoolSection, ServiceSection
+from warmfleet.model.spec import Accelerator, PoolSection, ServiceSection, Spec
 from warmfleet.policy.demand import EPSILON, Demand, workers_for
 
 POOL_UPSCALE_SECONDS = 1.0
@@ -75,6 +75,12 @@ def load_window(service: ServiceSection) -> float:
     target = service.target_qps_per_replica
     rate = min(target.values(), default=1) if isinstance(target, dict) else target or 1
     return min(max(10 / rate, 10), 300)
+
+
+def can_autoscale(spec: Spec) -> bool:
+    """Whether a fleet has something to be sized by: a pool has its queue, and a service needs a scaling target."""
+    service = spec.service
+    return service is None or bool(service.target_qps_per_replica or service.target_concurrency_per_replica)
 
 
 def replica_weight(service: ServiceSection, accelerator: Accelerator | None) -> float:

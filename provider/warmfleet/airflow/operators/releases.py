@@ -106,6 +106,7 @@ class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
 
     :param update: the `.handle` of the `ServiceUpdateOperator`; or a service's name, for whichever version is pending
     :param to_version: go back from the live version to this earlier version, and wait until that is ready
+    :param keep_size: keep the service's present size, instead of going back to the size of `to_version` too
     :param timeout: the longest wait for `to_version`, in seconds or as a timedelta
     """
 
@@ -113,11 +114,18 @@ class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
     operator_extra_links = (FleetLink(),)
 
     def __init__(
-        self, *, update: Any, to_version: Any = None, timeout: float | timedelta | None = None, **kwargs: Any
+        self,
+        *,
+        update: Any,
+        to_version: Any = None,
+        keep_size: bool = False,
+        timeout: float | timedelta | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.update = update
         self.to_version = to_version
+        self.keep_size = keep_size
         self.timeout = timeout
 
     def start(self, context: Context) -> Any:
@@ -127,7 +135,8 @@ class ServiceRollbackOperator(WarmfleetOperator, ServiceEndpoints):
         client = self.connect(self.update)
         if self.to_version is not None:
             deadline = self.deadline(self.timeout)
-            handle = handle_json(client.rollback(self.update, to_version=self.to_version), self.hook.conn_id)
+            applied = client.rollback(self.update, to_version=self.to_version, keep_size=self.keep_size)
+            handle = handle_json(applied, self.hook.conn_id)
             FleetLink().show(context, self.hook.conn_id, handle["id"])
             wait = FleetWait(conn_id=self.hook.conn_id, deadline=deadline, goal="ready", fleets=(handle,))
             return self.wait_for_fleet(context, wait)

@@ -221,10 +221,15 @@ class FleetMethods(BaseClient):
         handle = self._handle(service, "service")
         return self._remember(self._send(calls.change_fleet(handle, "promote", request, Applied)))
 
-    def rollback(self, fleet: FleetRef, version: int | None = None, *, to_version: int | None = None) -> Applied:
-        """Discard a pending version, chosen as in `promote`; or apply `to_version` again, as a new version."""
+    def rollback(
+        self, fleet: FleetRef, version: int | None = None, *, to_version: int | None = None, keep_size: bool = False
+    ) -> Applied:
+        """Discard a pending version, chosen as in `promote`; or apply `to_version` again, as a new version.
+
+        :param keep_size: keep the fleet's present size, instead of going back to the size of `to_version` too
+        """
         pending = _chosen_version(fleet, version) if to_version is None else version
-        request = build(Rollback, version=pending, to_version=to_version)
+        request = build(Rollback, version=pending, to_version=to_version, keep_size=keep_size)
         applied = self._send(calls.change_fleet(self._handle(fleet), "rollback", request, Applied))
         if to_version is not None:
             return self._remember(applied)

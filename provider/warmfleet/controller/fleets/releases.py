@@ -14,6 +14,7 @@ from warmfleet.model.errors import ConflictError, InvalidInputError, NotFoundErr
 from warmfleet.model.requests import Promote, Resize, Rollback
 from warmfleet.model.spec import Spec
 from warmfleet.model.statuses import VersionStatus
+from warmfleet.policy.autoscaling import can_autoscale
 from warmfleet.policy.health import plan_discard
 
 _PROMOTE_SECONDS = 50
@@ -34,11 +35,7 @@ class Releases:
         low = request.min_replicas
         high = low if request.max_replicas is None else request.max_replicas
         _check_resize(fleet, low, high)
-        section = wanted.section.model_copy(update={"min_replicas": low, "max_replicas": high})
-        yaml = wanted.spec.text.partition("\n")[2] if wanted.spec.text.startswith("# Resized") else wanted.spec.text
-        size = f"{low}" if low == high else f"between {low} and {high}"
-        spec = wanted.spec.model_copy(update={fleet.kind: section, "text": f"# Resized since to {size}.\n{yaml}"})
-        return self._apply_again(fleet, wanted, spec)
+        return self._apply_again(fleet, wanted, _resized(wanted, low, high))
 
     async def promote(self, fleet: Fleet, request: Promote) -> ApplyOutcome:
         """Give a candidate the traffic, and return once it has it."""
@@ -70,7 +67,8 @@ class Releases:
         if request.to_version is not None:
             refuse_if_removing(fleet)
             earlier = _version(fleet, request.to_version)
-            return self._apply_again(fleet, earlier, earlier.spec)
+            size = (fleet.governing if request.keep_size else earlier).section
+            return self._apply_again(fleet, earlier, _resized(earlier, size.min_replicas, size.max_replicas))
         version = fleet.wanted_version
         undecided = version.status.pending or (fleet.failed and version.awaits_promotion)
         if fleet.removing or not undecided or request.version not in (None, version.number):
@@ -100,9 +98,22 @@ def _check_resize(fleet: Fleet, low: int, high: int) -> None:
         raise ConflictError(f"The {fleet} holds the workers of job {fleet.one_off_job} alone, and cannot be resized.")
     if wanted.status.pending and not wanted.open:
         raise ConflictError(f"Version {wanted.number} of the {fleet} is pending. Promote it or roll it back first.")
-    service = wanted.spec.service
-    if service and low < high and not (service.target_qps_per_replica or service.target_concurrency_per_replica):
-        raise InvalidInputError("A range of sizes needs a scaling target in the spec, such as target_qps_per_replica.")
+
+
+def _resized(version: Version, low: int, high: int) -> Spec:
+    """Return a version's spec with these bounds."""
+    spec = version.spec
+    if (low, high) == (version.section.min_replicas, version.section.max_replicas):
+        return spec
+    if low < high and not can_autoscale(spec):
+        raise InvalidInputError(
+            "A range of sizes needs a scaling target in the spec, such as target_qps_per_replica. "
+            f"Version {version.number} has none."
+        )
+    section = version.section.model_copy(update={"min_replicas": low, "max_replicas": high})
+    yaml = spec.text.partition("\n")[2] if spec.text.startswith("# Resized") else spec.text
+    size = f"{low}" if low == high else f"between {low} and {high}"
+    return spec.model_copy(update={spec.kind: section, "text": f"# Resized since to {size}.\n{yaml}"})
 
 
 def _version(fleet: Fleet, number: int) -> Version:

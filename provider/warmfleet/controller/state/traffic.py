@@ -77,6 +77,7 @@ class Traffic:
             errors_per_second=(self.errors - errors) / seconds,
             latency_p50=_quantile(counts, 0.5),
             latency_p95=_quantile(counts, 0.95),
+            latency_is_rough=self._last is not None and any(self._last.latency) and not self._last.fine_latency,
         )
 
     def _take_latencies(self, report: BalancerReport, last: BalancerReport) -> None:

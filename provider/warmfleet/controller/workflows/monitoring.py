@@ -112,7 +112,7 @@ class Monitoring(Collector):
         now, replicas = self._clock.now(), fleet.replicas.values()
         ready = sum(replica.ready for replica in replicas)
         if fleet.link is not None:
-            return fleet.link.traffic.sample(now, fleet.target, ready)
+            return fleet.link.traffic.sample(now, fleet.target, sum(each.ready and each.exposed for each in replicas))
         busy = sum(bool(replica.allocations) for replica in replicas)
         queued = self._queues.pool(fleet).waiting
         load = combined(replica.load for replica in replicas) or Load()

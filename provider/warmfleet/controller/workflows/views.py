@@ -13,6 +13,7 @@ from warmfleet.model.spec import Spec
 from warmfleet.model.statuses import JobStatus, VersionStatus
 from warmfleet.model.usage import combined
 from warmfleet.model.views import Attempt, BatchProgress, Fleet, Job, Replica, Version, VersionDetail
+from warmfleet.policy.autoscaling import can_autoscale
 from warmfleet.store.logs import LogStore, replica_log
 
 _LISTED_VERSIONS = 10
@@ -52,9 +53,11 @@ class Views:
             replicas=tuple(map(replica_view, sorted(fleet.replicas.values(), key=lambda each: not each.phase.active))),
             past_replicas=tuple(map(replica_view, fleet.past)),
             ready_replicas=len(ready),
+            staged_replicas=sum(not replica.exposed for replica in ready) if fleet.kind == "service" else 0,
             target=fleet.target,
             min_replicas=wanted.section.min_replicas,
             max_replicas=wanted.section.max_replicas,
+            can_autoscale=can_autoscale(wanted.spec),
             policy=_policy(wanted.spec),
             requested_resources=" or ".join(
                 dict.fromkeys(describe_resources(r, r.use_spot) for r in wanted.spec.resources)
@@ -199,6 +202,8 @@ def _version_view(version: entities.Version) -> Version:
         log_tail=version.log_tail,
         mode=version.mode,
         gated=version.awaits_promotion,
+        min_replicas=version.section.min_replicas,
+        max_replicas=version.section.max_replicas,
         bad_requirements=version.status is VersionStatus.FAILED and version.job_status is JobStatus.FAILED_PRECHECKS,
         owner=version.owner,
         created_at=version.created_at,
