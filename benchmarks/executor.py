@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks._executors import SLOTS, WARM, ExecutorsAirflow, install, queued_seconds, task_count
+from benchmarks.fan_out import run_seconds
 from benchmarks.measure import Measure
 from scripts.local_airflow import COMMANDS, free_port
 from tests.support.postgres import Postgres, find_programs
@@ -41,10 +42,9 @@ def run() -> list[Measure]:
         with airflow.running():
             for name in EXECUTORS:
                 airflow.run(f"warm_up_{name}").wait()
-            celery_wait, our_wait = (
-                statistics.median(queued_seconds(airflow.run(f"chain_{name}").wait()))
-                for name in ("celery", "warmfleet")
-            )
+            chains = [airflow.run(f"chain_{name}").wait() for name in ("celery", "warmfleet")]
+            celery_wait, our_wait = (statistics.median(queued_seconds(run)) for run in chains)
+            celery_chain, our_chain = map(run_seconds, chains)
             local, celery, ours = airflow.median_seconds(ROUNDS).values()
     return [
         Measure(
@@ -67,6 +67,12 @@ def run() -> list[Measure]:
             "times as long",
             f"{our_wait * 1000:.0f} ms against {celery_wait * 1000:.0f} ms; medians of {CHAINED} tasks in a row",
             at_most=2,
+        ),
+        Measure(
+            f"those {CHAINED} tasks in a row, against Celery",
+            our_chain / celery_chain,
+            "times as long",
+            f"{our_chain:.1f} s against {celery_chain:.1f} s for the whole DAG run",
         ),
     ]
 

@@ -15,6 +15,9 @@ import io
 import math
 import pkgutil
 import sys
+import threading
+import time
+import types
 from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
@@ -221,6 +224,22 @@ class WorkloadsMixin:
 
     def _process_workloads(self, workload_items: Sequence[Any]) -> None:
         self.take_workloads(workload_items)
+
+
+def wake_scheduler_on(event: threading.Event) -> None:
+    """Have this process's scheduler, if it has one, end its idle sleep when the event is set.
+
+    Airflow gives an executor no way to do so, and sleeps by calling `time.sleep`. This name alone is not checked: with
+    a scheduler that sleeps in another way, the executor is only slower.
+    """
+
+    def sleep(seconds: float) -> None:
+        event.wait(seconds)
+        event.clear()
+
+    scheduler: Any = sys.modules.get("airflow.jobs.scheduler_job_runner")
+    if getattr(scheduler, "time", None) is time:
+        scheduler.time = types.SimpleNamespace(**{**vars(time), "sleep": sleep})
 
 
 def add_local_task_logs(

@@ -8,7 +8,7 @@ from airflow.sdk import conf
 from airflow.utils.state import TaskInstanceState
 
 from warmfleet.airflow.cleanup.states import TaskTry
-from warmfleet.airflow.compat import BaseExecutor, ExecuteCallback, ExecuteTask, WorkloadsMixin
+from warmfleet.airflow.compat import BaseExecutor, ExecuteCallback, ExecuteTask, WorkloadsMixin, wake_scheduler_on
 from warmfleet.airflow.executor.controller import ControllerLink
 from warmfleet.airflow.executor.pools import default_queue
 from warmfleet.airflow.executor.sender import Sender
@@ -39,6 +39,9 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
         self._sender = Sender(self._link, self._open, on_job=self._watcher.wake)
         self._tickets: dict[Any, Ticket] = {}  # the current ticket of each key in `running`
         self._announced: set[Ticket] = set()  # the callbacks that have been reported as running
+
+    def start(self) -> None:
+        wake_scheduler_on(self._open.closed)
 
     # The scheduler counts free slots before it calls `heartbeat`. If a job that ended while it slept held its slot
     # until then, every new task would wait for one more round of the loop.
@@ -140,6 +143,7 @@ class WarmfleetExecutor(WorkloadsMixin, BaseExecutor):
         return [ticket for key, ticket in self._tickets.items() if ticket.outcome is not None and key in self.running]
 
     def _report_ended(self) -> None:
+        self._open.closed.clear()
         for ticket in list(self._tickets.values()):
             if (outcome := ticket.outcome) is None:
                 continue

@@ -36,6 +36,7 @@ class Ticket:
 class Tickets:
     """The tickets that the threads have yet to finish with, in the order in which they were added."""
 
+    closed: threading.Event = field(default_factory=threading.Event)  # set whenever a ticket has got its outcome
     _open: dict[Ticket, None] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -49,6 +50,7 @@ class Tickets:
             if ticket in self._open:
                 del self._open[ticket]
                 ticket.outcome = outcome
+                self.closed.set()
 
     def open(self) -> list[Ticket]:
         with self._lock:
