@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.controller import unique_name
 from tests.support.waiting import wait_until
 from warmfleet.airflow import config
+from warmfleet.airflow.executor import pools
 from warmfleet.airflow.executor.environment import worker_variables
 from warmfleet.airflow.executor.jobs import priority_of, read_executor_config
 from warmfleet.airflow.executor.local_variables import LocalVariables
 from warmfleet.airflow.executor.uploads import Uploads
-from warmfleet.model.errors import SpecError
+from warmfleet.model.errors import FleetFailedError, SpecError
 from warmfleet.runtime.workloads import loading
 
 OURS = "warmfleet.airflow.WarmfleetExecutor"
@@ -150,3 +152,16 @@ def test_a_folder_is_sent_again_when_a_file_changes_even_one_that_git_ignores(cl
 
     (tmp_path / "generated.py").write_text("a = 22")
     wait_until(lambda: uploads.of(tmp_path) != first)
+
+
+@pytest.mark.parametrize(("envs", "revived"), [(pools._DEFAULT_POOL["envs"], True), ({"MINE": "1"}, False)])
+def test_a_failed_pool_with_no_spec_file_is_revived_only_if_the_executor_made_it(client, envs, revived):
+    name = unique_name("queue")
+    client.apply_pool(name, {"pool": {}, "envs": envs, "setup": "exit 1"})
+    with pytest.raises(FleetFailedError):
+        client.wait_ready(name, timeout=90)
+    queues = pools.QueuePools(client, runs_locally=True)
+    queues.note_failure(name)
+    queues.revive(name)
+    assert len(client.versions(name)) == 1 + revived
+    client.down(name)

@@ -53,8 +53,12 @@ class QueuePools:
 
     def revive(self, queue: str) -> None:
         """Apply the queue's spec again if its pool may have failed, which gives a failed pool a fresh start."""
-        if queue in self._may_have_failed and (path := spec_files().get(queue)):
+        if queue not in self._may_have_failed:
+            return
+        if path := spec_files().get(queue):
             self._apply(queue, path)
+        elif self._has_default_pool(queue):
+            self._client.apply_pool(queue, _DEFAULT_POOL, if_exists="reuse")
         self._may_have_failed.discard(queue)
 
     def create(self, queue: str) -> None:
@@ -71,6 +75,14 @@ class QueuePools:
                 f"The queue {queue!r} has no pool. Put a pool's spec named {queue}.yaml in {folder}, "
                 f"or run `warmfleet pool apply SPEC --pool {queue}`."
             )
+
+    def _has_default_pool(self, queue: str) -> bool:
+        """Return whether the queue's pool is the one that `create` makes, rather than a user's pool of that name."""
+        try:
+            newest = max(self._client.versions(queue), key=lambda version: version.number)
+        except NotFoundError:
+            return False
+        return newest.spec.get("envs") == _DEFAULT_POOL["envs"]
 
     def _apply(self, queue: str, path: Path) -> None:
         self._refusals.pop(queue, None)
