@@ -2,6 +2,7 @@
 
 import io
 import json
+import uuid
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -67,6 +68,15 @@ def test_a_job_s_outputs_are_found_by_a_glob(run, pool, s3):
 
     assert values(returned) == ["s3://lake@data/three/b.txt", "s3://lake@data/three/sub/a [1]#?.txt"]
     assert s3.cat_file("data/three/sub/a [1]#?.txt") == b"a\n"
+
+
+def test_an_object_that_has_changed_is_not_taken_from_the_cache(run, pool, s3):
+    def reused(text):
+        s3.pipe_file("data/five/changing", text)
+        return run(batch(pool, "s3://lake@data/five/*", "true", task_id=uuid.uuid4().hex, cache=True))["cached"]
+
+    s3.pipe_file("data/five/same", b"1")
+    assert [reused(text) for text in (b"1", b"2", b"2")] == [0, 1, 2]
 
 
 @pytest.mark.parametrize("items", ["data/four/in.jsonl", "data/four/*.jsonl"])

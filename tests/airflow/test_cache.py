@@ -9,7 +9,7 @@ from airflow.sdk import DAG, task
 
 from tests.airflow.runner import Runner
 from tests.airflow.test_values import data_pool
-from warmfleet.airflow import PoolBatchOperator, PoolJobOperator, WarmfleetHook
+from warmfleet.airflow import JobSensor, PoolBatchOperator, PoolJobOperator, WarmfleetHook
 from warmfleet.airflow.operators.job_base import JobOperator
 from warmfleet.model.errors import InvalidInputError
 
@@ -93,6 +93,19 @@ def test_a_batch_counts_what_it_has_reused(new_run, pool, log):
     assert run_with([9, 3, 1, 2]) == (4, 3)
     assert "4 of 4 items succeeded (3 reused from the cache)" in str(log)
     assert run_with([9, 3, 1, 2], try_number=2, max_tries=1) == (4, 0)
+
+
+def test_a_file_of_a_glob_counts_by_its_content_and_a_sensor_counts_what_was_reused(new_run, pool, tmp_path):
+    def run_with(**texts):
+        for name, text in texts.items():
+            (tmp_path / name).write_text(text)
+        run, command = new_run(), 'cat "$WARMFLEET_ITEM" > "$WARMFLEET_RESULT"'
+        returned = run(PoolBatchOperator(task_id="b", worker_pool=pool, items=tmp_path / "*", run=command, cache=True))
+        assert run(JobSensor(task_id="sensor", job_id=run.xcoms["b"]["job_id"])) == returned
+        return [item.result for item in WarmfleetHook().results(returned)], returned["cached"]
+
+    assert run_with(b="1", c="2") == ([1, 2], 0)
+    assert run_with(a="0", b="1", c="3") == ([0, 1, 3], 1)
 
 
 def test_a_retry_of_a_partly_reused_batch_runs_only_what_is_left(new_run, pool, tmp_path):

@@ -97,6 +97,12 @@ def test_a_reserved_worker_is_refused(dag, client):
     client.cancel(held)
 
 
+def test_every_item_needs_a_version_if_one_has(client):
+    batch = Batch(items=client.upload_items(["a", "b"]), item_versions=client.upload_items([1]))
+    with pytest.raises(InvalidInputError, match="there are 1 for 2 items"):
+        client.submit({"run": UNIQUE}, pool="unused", batch=batch, cache=Cache())
+
+
 def test_a_hit_whose_files_are_gone_is_a_miss(dag, controller):
     spec = {"run": f'{UNIQUE}; echo {dag.id} > "$WARMFLEET_OUTPUTS/file"'}
     dag(spec)

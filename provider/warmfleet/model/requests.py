@@ -138,6 +138,9 @@ class Batch(Frozen):
     split_failed_chunks: bool = False  # run each half of a failed chunk again, down to single items
     encoded: bool = False  # the items are in the form of `warmfleet.runtime.values`, which only a function can take
     value_uploads: tuple[Digest, ...] = ()  # the uploads that encoded items refer to; the controller fills this in
+    # For `cache`: a JSON Lines file with a value for each item, such as the checksum of the file that the item names.
+    # An item is reused only if that value is the same too.
+    item_versions: Upload | None = None
 
 
 class Cache(Frozen):

@@ -202,6 +202,7 @@ class BatchProgress(Report):
     running: int
     resumed: int = 0  # the items that an earlier try finished
     cached: int = 0  # the items whose results `cache` has reused; they count as succeeded too
+    uses_cache: bool = False  # whether its items were looked up in the cache, or are entered in it
     first_failed_jobs: tuple[int, ...] = ()
     chunk_size: int | None = None
     waiting_jobs: int = 0  # the items, or with `chunk_size` the chunks, that have yet to start

@@ -40,12 +40,16 @@ class Items(NamedTuple):
     source: Upload | JobOutputs | BatchResults
     encoded: bool = False
     classes: Sequence[type] = ()
+    versions: Upload | None = None  # as in `Batch.item_versions`
 
 
-def prepare_items(items: Any, client: Client, *, for_function: bool, folder: Path | None = None) -> Items:
+def prepare_items(
+    items: Any, client: Client, *, for_function: bool, folder: Path | None = None, cached: bool = False
+) -> Items:
     """Return the source of the items, which are uploaded unless the controller has them.
 
     :param folder: where a relative path starts
+    :param cached: whether the batch uses the cache, which must then notice a change in a file of a glob
     """
     if isinstance(items, str) and (found := _OUTPUTS.fullmatch(items.strip())):
         if not sources.is_parquet(found[0]):
@@ -57,7 +61,7 @@ def prepare_items(items: Any, client: Client, *, for_function: bool, folder: Pat
     if not isinstance(items, list | tuple) and sources.names_files(items):
         path = storage_path(items, "items", folder or Path.cwd())
         if sources.is_glob(path):
-            return Items(client.upload_items(sources.matching_files(path)))
+            return _from_glob(path, client, cached)
         return _from_file(path, client, for_function)
     if isinstance(items, StoredValue) and items.node["format"] in sources.FRAME_FORMATS:
         with ValueFetcher(lambda controller_id, _: client.pinned(controller_id)) as fetcher:
@@ -93,6 +97,12 @@ def _from_batch(reference: ResultsReference, client: Client) -> Items:
     else:
         classes = classes_named_in([item.result for item in sample if item.encoded])
     return Items(BatchResults(job_id=batch_id, failed_items=reference.failed_items), classes=classes)
+
+
+def _from_glob(pattern: "ObjectStoragePath", client: Client, cached: bool) -> Items:
+    files = sources.matching_files(pattern)
+    versions = client.upload_items(sources.file_version(pattern, each) for each in files.values()) if cached else None
+    return Items(client.upload_items(list(files)), versions=versions)
 
 
 def _from_file(path: "ObjectStoragePath", client: Client, for_function: bool) -> Items:

@@ -157,13 +157,16 @@ class PoolBatchOperator(WorkerPoolOperator):
         spec = self.load_spec("job", run=self.run, resources=self.job_resources)
         if self.results_to is not None:
             results_path(self.results_to)  # a mistake in it should show before the work is done
-        items = prepare_items(self.items, client, for_function=self._remote is not None, folder=self.dag_folder)
+        items = prepare_items(
+            self.items, client, for_function=self._remote is not None, folder=self.dag_folder, cached=bool(self.cache)
+        )
         kwargs = self.op_kwargs or {}
         call = self._remote and self._remote.call((), kwargs, context, self.dag_folder, client, items.classes)
         batch = build(
             Batch,
             items=items.source,
             encoded=items.encoded,
+            item_versions=items.versions,
             chunk_size=self.chunk_size,
             max_concurrency=self.max_concurrency,
             item_retries=self.item_retries,
@@ -201,9 +204,7 @@ class PoolBatchOperator(WorkerPoolOperator):
             self._report(wait.job_id)
 
     def job_result(self, context: Context, job: Job) -> dict[str, Any]:
-        summary = batch_summary(job, self.hook.conn_id)
-        if self.cache and job.batch:
-            summary["cached"] = job.batch.cached
+        summary = batch_summary(job, self.hook.conn_id, cache=bool(self.cache))
         for key, value in summary.items():
             context["ti"].xcom_push(key=key, value=value)
         return summary

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import hashlib
 import os
 import posixpath
 import re
@@ -20,6 +21,7 @@ from warmfleet.runtime.values import Decoder, DecodingError, arrow, frames
 if TYPE_CHECKING:
     from airflow.sdk import ObjectStoragePath
 
+Details = dict[str, Any]  # what a file system's listing says of a file
 FRAME_FORMATS = ("pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch")
 _ROWS_AT_ONCE = 1000
 _WILDCARD = re.compile(r"[*?\[]")
@@ -43,7 +45,7 @@ def is_glob(path: "ObjectStoragePath") -> bool:
     return bool(_WILDCARD.search(path.path)) and not path.fs.isfile(path.path)
 
 
-def matching_files(pattern: "ObjectStoragePath") -> list[str]:
+def matching_files(pattern: "ObjectStoragePath") -> dict[str, Details]:
     """Return the files that match, sorted. As in a shell, a wildcard matches no name that starts with a dot."""
     try:
         found = pattern.fs.glob(pattern.path, detail=True)
@@ -56,12 +58,23 @@ def matching_files(pattern: "ObjectStoragePath") -> list[str]:
     fixed = len(posixpath.dirname(_WILDCARD.split(pattern.path)[0]))
     wants_hidden = "/." in pattern.path[fixed:]
     prefix = "" if is_local(pattern) else f"{pattern.protocol}://" + (f"{pattern.conn_id}@" if pattern.conn_id else "")
-    return sorted(
-        prefix + name
-        for name, details in found.items()
+    return {
+        prefix + name: details
+        for name, details in sorted(found.items())
         # An object store's console makes a folder as an empty object whose name ends with a slash.
         if details["type"] != "directory" and not name.endswith("/") and (wants_hidden or "/." not in name[fixed:])
-    )
+    }
+
+
+def file_version(pattern: "ObjectStoragePath", details: Details) -> str:
+    """Return what changes with the content of a file that a glob has found: its store's ETag, or else its hash."""
+    if tag := details.get("ETag") or details.get("etag"):
+        return str(tag)
+    hashed = hashlib.sha256()
+    with pattern.fs.open(details["name"], "rb") as file:
+        while block := file.read(MIB):
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
 def is_parquet(name: str) -> bool:

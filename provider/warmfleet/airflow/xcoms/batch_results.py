@@ -30,10 +30,14 @@ class ResultsReference(Report):
             ) from None
 
 
-def batch_summary(job: Job, conn_id: str | None) -> dict[str, Any]:
-    """Return the value of a batch task: the two counts, and the reference to the results."""
+def batch_summary(job: Job, conn_id: str | None, *, cache: bool = False) -> dict[str, Any]:
+    """Return the value of a batch task: the counts, and the reference to the results.
+
+    :param cache: count the reused items even if the cache could not be used
+    """
     assert job.batch is not None
-    return {"succeeded": job.batch.succeeded, "failed": job.batch.failed, "results": _reference(job, conn_id)}
+    summary = {"succeeded": job.batch.succeeded, "failed": job.batch.failed, "results": _reference(job, conn_id)}
+    return {**summary, "cached": job.batch.cached} if cache or job.batch.uses_cache else summary
 
 
 def failed_items_of(job: Job, conn_id: str | None) -> dict[str, Any]:

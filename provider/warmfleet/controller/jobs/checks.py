@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from warmfleet.controller.jobs.item_results import failures_as_items
-from warmfleet.controller.jobs.items import extract_items, index_items
+from warmfleet.controller.jobs.items import extract_items, index_items, item_starts
 from warmfleet.controller.jobs.results import results_as_items
 from warmfleet.controller.jobs.values import check_item_values, check_values
 from warmfleet.controller.replicas.backends import Backends
@@ -82,9 +82,17 @@ class Preparer:
         index = await asyncio.to_thread(
             index_items, self._files, digest, batch.chunk_size, in_variable=new.function is None
         )
+        if batch.item_versions is not None:
+            await self._check_versions(batch.item_versions, index.total)
         uploads = await check_item_values(self._state, self._files, digest) if encoded else ()
         resolved = {"items": Upload(digest=digest), "encoded": encoded, "value_uploads": uploads}
         return batch.model_copy(update=resolved), index.total
+
+    async def _check_versions(self, versions: Upload, total: int) -> None:
+        await self._sources.resolve("item_versions", versions)
+        count = len(await asyncio.to_thread(item_starts, self._files, versions.digest)) - 1
+        if count != total:
+            raise InvalidInputError(f"item_versions: there are {count:,} for {total:,} items. Give one for each item.")
 
 
 def check_against_pool(prepared: Prepared, fleet: Fleet) -> tuple[str, ...]:

@@ -149,6 +149,7 @@ class Views:
                 running=running,
                 resumed=batch.resumed,
                 cached=batch.cached,
+                uses_cache=job.cache_key is not None,
                 first_failed_jobs=batch.first_failed_jobs,
                 chunk_size=batch.chunk_size,
                 waiting_jobs=waiting_jobs,

@@ -171,6 +171,9 @@ def _describe_items(reuse: Reuse, task: Task, specs: list[Spec], contents: Conte
     named = {name for name in POSITION_VARIABLES for text in texts if name in text}
     named |= contents.find_words({each.digest for each in code if isinstance(each, Upload)}, POSITION_VARIABLES)
     items = list(contents.of_items(batch.items.digest, encoded=batch.encoded))
+    if batch.item_versions is not None:
+        versions = contents.of_items(batch.item_versions.digest, encoded=False)
+        items = [digest_of(b"version " + version + item) for version, item in zip(versions, items, strict=True)]
     if named:
         shape = f"{batch.chunk_size} {len(items) if '_NUM_JOBS' in named else ''}"
         items = [digest_of(f"{shape} {index} ".encode() + item) for index, item in enumerate(items)]
