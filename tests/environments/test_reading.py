@@ -51,7 +51,7 @@ def test_a_spec_is_refused_with_the_fix(requirements, problem):
     ("name", "text", "problem"),
     [
         ("requirements.txt", "-r requirements.txt", "includes itself"),
-        ("requirements.txt", "-r absent.txt", "cannot read .*absent.txt"),
+        ("requirements.txt", "-r absent.txt", "absent.txt: cannot be read"),
         ("requirements.txt", "pandas\n-e .", "the line '-e .'"),
         ("requirements.txt", "#" * 3_000_000, "larger than 2 MiB"),
         ("pyproject.toml", "[project", "not valid TOML"),

@@ -35,15 +35,14 @@ class Shell:
         self, script: str, tree: ProcessTree, env: Mapping[str, str], cwd: str, pipe: OutputPipe, prelude: str = ""
     ) -> int:
         """Run the script and return its exit code, negative for a signal. What it started may still be running."""
-        if self._bash is None:
-            raise AgentError("There is no bash on the PATH. Use an image that has it.")
+        bash = self._require_bash()
         env = self._startup.variables(script, env, prelude)
         if _is_command(script, pipe.log):
-            return await self.spawn([self._bash, "-c", "--", script], tree, env, cwd, pipe)[1]
+            return await self.spawn([bash, "-c", "--", script], tree, env, cwd, pipe)[1]
         path = os.path.join(self._folder, f"{tree.tag:x}.sh")
         try:
             _write_private(path, script)
-            return await self.spawn([self._bash, path], tree, env, cwd, pipe)[1]
+            return await self.spawn([bash, path], tree, env, cwd, pipe)[1]
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(path)
@@ -69,16 +68,14 @@ class Shell:
         """
         if self._bash is None or not self._startup.bashrc_changed(env):
             return [], env
-        return [self._bash, "-c", 'exec "$@"', "bash"], self._startup.variables("", env)
+        return self._through_bash(env)
 
     def attach(
         self, command: Sequence[str], tree: ProcessTree, env: Mapping[str, str], cwd: str, streams: Sequence[int] | str
     ) -> asyncio.Future[int]:
         """Start a command on the given streams, as a script would find it, and return its future exit code."""
-        if self._bash is None:
-            raise AgentError("There is no bash on the PATH. Use an image that has it.")
-        words = [self._bash, "-c", 'exec -- "$@"', "bash", *command]
-        return self._trees.spawn_with(tree, words, self._startup.variables("", env), cwd, streams)[1]
+        words, env = self._through_bash(env)
+        return self._trees.spawn_with(tree, [*words, *command], env, cwd, streams)[1]
 
     def spawn(
         self,
@@ -106,6 +103,15 @@ class Shell:
                 f"The variables are more than a process can be given; Linux allows each {_LONGEST_VARIABLE} bytes. "
                 f"The largest is {largest}, with {len(os.fsencode(env[largest]))}. Pass it in a file instead."
             ) from None
+
+    def _through_bash(self, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
+        """Return the words and the variables with which bash starts up as for a script, and then becomes a command."""
+        return [self._require_bash(), "-c", 'exec -- "$@"', "bash"], self._startup.variables("", env)
+
+    def _require_bash(self) -> str:
+        if self._bash is None:
+            raise AgentError("There is no bash on the PATH. Use an image that has it.")
+        return self._bash
 
 
 def _find_bash() -> str | None:

@@ -12,7 +12,7 @@ from warmfleet.model.errors import SpecError
 from warmfleet.model.limits import MIB
 from warmfleet.model.spec import Requirements
 from warmfleet.spec.sections.requirements import in_order, logical_lines, problem_with
-from warmfleet.spec.yaml.files import decode_text
+from warmfleet.spec.yaml.files import read_text_file
 from warmfleet.system.locked_packages import without_credentials
 
 if sys.version_info >= (3, 11):
@@ -102,11 +102,4 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 
 def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise SpecError(f"requirements: cannot read {path}: {error.strerror}.") from None
-    if len(data) > _MAX_FILE_BYTES:
-        raise SpecError(f"requirements: {path} is larger than {_MAX_FILE_BYTES // MIB} MiB, the limit for such a file.")
-    return decode_text(data, str(path))
+    return read_text_file(path, f"requirements: {path}", _MAX_FILE_BYTES, "Check that it is the file that you meant.")

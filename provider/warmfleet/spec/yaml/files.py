@@ -26,22 +26,28 @@ def find_spec_file(given: str, folder: str | None) -> Path:
     raise SpecError(f"There is no such spec file: tried {tried}. Check the path.")
 
 
-def read_spec_file(path: Path, source: str) -> str:
-    """Return the file's text, with Unix line endings. `source` is what errors call the file."""
+def read_text_file(path: Path, source: str, max_bytes: int, if_too_large: str) -> str:
+    """Return the file's text, with Unix line endings.
+
+    :param source: what errors call the file
+    :param if_too_large: the sentence that tells the user what to do with a file of more than `max_bytes`
+    """
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
-        raise SpecError(f"{source}: cannot be read ({error.strerror}). Name a YAML file that you may read.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise SpecError(
-            f"{source}: is larger than {MAX_FILE_BYTES // MIB} MiB, the limit for a spec."
-            " Move long scripts and data to files in the workdir."
-        )
-    return decode_text(data, source)
+        raise SpecError(f"{source}: cannot be read ({error.strerror}). Name a file that you may read.") from None
+    if len(data) > max_bytes:
+        raise SpecError(f"{source}: is larger than {max_bytes // MIB} MiB, the limit for such a file. {if_too_large}")
+    return _decode(data, source)
 
 
-def decode_text(data: bytes, source: str) -> str:
+def read_spec_file(path: Path, source: str) -> str:
+    """Return a spec's text. `source` is what errors call the file."""
+    return read_text_file(path, source, MAX_FILE_BYTES, "Move long scripts and data to files in the workdir.")
+
+
+def _decode(data: bytes, source: str) -> str:
     """Return the text of a file in UTF-8, UTF-16 or UTF-32, with Unix line endings and no byte order mark."""
     try:
         text = data.decode(json.detect_encoding(data))
