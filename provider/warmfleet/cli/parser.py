@@ -98,6 +98,7 @@ def _add_serve(commands: _Commands) -> None:
     options.add_yes(rollback)
 
     _add_status(commands, "service").add_argument("--endpoint", action="store_true", help="print only the endpoint")
+    _add_history(commands, "service")
     _add_fleet_logs(commands, "replica", balancer=True)
     _add_fleet_exec(commands, "replica")
     _add_down(commands, "service", "replica").set_defaults(cancel_jobs=False)
@@ -110,6 +111,7 @@ def _add_pool(commands: _Commands) -> None:
     apply.add_argument("--workers", type=whole_number(0), metavar="N", help="a fixed number of workers")
     _add_applying(apply)
     _add_status(commands, "pool").set_defaults(endpoint=False)
+    _add_history(commands, "pool")
     _add_fleet_logs(commands, "worker", balancer=False)
     _add_fleet_exec(commands, "worker")
     down = _add_down(commands, "pool", "worker")
@@ -130,9 +132,17 @@ def _add_status(commands: _Commands, kind: str) -> argparse.ArgumentParser:
     return status
 
 
+def _add_history(commands: _Commands, kind: str) -> None:
+    history = commands.add("history", "history.show", f"list {kind}s that were taken down, or show one")
+    history.add_argument("name", metavar="NAME", nargs="?", help="or an id; a name means the last that was taken down")
+    history.add_argument("--yaml", action="store_true", help="print only the spec, as it was written")
+    history.add_argument("--version", type=whole_number(1), help="with --yaml; default: the one that was last wanted")
+    history.add_argument("--limit", type=whole_number(1), default=50, metavar="N", help="default: 50")
+
+
 def _add_fleet_logs(commands: _Commands, member: str, balancer: bool) -> None:
     logs = commands.add("logs", "logs.of_fleet", f"print a {member}'s log")
-    logs.add_argument("name", metavar="NAME")
+    logs.add_argument("name", metavar="NAME", help="or an id; it may have been taken down")
     source = logs.add_mutually_exclusive_group()
     source.add_argument(
         "replica", metavar=f"{member.upper()}_ID", nargs="?", type=whole_number(0), help="default: the newest"

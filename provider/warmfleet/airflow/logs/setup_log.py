@@ -24,7 +24,7 @@ def copy_setup_log(
     if not end:
         return
     start = max(0, end - int(limit_mb * MIB))
-    text = "".join(_read(client, fleet, replica, start, end))
+    text = "".join(_pages(client, fleet, replica, start, end))
     if not text and not start:
         return
     noun, verb = ("worker", "pool") if fleet.kind == "pool" else ("replica", "serve")
@@ -50,7 +50,7 @@ def _failed_replica(fleet: Fleet, version: int) -> Replica | None:
     return max(own, key=lambda each: ("FAILED" in each.status, each.ready_at is None, each.id), default=None)
 
 
-def _read(client: Client, fleet: Fleet, replica: Replica, offset: int, end: int) -> Iterator[str]:
+def _pages(client: Client, fleet: Fleet, replica: Replica, offset: int, end: int) -> Iterator[str]:
     while offset < end:
         page = client.fleet_log_page(fleet, replica.id, offset=offset, limit=end - offset)
         if not page.text or page.offset >= end:

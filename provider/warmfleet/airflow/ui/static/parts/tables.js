@@ -73,8 +73,9 @@ export function batchWait({ waiting_jobs: jobs, waiting_reason: reason, chunk_si
 export const jobReason = (job) => (job.batch?.waiting_reason ? batchWait(job.batch) : job.reason);
 
 export function poolLink(job) {
-  if (!job.pool) return job.ended_at ? muted("Own worker") : link(fleetAddress(job.conn_id, job.pool_id), "Own worker");
-  return link(fleetAddress(job.conn_id, job.pool_id), job.pool);
+  // A job that ended before it began may never have had a worker.
+  if (!job.pool && job.ended_at && !job.attempts && job.status !== "FAILED_SETUP") return muted("Own worker");
+  return link(fleetAddress(job.conn_id, job.pool_id), job.pool ?? "Own worker");
 }
 
 export const JOB_COLUMN = ["Job", (job) => link(jobAddress(job.conn_id, job.id), jobName(job)), "name"];

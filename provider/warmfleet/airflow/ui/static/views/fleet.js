@@ -13,6 +13,8 @@ import { poolTab } from "./pool.js";
 import { serviceTab, update } from "./service.js";
 import { versionsTab } from "./versions.js";
 
+// More would not fit their box, and the last line is the one that tells.
+const TAIL_LINES = 12;
 const SHARED_TABS = { versions: ["Versions", versionsTab], logs: ["Logs", logsTab], events: ["Events", eventsTab] };
 const TABS = {
   pool: { "": ["Overview", poolTab], jobs: ["Jobs", jobsTab], ...SHARED_TABS },
@@ -34,7 +36,8 @@ export function fleetView(query, id) {
   function draw({ fleet, data }) {
     const item = ([name, [text]]) => [fleetAddress(conn, id, { tab: name }), text, name === chosen];
     const wholeLog = chosen !== "logs" && link(fleetAddress(conn, id, { tab: "logs" }), "Read the whole log");
-    const tail = fleet.log_tail && [code("The end of the log", plainLog(fleet.log_tail)), wholeLog];
+    const lastLines = plainLog(fleet.log_tail).split("\n").slice(-TAIL_LINES).join("\n");
+    const tail = lastLines && [code("The end of the log", lastLines), wholeLog];
     const listing = fleet.removed_at ? link(pageAddress("/history"), "History") : link(pageAddress("/"), "Fleets");
     const updating = update(fleet);
     const explained = updating && fleet.health === "changing";

@@ -9,7 +9,14 @@ import { badge, link, muted, ownerLink, placeholder, table, topTabs, typedIn, un
 import { FIRST_PAGE, paged } from "../parts/pager.js";
 import { HEALTH_TONES, reasonNote } from "../parts/tables.js";
 
+const FORMERLY = { LIVE: "Was live", ROLLING_OUT: "Was rolling out", CANDIDATE: "Was a candidate" };
+
 export const lifetime = (fleet) => duration(fleet.removed_at - fleet.created_at);
+
+/** A removed fleet's versions have the statuses that they last had. */
+export function versionBadge(fleet, status) {
+  return fleet.removed_at && FORMERLY[status] ? badge("REMOVED", FORMERLY[status]) : badge(status);
+}
 
 export function historyView(query) {
   const { name, dag_id, run_id, task_id, before } = query;

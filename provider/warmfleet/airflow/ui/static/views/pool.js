@@ -52,10 +52,11 @@ export function poolTab({ conn_id, id }, query) {
     const first = fleet.removed_at ? queueChart : withPresent;
     const charts = [first, workerChart, ...usageCharts, ...(hasGpus ? gpuCharts : [])];
     return [
-      h(
-        ".charts",
-        charts.map((drawChart) => drawChart(samples)),
-      ),
+      (samples.length > 0 || !fleet.removed_at) &&
+        h(
+          ".charts",
+          charts.map((drawChart) => drawChart(samples)),
+        ),
       section(
         "Workers",
         workers.length ? replicaTable("Workers", fleet, workers, query, columns) : h("p.muted", "None now."),

@@ -7,6 +7,7 @@ import { badge, meter, muted, ownerLink, section } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { notableReplicas, replicaTable, sampleReader } from "../parts/replicas.js";
 import { endpoint } from "../parts/tables.js";
+import { versionBadge } from "./history.js";
 
 const LATENCY = [
   { field: "latency_p50", name: "Median", tone: "busy" },
@@ -32,7 +33,7 @@ export function serviceTab(first, query) {
     const groups = numbers.map((number) => {
       const status = fleet.versions.find((version) => version.number === number)?.status;
       const members = replicas.filter(({ version }) => version === number);
-      const title = h("h3.title", `Version ${number}`, status && badge(status));
+      const title = h("h3.title", `Version ${number}`, status && versionBadge(fleet, status));
       return h(
         ".group",
         { key: number },
@@ -41,10 +42,11 @@ export function serviceTab(first, query) {
       );
     });
     return [
-      h(
-        ".charts",
-        charts.map((each) => each(samples)),
-      ),
+      (samples.length > 0 || !fleet.removed_at) &&
+        h(
+          ".charts",
+          charts.map((each) => each(samples)),
+        ),
       section("Replicas", groups.length ? groups : h("p.muted", "None now.")),
     ];
   }

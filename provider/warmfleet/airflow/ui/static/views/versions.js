@@ -4,8 +4,9 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { dateTime } from "../format.js";
 import { restoreButton } from "../parts/actions.js";
-import { badge, code, muted, ownerLink, toneOf } from "../parts/basics.js";
+import { code, muted, ownerLink, toneOf } from "../parts/basics.js";
 import { reasonNote } from "../parts/tables.js";
+import { versionBadge } from "./history.js";
 
 const LINE_KINDS = { "+": "added", "-": "removed", "@": "gap" };
 
@@ -23,7 +24,7 @@ function card(fleet, version, previous) {
   return h(
     "article.card",
     { key: number, "aria-label": `Version ${number}` },
-    h(".title", h("h2", `Version ${number}`), badge(status), when, ownerLink(version.owner), buttons),
+    h(".title", h("h2", `Version ${number}`), versionBadge(fleet, status), when, ownerLink(version.owner), buttons),
     reasonNote(toneOf(status), version.reason),
     difference && changes(difference, previous.number),
     Object.entries(version.packages).map(([platform, packages]) => resolved(number, platform, packages)),
