@@ -10,7 +10,15 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from warmfleet.airflow.compat import get_user
-from warmfleet.airflow.ui import action_routes, feed_route, fleet_routes, history_routes, job_routes, pages
+from warmfleet.airflow.ui import (
+    action_routes,
+    feed_route,
+    fleet_routes,
+    history_routes,
+    job_routes,
+    pages,
+    usage_routes,
+)
 from warmfleet.airflow.ui.guards import ProtectiveHeaders, refuse_other_sites
 from warmfleet.airflow.ui.urls import airflow_path
 from warmfleet.model.errors import InvalidInputError, WarmfleetError
@@ -28,7 +36,7 @@ def create_app() -> FastAPI:
             yield
 
     api = APIRouter(prefix="/api", dependencies=[Depends(refuse_other_sites)])
-    for routes in (fleet_routes, history_routes, job_routes, action_routes):
+    for routes in (fleet_routes, history_routes, job_routes, usage_routes, action_routes):
         api.include_router(routes.router, dependencies=[Depends(limit_threads)])
     api.include_router(feed_route.router)
     app = FastAPI(

@@ -44,6 +44,7 @@ def _files_digest() -> str:
 @router.get("/")
 @router.get("/run")
 @router.get("/history")
+@router.get("/usage")
 @router.get("/jobs")
 @router.get("/jobs/{job_id}")
 @router.get("/fleets/{fleet_id}")

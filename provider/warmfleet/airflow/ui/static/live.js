@@ -22,7 +22,8 @@ document.addEventListener("visibilitychange", refreshNow);
  * Show a view's data again after every change, until the signal `left` aborts.
  *
  * `view.read(signal)` gives the data, and `view.feed` is the query of the long poll. The feed's `wait` bounds the age of
- * data that changes without notice, such as samples and countdowns.
+ * data that changes without notice, such as samples and countdowns. A view that is costly to read sets `pauseMs`, the
+ * least time between two reads.
  */
 export async function keepFresh(view, left, show) {
   let cursor;
@@ -37,7 +38,7 @@ export async function keepFresh(view, left, show) {
       show({ data, error: null });
       if (document.hidden) await pause(Infinity, signal);
       const earned = PAUSE_PER_READ * (performance.now() - began);
-      await pause(Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, earned)), signal);
+      await pause(view.pauseMs ?? Math.min(LONGEST_PAUSE_MS, Math.max(SHORTEST_PAUSE_MS, earned)), signal);
       ({ cursor } = await get("changes", { ...view.feed, after: cursor }, signal));
     } catch (error) {
       if (error.name === "AbortError" || left.aborted) continue;

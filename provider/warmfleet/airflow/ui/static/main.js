@@ -11,6 +11,7 @@ import { jobView } from "./views/job.js";
 import { jobsView } from "./views/jobs.js";
 import { overviewView } from "./views/overview.js";
 import { runView } from "./views/run.js";
+import { usageView } from "./views/usage.js";
 
 const ROUTES = [
   [/^\/jobs\/(\d+)$/, jobView],
@@ -18,6 +19,7 @@ const ROUTES = [
   [/^\/fleets\/([^/]+)$/, fleetView],
   [/^\/history$/, historyView],
   [/^\/run$/, runView],
+  [/^\/usage$/, usageView],
   [/^/, overviewView],
 ];
 

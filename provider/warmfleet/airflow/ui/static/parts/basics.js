@@ -85,6 +85,7 @@ export function topTabs(current) {
     ["/", "Fleets"],
     ["/jobs", "Jobs"],
     ["/history", "History"],
+    ["/usage", "Usage"],
   ];
   return tabs(
     "Warmfleet",

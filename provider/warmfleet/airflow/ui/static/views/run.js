@@ -4,6 +4,7 @@ import { pageAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { link, placeholder, section, unreachable } from "../parts/basics.js";
+import { runCost } from "../parts/cost.js";
 import { fleetTable, jobTable } from "../parts/tables.js";
 import { logsTab } from "./fleet_tabs.js";
 import { removedTable } from "./history.js";
@@ -53,7 +54,7 @@ export function runView(query) {
     return { listing, detail: await shownJob?.read(signal) };
   }
 
-  function draw([{ live, history, logged }, { listing, detail }]) {
+  function draw([{ live, history, logged }, { listing, detail }, usage]) {
     const anyJobs = listing.jobs.length > 0 || query.state || query.before;
     const earlier = listing.jobs.filter(({ id }) => id !== shownJob?.id);
     const more = history.next && h("p", link(pageAddress("/history", { dag_id, run_id, task_id }), "See them all"));
@@ -66,11 +67,13 @@ export function runView(query) {
       detail
         ? [shownJob.draw(detail), earlier.length > 0 && section("Earlier jobs", jobTable(earlier, { dags: false }))]
         : anyJobs && section("Jobs", jobList(query, listing, null, { dags: false })),
-      empty && nothing(task_id ? "task" : "run"),
+      usage && runCost(usage),
+      empty && !usage?.rows.length && nothing(task_id ? "task" : "run"),
     ];
   }
 
-  const read = (signal) => Promise.all([readFleets(signal), readJobsOfScope(signal)]);
+  const readUsage = (signal) => (task_id ? null : get("usage", { dag_id, run_id, by: ["task", "fleet"] }, signal));
+  const read = (signal) => Promise.all([readFleets(signal), readJobsOfScope(signal), readUsage(signal)]);
   return { feed: { wait: task_id ? 2 : 10 }, read, draw };
 }
 
