@@ -16,7 +16,7 @@ class GpuReading(NamedTuple):
     uuid: str
     busy: float | None  # from 0 to 1; a partitioned GPU does not tell
     used_mib: float
-    processes: dict[int, float]  # the MiB that each holds, by pid
+    processes: dict[int, float]  # the MiB that each holds, by pid; only those that exist in our own /proc
 
     def is_named(self, name: str) -> bool:
         """Return whether this word of `CUDA_VISIBLE_DEVICES` means this GPU."""
@@ -27,7 +27,7 @@ class GpuReading(NamedTuple):
 
         A container sees no process at all, or their ids on the host. All of the GPU's used memory must then stand in.
         """
-        if any(os.path.exists(f"/proc/{pid}") for pid in self.processes):
+        if self.processes:
             return sum(mib for pid, mib in self.processes.items() if pid in pids)
         return self.used_mib
 
@@ -39,8 +39,10 @@ def read_gpus() -> list[GpuReading]:
     # The agent reaps every child. If it takes one that could not be started, `subprocess` warns that it still runs.
     if shutil.which("nvidia-smi") is None:
         return []
+    # In this order, a process that exits meanwhile is either listed or has freed its memory. It never looks hidden.
+    listed = query_nvidia_smi("compute-apps", "gpu_uuid", "pid", "used_memory")
+    apps = [(gpu, pid, mib) for gpu, pid, mib in listed if os.path.exists(f"/proc/{pid}")]
     gpus = query_nvidia_smi("gpu", "index", "uuid", "utilization.gpu", "memory.used")
-    apps = query_nvidia_smi("compute-apps", "gpu_uuid", "pid", "used_memory") if gpus else []
     # What it cannot tell, it writes as a word such as [N/A].
     return [
         GpuReading(
