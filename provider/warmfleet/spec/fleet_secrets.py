@@ -39,7 +39,8 @@ class FleetSecrets:
         if masked.envs == shown.envs:
             return masked
         # YAML has too many ways to spell a value for a search of the user's text to be safe.
-        return masked.model_copy(update={"text": generated_text(spell(masked), set(), [])})
+        tree = {key: value for key, value in spell(masked).items() if value}
+        return masked.model_copy(update={"text": generated_text(tree, set(), [])})
 
     def masked_text(self, text: str) -> str:
         return mask_long(text, self.values)

@@ -32,6 +32,7 @@ class Site(LocalAirflow):
             "core.auth_manager": "tests.airflow.ui.permissions.SingleDagAuthManager",
             "core.multi_team": True,
             "core.simple_auth_manager_users": ",".join(f"{user}:{role}" for user, role in USERS.items()),
+            "core.test_connection": "Enabled",
             "warmfleet.deployment": DEPLOYMENT,
         }
         self.embedded_home = folder / "embedded"

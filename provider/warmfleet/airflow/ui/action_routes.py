@@ -62,8 +62,8 @@ def roll_back(connection: ConnectionDep, fleet_id: FleetId, request: Rollback | 
     request = request or Rollback()
     with connection.client() as client:
         fleet = fleet_for(connection, client, fleet_id, "edit")
-        applied = client.rollback(fleet, request.version, to_version=request.to_version)
-    return _audit_change(connection, "roll_back", applied, request=request.model_dump(exclude_none=True))
+        applied = client.rollback(fleet, request.version, to_version=request.to_version, keep_size=request.keep_size)
+    return _audit_change(connection, "roll_back", applied, request=request.model_dump(exclude_defaults=True))
 
 
 @router.post("/fleets/{fleet_id}/replicas/{replica_id}/down", status_code=204)

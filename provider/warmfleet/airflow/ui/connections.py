@@ -14,7 +14,8 @@ from warmfleet.airflow.deployment.database import known_conn_ids
 from warmfleet.airflow.deployment.teams import hook_for, without_needless_team
 from warmfleet.airflow.hook import WarmfleetHook
 from warmfleet.airflow.ui.access import Access, AccessDep, Right
-from warmfleet.client import Client, NotRunningError
+from warmfleet.client import Client, NotRunningError, embedded
+from warmfleet.home import Home
 from warmfleet.model.errors import (
     ApiVersionError,
     AuthenticationError,
@@ -65,7 +66,7 @@ class UserConnection:
             with client:
                 yield client
         except NotRunningError:
-            raise self._absent() from None
+            raise self._stopped() if embedded.stored_fleets(Home.locate()) else self._absent() from None
         except NotFoundError as error:
             raise NotFoundError(str(error).partition(" Asked the ")[0]) from None
         except WarmfleetError as error:
@@ -92,6 +93,12 @@ class UserConnection:
 
     def _absent(self) -> NoControllerError:
         return NoControllerError(f"No controller is running for the connection {self.conn_id!r}.")
+
+    def _stopped(self) -> UnavailableError:
+        return UnavailableError(
+            "The embedded controller is stopped. Its services and pools keep running, but cannot be shown, and nothing "
+            "repairs or scales them. The next Warmfleet task starts it again, and so does `warmfleet controller start`."
+        )
 
     def _unavailable(self, error: WarmfleetError) -> UnavailableError:
         """Return the error to show. The cause names the controller's address, so it needs the right to read that."""

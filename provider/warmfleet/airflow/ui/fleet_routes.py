@@ -17,7 +17,6 @@ router = APIRouter(prefix="/fleets")
 
 _NOT_IN_A_LISTING = {"replicas", "past_replicas", "versions", "text", "log_tail", "packages", "warnings"}
 _EVENTS = 500
-_VERSIONS = 50
 
 
 def describe_fleet(connection: UserConnection, fleet: Fleet, *, whole: bool) -> dict[str, Any]:
@@ -104,11 +103,11 @@ def events(connection: ConnectionDep, fleet_id: FleetId) -> list[Event]:
 
 @router.get("/{fleet_id}/versions")
 def versions(connection: ConnectionDep, fleet_id: FleetId) -> list[dict[str, Any]]:
-    """List the fleet's latest versions, newest first, each with its difference from the version before."""
+    """List the fleet's versions, newest first, each with its difference from the version that was live before it."""
     with connection.client() as client:
-        found = client.versions(kept_fleet_for(connection, client, fleet_id, "read"))[-_VERSIONS:]
+        found = client.versions(kept_fleet_for(connection, client, fleet_id, "read"))
     return [
-        _describe_version(connection, version) | {"difference": difference}
+        _describe_version(connection, version) | difference
         for version, difference in zip(found, differences(found), strict=True)
     ][::-1]
 

@@ -1,7 +1,7 @@
 """Works out what the page says about a fleet beyond the controller's own words. It does no I/O."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import yaml
@@ -39,6 +39,8 @@ def health_of(fleet: Fleet) -> tuple[Health, str | None]:
             return "degraded", fleet.reason or own_reason
     if fleet.queued_jobs and not fleet.max_replicas:
         return "degraded", "Jobs are waiting, but the pool has a maximum of 0 workers. Resize it."
+    if fleet.kind == "service" and fleet.ready and not fleet.max_replicas:
+        return "fine", "It has a maximum of 0 replicas, so every request gets 503. Resize it to serve again."
     if not fleet.ready:
         stalled = fleet.status is FleetStatus.NO_REPLICA or _keeps_failing(fleet)
         return "degraded" if stalled else "changing", fleet.reason
@@ -61,16 +63,21 @@ def last_user_line(log_tail: str) -> str:
     return lines[-1][-_LINE_CHARACTERS:] if lines else ""
 
 
-def differences(versions: Sequence[VersionDetail]) -> list[list[str] | None]:
-    """Return for each version the lines of a unified diff from the version before, or None for the first.
+def differences(versions: Sequence[VersionDetail]) -> Iterator[dict[str, Any]]:
+    """Yield for each version its `difference`, the lines of a unified diff from the version `compared_with`.
 
-    The specs are compared as they were read, since the same YAML gives a new version when a variable or a file changes.
+    That is the last version before it to have been live or, if there is none, simply the last before it. The specs are
+    compared as they were read, since the same YAML gives a new version when a variable or a file changes.
     """
-    texts = [_as_lines(version.spec) for version in versions]
-    return [
-        list(difflib.unified_diff(texts[index - 1], text, lineterm="", n=2))[2:] if index else None
-        for index, text in enumerate(texts)
-    ]
+    texts = {version.number: _as_lines(version.spec) for version in versions}
+    previous = live = None
+    for version in versions:
+        base = live or previous
+        lines = base and list(difflib.unified_diff(texts[base], texts[version.number], lineterm="", n=2))[2:]
+        yield {"difference": lines, "compared_with": base}
+        previous = version.number
+        if version.status in (VersionStatus.LIVE, VersionStatus.RETIRED):
+            live = version.number
 
 
 class _BlockStyleDumper(yaml.SafeDumper):

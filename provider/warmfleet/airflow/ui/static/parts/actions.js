@@ -6,10 +6,9 @@ import { h } from "../dom.js";
 import { number } from "../format.js";
 import { go } from "../host.js";
 import { checkbox, confirmAction, numberField } from "./dialog.js";
+import { governingVersion, replicaNoun, resizeWarning, sizeText, zeroWarning } from "./sizes.js";
 
 const PURGE = "Forget what cannot be confirmed as stopped. It may go on running.";
-
-export const replicaNoun = (fleet) => (fleet.kind === "pool" ? "worker" : "replica");
 
 function button(subject, text, question, label) {
   const props = { key: text, class: question.danger && "risky", "aria-label": label };
@@ -22,13 +21,14 @@ function post(fleet, verb, body, query) {
 
 export function resizeButton(fleet) {
   if (fleet.removing || fleet.one_off_job) return null;
-  const ranged = fleet.kind === "pool" || fleet.min_replicas < fleet.max_replicas;
+  const ranged = fleet.kind === "pool" || fleet.can_autoscale || fleet.min_replicas < fleet.max_replicas;
   return button(fleet, "Resize", {
     title: `Resize ${fleet.name}?`,
     text: `The ${replicaNoun(fleet)}s that stay are not restarted. The size holds until a spec is next applied.`,
     fields: ranged
       ? [numberField("low", "Minimum", fleet.min_replicas), numberField("high", "Maximum", fleet.max_replicas)]
       : [numberField("low", "Replicas", fleet.min_replicas)],
+    warn: ({ low, high = low }) => high && Number(high) === 0 && zeroWarning(fleet),
     act: ({ low, high = low }) => post(fleet, "resize", { min_replicas: Number(low), max_replicas: Number(high) }),
   });
 }
@@ -40,7 +40,12 @@ export function takeDownButton(fleet) {
     // A browser or a proxy may rewrite other names in a path, and the id decides anyway.
     const name = /^\w[\w.-]*$/.test(fleet.name) ? fleet.name : "-";
     const options = { cancel_jobs: Boolean(chosen.cancel_jobs), purge: Boolean(chosen.purge) };
-    await send("DELETE", `fleets/${name}`, { conn: fleet.conn_id, id: fleet.id, ...options });
+    try {
+      await send("DELETE", `fleets/${name}`, { conn: fleet.conn_id, id: fleet.id, ...options });
+    } catch (error) {
+      const way = fleet.may_cancel ? ", or tick “Cancel its unfinished jobs”." : ".";
+      throw new Error(error.message.replace(", or take it down with cancel_jobs=True (--cancel-jobs).", way));
+    }
     go(pageAddress("/"));
   }
   return button(fleet, "Take down", {
@@ -78,10 +83,12 @@ export function promoteButton(fleet, { number: version, status }) {
 }
 
 export function discardButton(fleet, { number: version }) {
+  const live = fleet.versions.find((each) => each.number === fleet.live_version);
   return button(fleet, "Roll back", {
     title: `Roll back version ${version}?`,
     text: `It is discarded${fleet.live_version ? `, and version ${fleet.live_version} stays` : ""}.`,
     danger: true,
+    warn: () => resizeWarning(fleet, live),
     async act() {
       const { changed } = await post(fleet, "rollback", { version });
       if (!changed) throw new Error(`Version ${version} is no longer pending. Choose an earlier one under Versions.`);
@@ -89,13 +96,21 @@ export function discardButton(fleet, { number: version }) {
   });
 }
 
-export function restoreButton(fleet, { number: version, status }) {
+export function restoreButton(fleet, earlier) {
+  const { number: version, status } = earlier;
   if (status !== "RETIRED" || fleet.removing) return null;
+  const warning = resizeWarning(fleet, earlier);
   const question = {
     title: `Roll back to version ${version}?`,
     text: "Its spec is applied again, as a new version.",
     verb: "Roll back",
-    act: () => post(fleet, "rollback", { to_version: version }),
+    fields: [warning && checkbox("keep", `Keep the present size (${sizeText(fleet, governingVersion(fleet))})`, true)],
+    warn: ({ keep }) => !keep && warning,
+    async act({ keep }) {
+      const { changed } = await post(fleet, "rollback", { to_version: version, keep_size: Boolean(keep) });
+      const rest = keep ? " apart from its size. To go back to that size, clear the box" : "";
+      if (!changed) throw new Error(`Nothing changed, as version ${version} is the same as the present one${rest}.`);
+    },
   };
   return button(fleet, "Roll back to this", question, `Roll back to version ${version}`);
 }

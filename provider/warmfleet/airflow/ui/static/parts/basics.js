@@ -63,7 +63,7 @@ export function table(label, columns, rows, { key, note = () => null }) {
       { key: key(row) },
       h(
         "tr",
-        shown.map(([heading, cell, kind]) => h("td", { class: kind, key: heading }, cell(row) ?? NONE)),
+        shown.map(([heading, cell, kind]) => h("td", { class: kind, key: heading, "data-heading": heading }, cell(row) ?? NONE)),
       ),
       remark && h("tr.note", h("td", { colspan: shown.length }, remark)),
     );

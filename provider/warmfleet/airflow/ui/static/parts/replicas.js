@@ -4,8 +4,9 @@ import { amended, fleetAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { age, number, words } from "../format.js";
-import { removeReplicaButton, replicaNoun } from "./actions.js";
+import { removeReplicaButton } from "./actions.js";
 import { badge, link, table, toneOf } from "./basics.js";
+import { replicaNoun } from "./sizes.js";
 import { reasonNote } from "./tables.js";
 
 const SHOWN_REPLICAS = 50;
@@ -17,6 +18,14 @@ export function notableReplicas(fleet) {
   if (fleet.removed_at) return fleet.past_replicas.toReversed();
   const failed = fleet.past_replicas.filter(({ status }) => status !== "SHUTTING_DOWN").slice(-SHOWN_FAILURES);
   return [...fleet.replicas.toSorted((a, b) => (a.status === "READY") - (b.status === "READY")), ...failed.reverse()];
+}
+
+/** Return the replica whose log best shows why a version failed or is failing, if it is. */
+export function replicaToBlame(fleet, { number, status }) {
+  const own = [...fleet.past_replicas, ...fleet.replicas].filter(({ version }) => version === number);
+  const failed = own.findLast((replica) => replica.status.includes("FAILED"));
+  // A version that missed its deadline has failed although none of its replicas has.
+  return { FAILED: failed ?? own.at(-1), ROLLING_OUT: failed }[status];
 }
 
 export function replicaTable(label, fleet, replicas, query, ownColumns) {

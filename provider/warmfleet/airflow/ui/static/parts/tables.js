@@ -3,6 +3,7 @@
 import { DEFAULT_CONNECTION, fleetAddress, jobAddress } from "../addresses.js";
 import { h } from "../dom.js";
 import { age, count, dateTime, duration, now, number, plainLog } from "../format.js";
+import { inPageWords } from "../wording.js";
 import { badge, link, meter, muted, ownerLink, table, taskLink } from "./basics.js";
 import { cancelButton } from "./cancel.js";
 
@@ -11,11 +12,14 @@ export const HEALTH_TONES = { failed: "bad", degraded: "warn", changing: "busy",
 const hasOtherConnections = (rows) => rows.some((row) => row.conn_id !== DEFAULT_CONNECTION);
 
 export function readiness(fleet) {
-  const ready = fleet.ready_replicas;
+  const staged = fleet.staged_replicas;
   // A failed fleet has stopped trying, so its own target is zero.
   const target = fleet.status === "FAILED" ? fleet.min_replicas : fleet.target;
-  const bar = meter(`${ready} of ${target} ready`, Math.max(ready, target), [["good", ready]]);
-  return h("span.readiness", bar, `${ready} / ${target}`);
+  const ready = Math.min(fleet.ready_replicas - staged, target);
+  const surplus = fleet.ready_replicas - staged - ready;
+  const bar = meter(`${ready} of ${target} ready`, target, [["good", ready]]);
+  const others = [staged > 0 && `+${staged} new`, surplus > 0 && `+${surplus} extra`].filter(Boolean);
+  return [h("span.readiness", bar, `${ready} / ${target}`), others.map((text) => [" ", h("span.muted.whole", text)])];
 }
 
 export function versionText({ version, live_version: live }) {
@@ -29,11 +33,16 @@ export const waited = (job) => duration((job.started_at ?? job.ended_at ?? now()
 export const ran = (job) => job.started_at && duration((job.ended_at ?? now()) - job.started_at);
 
 export function reasonNote(tone, reason, logLine) {
-  return reason && h(".reason", { class: tone }, plainLog(reason), logLine && h("code", plainLog(logLine)));
+  const evidence = logLine && h("code", plainLog(logLine));
+  return reason && h(".reason", { class: tone }, inPageWords(plainLog(reason)), evidence);
 }
 
 export function fleetTable(fleets, { owners = true } = {}) {
-  const load = (fleet) => `${number(fleet.running_jobs)} running, ${number(fleet.queued_jobs)} queued`;
+  const load = (fleet) => [
+    h("span.whole", `${number(fleet.running_jobs)} running,`),
+    " ",
+    h("span.whole", `${number(fleet.queued_jobs)} queued`),
+  ];
   const columns = [
     ["Name", (fleet) => link(fleetAddress(fleet.conn_id, fleet.id), h("b", fleet.name)), "name"],
     ["Kind", (fleet) => (fleet.kind === "pool" ? "Pool" : "Service")],

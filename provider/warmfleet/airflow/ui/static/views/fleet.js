@@ -7,6 +7,7 @@ import { age, dateTime, plainLog } from "../format.js";
 import { resizeButton, takeDownButton } from "../parts/actions.js";
 import { badge, code, connectionText, crumbs, facts, link, notice, ownerLink, tabs } from "../parts/basics.js";
 import { endpoint, HEALTH_TONES, readiness, timeLeft, versionText } from "../parts/tables.js";
+import { inPageWords } from "../wording.js";
 import { eventsTab, jobsTab, logsTab } from "./fleet_tabs.js";
 import { lifetime } from "./history.js";
 import { poolTab } from "./pool.js";
@@ -44,7 +45,7 @@ export function fleetView(query, id) {
     return [
       crumbs(listing, fleet.name),
       header(fleet),
-      fleet.reason && !explained && notice(HEALTH_TONES[fleet.health], null, plainLog(fleet.reason), tail),
+      fleet.reason && !explained && notice(HEALTH_TONES[fleet.health], null, inPageWords(plainLog(fleet.reason)), tail),
       fleet.warnings.map((warning) => notice("warn", null, warning)),
       updating,
       tabs(fleet.name, Object.entries(TABS[fleet.kind]).map(item)),

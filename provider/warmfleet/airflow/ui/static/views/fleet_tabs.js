@@ -3,9 +3,11 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { dateTime, plainLog, words } from "../format.js";
-import { replicaNoun } from "../parts/actions.js";
 import { chooser, table } from "../parts/basics.js";
 import { liveLog } from "../parts/log.js";
+import { replicaToBlame } from "../parts/replicas.js";
+import { replicaNoun } from "../parts/sizes.js";
+import { inPageWords } from "../wording.js";
 import { jobList, readJobs } from "./jobs.js";
 
 const LEVEL_TONES = { info: "idle", warning: "warn", error: "bad" };
@@ -21,7 +23,7 @@ export function eventsTab({ conn_id, id }) {
   const columns = [
     ["Time", (event) => dateTime(event.at)],
     ["Level", (event) => h("span.badge", { class: LEVEL_TONES[event.level] }, words(event.level))],
-    ["Event", (event) => plainLog(event.message), "prose"],
+    ["Event", (event) => inPageWords(plainLog(event.message)), "prose"],
   ];
   const key = (event) => `${event.at} ${event.message}`;
   return {
@@ -32,13 +34,16 @@ export function eventsTab({ conn_id, id }) {
 
 export function logsTab(first, query) {
   const everyReplica = (fleet) => [...fleet.replicas, ...fleet.past_replicas.toReversed()];
-  const chosen = query.log ?? String(everyReplica(first)[0]?.id ?? "controller");
+  const likeliest = replicaToBlame(first, first.versions.at(-1)) ?? everyReplica(first)[0];
+  const chosen = query.log ?? String(likeliest?.id ?? "controller");
   const source = /^\d+$/.test(chosen) ? { source: "replica", replica: chosen } : { source: chosen };
   const log = liveLog(`fleets/${first.id}/logs`, { conn: first.conn_id, ...source });
 
   function draw(fleet) {
-    const name = ({ id, status, gone }) =>
-      `${words(replicaNoun(fleet))} ${id} (${gone ? "gone" : words(status).toLowerCase()})`;
+    function name({ id, version, status, gone }) {
+      const state = gone && status === "SHUTTING_DOWN" ? "gone" : words(status).toLowerCase();
+      return `${words(replicaNoun(fleet))} ${id} (v${version}, ${state})`;
+    }
     const options = [
       ...everyReplica(fleet).map((replica) => [replica.id, name(replica)]),
       ["controller", "Controller"],

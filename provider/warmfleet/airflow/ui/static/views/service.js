@@ -2,10 +2,11 @@
 
 import { h } from "../dom.js";
 import { count, duration, plainLog } from "../format.js";
-import { discardButton, promoteButton, replicaNoun } from "../parts/actions.js";
+import { discardButton, promoteButton } from "../parts/actions.js";
 import { badge, meter, muted, ownerLink, section } from "../parts/basics.js";
 import { chart } from "../parts/chart.js";
 import { notableReplicas, replicaTable, sampleReader } from "../parts/replicas.js";
+import { replicaNoun } from "../parts/sizes.js";
 import { endpoint } from "../parts/tables.js";
 import { versionBadge } from "./history.js";
 
@@ -18,11 +19,15 @@ const REPLICAS = [
   { field: "target", name: "Target", tone: "idle", dashed: true },
 ];
 
+const ROUGH = "These latencies are rough: this service's balancer has been running since Warmfleet 0.1.0.";
+
+const latency = (seconds) => (seconds < 1 ? duration(seconds) : `${Number(seconds.toPrecision(3))}s`);
+
 export function serviceTab(first, query) {
   const charts = [
     chart("Requests", [{ field: "requests_per_second", name: "Per second", tone: "busy" }]),
-    chart("Errors", [{ field: "errors_per_second", name: "Per second", tone: "bad" }]),
-    chart("Latency", LATENCY, { format: duration }),
+    chart("Errors (5xx only)", [{ field: "errors_per_second", name: "Per second", tone: "bad" }]),
+    chart("Latency", LATENCY, { format: latency }),
     chart("Replicas", REPLICAS, { whole: true }),
   ];
 
@@ -47,6 +52,7 @@ export function serviceTab(first, query) {
           ".charts",
           charts.map((each) => each(samples)),
         ),
+      samples.at(-1)?.latency_is_rough && h("p.muted.footnote", ROUGH),
       section("Replicas", groups.length ? groups : h("p.muted", "None now.")),
     ];
   }
