@@ -5,6 +5,7 @@ import ssl
 import pytest
 
 from tests.balancer.certificates import self_signed
+from warmfleet.model.balancer_protocol import PortAccess
 
 TOKEN = "marker-7f3a"
 
@@ -29,6 +30,32 @@ def test_the_token_goes_no_further_than_the_balancer(rig, replica):
     assert rig.fetch(path=f"/{TOKEN}?key=other-secret").status == 401
     assert "GET /*** got 401" in rig.log
     assert "other-secret" not in rig.log
+
+
+def test_each_port_takes_only_its_own_token_and_neither_is_logged(rig, replica):
+    newer = f"{TOKEN}-newer"
+    preview = {"preview_routes": [replica.route()], "preview_access": PortAccess(auth_token=newer)}
+    rig.configure(replica.serve(), auth_token=TOKEN, **preview)
+    statuses = [
+        rig.fetch(path=f"/{token}", headers={"Authorization": f"Bearer {token}"}, port=port).status
+        for port in (rig.port, rig.preview_port)
+        for token in (TOKEN, newer)
+    ]
+    assert statuses == [200, 401, 401, 200]
+    assert "marker" not in rig.log
+    assert "newer" not in rig.log
+
+
+def test_each_port_shows_its_own_certificate(rig, replica):
+    (cert, key), (newer_cert, newer_key) = self_signed(), self_signed()
+    live = {"preview_routes": [replica.route()], "tls_cert_pem": cert, "tls_key_pem": key}
+    rig.configure(replica.serve(), **live, preview_access=PortAccess(tls_cert_pem=newer_cert, tls_key_pem=newer_key))
+    assert rig.fetch(tls=trusting(cert)).status == 200
+    assert rig.fetch(tls=trusting(newer_cert), port=rig.preview_port).status == 200
+
+    rig.configure(replica, **live, preview_access=PortAccess(tls_cert_pem=newer_cert, tls_key_pem=key))
+    assert rig.listeners.problem.startswith("On the preview endpoint")
+    assert rig.fetch(tls=trusting(cert)).status == 200
 
 
 def test_without_a_token_the_replica_gets_the_header(rig, replica):

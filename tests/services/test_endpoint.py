@@ -58,6 +58,23 @@ def test_tls_and_the_token_guard_it_and_neither_is_shown(service, tmp_path):
     assert key.splitlines()[1] not in shown
 
 
+def test_the_preview_has_the_token_and_the_certificate_of_the_candidate(service, tmp_path):
+    def status(endpoint, token):
+        headers = {"Authorization": f"Bearer {token}"}
+        return service.request(endpoint=endpoint, headers=headers, verify=tls["certfile"]).status_code
+
+    tls = write_pair(tmp_path, "candidate", *self_signed())
+    service.up(load_balancer={"auth_token": "old-token"})
+    fleet = service.up(tls=tls, load_balancer={"auth_token": MARKER}, mode="blue_green", promote=False)
+
+    assert [url.partition(":")[0] for url in (fleet.endpoint, fleet.preview_endpoint)] == ["http", "https"]
+    assert [status(fleet.endpoint, token) for token in ("old-token", MARKER)] == [200, 401]
+    assert [status(fleet.preview_endpoint, token) for token in ("old-token", MARKER)] == [401, 200]
+    assert MARKER not in all_that_is_shown_or_stored(service)
+    promoted = service.client.promote(service.name, 2).fleet
+    assert [status(promoted.endpoint, token) for token in ("old-token", MARKER)] == [401, 200]
+
+
 def test_a_key_that_does_not_fit_its_certificate_is_refused_and_the_service_serves_on(service, tmp_path):
     service.up()
     tls = write_pair(tmp_path, "wrong", self_signed()[0], self_signed()[1])

@@ -11,7 +11,7 @@ from warmfleet.balancer.launch import BalancerLaunch
 from warmfleet.balancer.listeners import Listeners
 from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.proxy import Proxy
-from warmfleet.model.balancer_protocol import BalancerConfig, BalancerOrders, BalancerReport, Route
+from warmfleet.model.balancer_protocol import EDITION, BalancerConfig, BalancerOrders, BalancerReport, Route
 from warmfleet.model.base import API_VERSION, API_VERSION_HEADER
 from warmfleet.tls import client_context
 
@@ -99,6 +99,7 @@ class ControllerLink:
         return BalancerReport(
             number=self._number,
             session=self._session,
+            edition=EDITION,
             wait=_IDLE_WAIT_SECONDS if self._in_long_poll else _BUSY_WAIT_SECONDS,
             applied=self._applied_revision,
             problem=self._listeners.problem,

@@ -8,10 +8,8 @@ import ssl
 import tempfile
 from collections.abc import Iterator, Mapping
 
-from aiohttp import web
-
 from warmfleet.balancer.clients import Clients, Handler
-from warmfleet.model.balancer_protocol import BalancerConfig
+from warmfleet.model.balancer_protocol import BalancerConfig, PortAccess
 from warmfleet.model.limits import KIB
 
 BACKLOG = 4096
@@ -22,29 +20,14 @@ _MAX_LINE_BYTES = 64 * KIB
 
 
 class Listeners:
-    """Serves the main port and the preview port. Until the first configuration, connections wait in the backlog."""
+    """Serves the main port and the preview port. Until the first configuration, connections wait in the backlog.
+
+    :param handlers: the main port's socket and handler, and then the preview port's
+    """
 
     def __init__(self, handlers: Mapping[socket.socket, Handler], clients: Clients, logger: logging.Logger) -> None:
         self._clients = clients
-        self._logger = logger
-        self._servers = {
-            listening: clients.server(
-                handler,
-                handler_cancellation=True,
-                auto_decompress=False,
-                access_log=None,
-                logger=logger,
-                keepalive_timeout=_KEEP_ALIVE_SECONDS,
-                read_bufsize=64 * KIB,
-                max_line_size=_MAX_LINE_BYTES,
-                max_field_size=_MAX_LINE_BYTES,
-            )
-            for listening, handler in handlers.items()
-        }
-        self._accepting: list[asyncio.Task[None]] = []
-        self._pems: tuple[str | None, str | None] | None = None
-        self._context: ssl.SSLContext | None = None
-        self._tls_problem: str | None = None
+        self._ports = [_Listener(listening, handler, clients, logger) for listening, handler in handlers.items()]
 
     @property
     def problem(self) -> str | None:
@@ -54,45 +37,76 @@ class Listeners:
                 f"Its balancer has {self._clients.limit} connections in use, which is its limit, so new ones wait. "
                 "Raise the hard limit on open files (`ulimit -Hn`) where the controller starts."
             )
-        return self._tls_problem
+        main, preview = self._ports
+        return main.tls_problem or (preview.tls_problem and f"On the preview endpoint: {preview.tls_problem}")
 
     def apply(self, config: BalancerConfig) -> None:
-        """Start accepting connections, or switch to a new certificate. `problem` reports a pair that is unusable."""
-        pems = (config.tls_cert_pem, config.tls_key_pem)
+        """Start accepting connections, or switch to new certificates. `problem` reports a pair that is unusable."""
+        for port, access in zip(self._ports, config.accesses, strict=True):
+            port.apply(access)
+
+    def close(self) -> None:
+        for port in self._ports:
+            port.close()
+
+
+class _Listener:
+    """One port, with its own certificate."""
+
+    def __init__(self, listening: socket.socket, handler: Handler, clients: Clients, logger: logging.Logger) -> None:
+        self.tls_problem: str | None = None
+        self._listening = listening
+        self._clients = clients
+        self._logger = logger
+        self._server = clients.server(
+            handler,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=logger,
+            keepalive_timeout=_KEEP_ALIVE_SECONDS,
+            read_bufsize=64 * KIB,
+            max_line_size=_MAX_LINE_BYTES,
+            max_field_size=_MAX_LINE_BYTES,
+        )
+        self._accepting: asyncio.Task[None] | None = None
+        self._pems: tuple[str | None, str | None] | None = None
+        self._context: ssl.SSLContext | None = None
+
+    def apply(self, access: PortAccess) -> None:
+        pems = (access.tls_cert_pem, access.tls_key_pem)
         if pems == self._pems:
             return
-        self._pems, self._tls_problem = pems, None
+        self._pems, self.tls_problem = pems, None
         try:
-            self._context = None if pems == (None, None) else _tls_context(pems[0] or "", pems[1] or "")
+            self._context = _tls_context(pems[0] or "", pems[1] or "") if access.uses_tls else None
         except (OSError, ValueError) as error:
             outcome = "The last good pair stays in use" if self._context else "Every connection is refused"
-            self._tls_problem = (
+            self.tls_problem = (
                 f"The TLS certificate and key cannot be used ({getattr(error, 'reason', None) or 'not readable'}). "
                 f"{outcome}. Give service.tls a PEM certificate and its key, without a passphrase."
             )
             # With no certificate, every handshake fails.
             self._context = self._context or ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        if not self._accepting:
-            self._accepting = [asyncio.create_task(self._accept(*each)) for each in self._servers.items()]
+        self._accepting = self._accepting or asyncio.create_task(self._accept())
 
     def close(self) -> None:
-        for task in self._accepting:
-            task.cancel()
-        for listening in self._servers:
-            listening.close()
+        if self._accepting:
+            self._accepting.cancel()
+        self._listening.close()
 
-    async def _accept(self, listening: socket.socket, server: web.Server) -> None:
+    async def _accept(self) -> None:
         """Accept one connection at a time. The event loop's own server can neither pause, nor end a TLS handshake."""
-        listening.setblocking(False)
-        listening.listen(BACKLOG)
+        self._listening.setblocking(False)
+        self._listening.listen(BACKLOG)
         while True:
             try:
-                connected, _ = await asyncio.get_running_loop().sock_accept(listening)
+                connected, _ = await asyncio.get_running_loop().sock_accept(self._listening)
             except OSError as error:
                 self._logger.warning("Cannot accept a connection", exc_info=error)
                 await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
             else:
-                await self._clients.admit(connected, server, self._context)
+                await self._clients.admit(connected, self._server, self._context)
 
 
 def _tls_context(cert_pem: str, key_pem: str) -> ssl.SSLContext:

@@ -26,11 +26,13 @@ _RECONNECT_SECONDS = 0.25
 
 @dataclass
 class Port:
-    """The replicas and the traffic of the main port, or of the preview port."""
+    """The replicas, the traffic and the rules of the main port, or of the preview port."""
 
     rotation: Rotation = field(default_factory=Rotation)
     meter: TrafficMeter = field(default_factory=TrafficMeter)
     open: bool = False
+    token: bytes | None = field(default=None, repr=False)
+    tls: bool = False
     held: int = 0  # requests that wait for a replica
 
 
@@ -58,15 +60,14 @@ class Proxy:
         self.idle = False  # while true, the next request makes a report due
         self._log = log
         self._config = BalancerConfig(revision="")
-        self._token: bytes | None = None
-        self._tls = False
         self._closing = False
         self._changed: asyncio.Future[None] = asyncio.Future()
 
     def apply(self, config: BalancerConfig) -> None:
         self._config = config
-        self._token = None if config.auth_token is None else config.auth_token.strip().encode()
-        self._tls = config.tls_cert_pem is not None or config.tls_key_pem is not None
+        for port, access in zip((self.main, self.preview), config.accesses, strict=True):
+            port.token = None if access.auth_token is None else access.auth_token.strip().encode()
+            port.tls = access.uses_tls
         main, preview = self.routing_table.update(config.routes, config.preview_routes or ())
         self.main.rotation.replicas, self.preview.rotation.replicas = main, preview
         self.main.rotation.policy = self.preview.rotation.policy = config.policy
@@ -102,11 +103,11 @@ class Proxy:
             port.meter.end(time.monotonic())
 
     def _admit(self, port: Port, request: web.BaseRequest) -> None:
-        if self._tls and not request.secure:
+        if port.tls and not request.secure:
             raise Refusal(400, "This service now uses TLS. Connect again with https.")
-        if self._token is not None:
+        if port.token is not None:
             scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-            matches = hmac.compare_digest(token.strip().encode("utf-8", "surrogateescape"), self._token)
+            matches = hmac.compare_digest(token.strip().encode("utf-8", "surrogateescape"), port.token)
             if not (matches and token and scheme.lower() == "bearer"):
                 raise Refusal(401, "This service needs its token. Send the header `Authorization: Bearer TOKEN`.")
         if not port.open:
@@ -115,7 +116,7 @@ class Proxy:
             raise Refusal(501, "This is a service's endpoint, not a forward proxy.")
 
     async def _forward(self, port: Port, request: web.BaseRequest, arrived_at: float) -> web.StreamResponse:
-        head = RequestHead(request, has_token=self._token is not None)
+        head = RequestHead(request, has_token=port.token is not None)
         limit = self._config.max_body_bytes
         if limit is not None and head.length > limit:
             raise too_large(limit)
@@ -220,8 +221,9 @@ class Proxy:
     def _warn(self, request: web.BaseRequest, outcome: str) -> None:
         # A query often holds a key, so it is left out.
         path = request.rel_url.raw_path
-        if self._config.auth_token:
-            path = path.replace(self._config.auth_token, "***")
+        # The longer token goes first, since it may contain the shorter one.
+        for token in sorted(filter(None, (self.main.token, self.preview.token)), key=len, reverse=True):
+            path = path.replace(token.decode(), "***")
         self._log.warn(f"{request.method} {path[:200]} {outcome}")
 
 

@@ -12,6 +12,8 @@ from pydantic import Field
 from warmfleet.model.base import Count, Report
 from warmfleet.model.limits import MAX_WAIT_SECONDS
 
+# Rises when the configuration gains a field that older balancers would ignore. Release 0.1.0 is edition 1.
+EDITION = 2
 # The upper bound of each bucket, in seconds. One more bucket holds all slower requests.
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 # Buckets for percentiles, bounded by every number of two significant digits from 10 microseconds to a day. The middle
@@ -28,6 +30,18 @@ class Route(Report):
     weight: float = 1  # the replica's relative capacity, for `instance_aware_least_load`
 
 
+class PortAccess(Report):
+    """What one of a balancer's ports demands of its clients."""
+
+    auth_token: str | None = None
+    tls_key_pem: str | None = None
+    tls_cert_pem: str | None = None
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.tls_cert_pem is not None or self.tls_key_pem is not None
+
+
 class BalancerConfig(Report):
     """Where a balancer sends requests, and the rules that it applies to them."""
 
@@ -42,6 +56,14 @@ class BalancerConfig(Report):
     tls_cert_pem: str | None = None
     hold_seconds: float = 120  # how long a request may wait for a ready replica
     hold_requests: int = 1000  # how many requests may wait at once
+    # Release 0.1.0 ignores the rest.
+    preview_access: PortAccess | None = None  # None: the same as on the main port
+
+    @property
+    def accesses(self) -> tuple[PortAccess, PortAccess]:
+        """What the main port and the preview port demand."""
+        main = PortAccess(auth_token=self.auth_token, tls_key_pem=self.tls_key_pem, tls_cert_pem=self.tls_cert_pem)
+        return main, self.preview_access or main
 
 
 class BalancerReport(Report):
@@ -54,6 +76,7 @@ class BalancerReport(Report):
 
     number: Count
     session: Annotated[str, Field(max_length=100)]
+    edition: Count = 1
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)] = 0
     # The revision of the configuration in force: the balancer's ports are listening, with that revision's routes.
     applied: Annotated[str, Field(max_length=100)] | None = None

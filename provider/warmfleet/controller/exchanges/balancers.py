@@ -7,11 +7,15 @@ from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.entities import Fleet
 from warmfleet.controller.state.event_log import EventLog
 from warmfleet.controller.state.memory import State
-from warmfleet.model.balancer_protocol import BalancerOrders, BalancerReport
+from warmfleet.model.balancer_protocol import BalancerConfig, BalancerOrders, BalancerReport
 from warmfleet.model.errors import GoneError
 from warmfleet.store.logs import fleet_log
 
 _GONE = "This service has been taken down."
+_OUTDATED = (
+    "The balancer has run since release 0.1.0, so its preview keeps the live version's token and certificate. "
+    "End its process, whose pid is in `warmfleet serve logs NAME --balancer`, and a current one takes its place."
+)
 
 
 @dataclass(eq=False)
@@ -31,6 +35,7 @@ class BalancerExchanges:
         link = fleet.balancer
         if report.session != link.session:
             link.session, link.exchange, link.logged_lines = report.session, -1, 0
+            link.edition = report.edition
         if report.number <= link.exchange:
             return BalancerOrders(number=report.number, superseded=True)
         link.exchange = report.number
@@ -48,10 +53,18 @@ class BalancerExchanges:
         if config is not None:
             # Until it reports again it may be using either configuration, even if the old one is wanted again by then.
             link.applied = None
+            self._warn_if_outdated(fleet, config)
         await state.journal.settled()
         if fleet.gone:
             raise GoneError(_GONE)
         return BalancerOrders(number=report.number, config=config, lifetime=self._lifetimes.remaining(fleet))
+
+    def _warn_if_outdated(self, fleet: Fleet, config: BalancerConfig) -> None:
+        """Say once what an old balancer will ignore. It is not replaced unasked, since that would cut requests off."""
+        link = fleet.balancer
+        if link.outdated and not link.warned and config.preview_access:
+            link.warned = True
+            self._event_log.record(fleet, _OUTDATED, "warning")
 
     def _take(self, fleet: Fleet, report: BalancerReport) -> None:
         link, now = fleet.balancer, self._clock.now()

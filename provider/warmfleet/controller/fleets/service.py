@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from warmfleet.controller.fleets.balancers import Balancers
 from warmfleet.controller.fleets.role import Role
-from warmfleet.controller.state.entities import Fleet, Replica
-from warmfleet.model.balancer_protocol import BalancerConfig, Route
+from warmfleet.controller.state.entities import Fleet, Replica, Version
+from warmfleet.model.balancer_protocol import BalancerConfig, PortAccess, Route
 from warmfleet.model.limits import MIB
 from warmfleet.model.spec import ServiceSection
 from warmfleet.policy.actions import Action
 from warmfleet.policy.autoscaling import load_window, replica_weight
-from warmfleet.policy.service_plan import plan_service
+from warmfleet.policy.service_plan import plan_service, service_section
 from warmfleet.policy.sizing import Activity, plan_service_size
 from warmfleet.policy.snapshot import FleetSnapshot
 from warmfleet.settings import Settings
@@ -40,7 +40,7 @@ class ServiceRole(Role):
 
     def _balancer_config(self, fleet: Fleet) -> BalancerConfig:
         section, wanted = _section(fleet), fleet.wanted_version
-        balancer, tls = section.load_balancer, section.tls
+        balancer, access, candidate_access = section.load_balancer, _access(fleet.governing), _access(wanted)
         ready = [replica for replica in fleet.replicas.values() if replica.ready]
         candidates = (replica for replica in ready if replica.template == wanted.template)
         # A request is held only while a replica may yet come for it.
@@ -53,9 +53,10 @@ class ServiceRole(Role):
             policy=section.load_balancing_policy,
             stream_timeout_seconds=balancer.stream_timeout_seconds,
             max_body_bytes=None if balancer.max_body_mb is None else int(balancer.max_body_mb * MIB),
-            auth_token=balancer.auth_token,
-            tls_key_pem=tls.key_pem if tls else None,
-            tls_cert_pem=tls.cert_pem if tls else None,
+            auth_token=access.auth_token,
+            tls_key_pem=access.tls_key_pem,
+            tls_cert_pem=access.tls_cert_pem,
+            preview_access=candidate_access if wanted.previewed and candidate_access != access else None,
             hold_seconds=self._settings.hold_seconds if expects_replicas else 0,
             hold_requests=self._settings.hold_requests,
         )
@@ -65,6 +66,15 @@ def _section(fleet: Fleet) -> ServiceSection:
     section = fleet.governing.spec.service
     assert section is not None
     return section
+
+
+def _access(version: Version) -> PortAccess:
+    section = service_section(version)
+    return PortAccess(
+        auth_token=section.load_balancer.auth_token,
+        tls_key_pem=section.tls.key_pem if section.tls else None,
+        tls_cert_pem=section.tls.cert_pem if section.tls else None,
+    )
 
 
 def _routes(section: ServiceSection, replicas: Iterable[Replica]) -> tuple[Route, ...]:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from warmfleet.controller.state.traffic import Traffic
-from warmfleet.model.balancer_protocol import BalancerConfig
+from warmfleet.model.balancer_protocol import EDITION, BalancerConfig
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -18,11 +18,13 @@ class BalancerLink:
     running: bool | None = None  # None: one from before the controller's restart may be
     task: asyncio.Task[None] | None = None  # its start or its stop
     closed: bool = False  # it has been stopped for good
+    warned: bool = False  # the fleet's events say that it is outdated
     failures: int = 0
     retry_at: float = 0
 
     # Its latest report.
     session: str | None = None
+    edition: int = EDITION
     exchange: int = -1
     logged_lines: int = 0
     applied: str | None = None  # the revision of the configuration that it uses
@@ -36,6 +38,11 @@ class BalancerLink:
     def in_sync(self) -> bool:
         """Whether the balancer is known to use the current configuration."""
         return self.config is not None and self.applied == self.config.revision
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the balancer has run since an earlier release, and so ignores part of its configuration."""
+        return self.edition < EDITION
 
     def has_drained(self, replica_id: int) -> bool:
         """Whether no request is at this replica, and none will be sent there."""

@@ -48,8 +48,8 @@ class Views:
             live_version=fleet.live,
             active_versions=tuple(sorted({replica.version for replica in ready})),
             versions=tuple(_version_view(version) for version in fleet.versions.values() if version.number in listed),
-            endpoint=self._endpoint(fleet, fleet.port),
-            preview_endpoint=self._endpoint(fleet, fleet.preview_port) if wanted.previewed else None,
+            endpoint=self._endpoint(fleet.governing, fleet.port),
+            preview_endpoint=self._preview_endpoint(fleet),
             replicas=tuple(map(replica_view, sorted(fleet.replicas.values(), key=lambda each: not each.phase.active))),
             past_replicas=tuple(map(replica_view, fleet.past)),
             ready_replicas=len(ready),
@@ -175,8 +175,15 @@ class Views:
             return f"The batch runs at most {most} at once (its max_concurrency)."
         return "Its next jobs wait on workers, behind others." if any(each.is_held for each in children) else None
 
-    def _endpoint(self, fleet: entities.Fleet, port: int | None) -> str | None:
-        service = fleet.governing.spec.service
+    def _preview_endpoint(self, fleet: entities.Fleet) -> str | None:
+        if not fleet.wanted_version.previewed:
+            return None
+        # An outdated balancer serves both ports with the live version's certificate.
+        outdated = fleet.link is not None and fleet.link.outdated
+        return self._endpoint(fleet.governing if outdated else fleet.wanted_version, fleet.preview_port)
+
+    def _endpoint(self, version: entities.Version, port: int | None) -> str | None:
+        service = version.spec.service
         if port is None or service is None:
             return None
         return f"{'https' if service.tls else 'http'}://{self._endpoint_host}:{port}"
