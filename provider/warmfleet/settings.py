@@ -1,13 +1,14 @@
 """Reads the controller's settings from `config.yaml` in the state folder. `WARMFLEET_<NAME>` overrides each."""
 
 import difflib
+import ipaddress
 import json
 import os
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from warmfleet.home import Home
 from warmfleet.model.base import Frozen
@@ -35,6 +36,11 @@ class Rate(Frozen):
     accelerators: dict[str, Price] = Field(default_factory=dict)  # for one of each type
 
 
+def _networks(entries: tuple[str, ...]) -> tuple[str, ...]:
+    """Return addresses and networks as networks. A mask that leaves bits of a host, as in 10.0.0.1/8, is refused."""
+    return tuple(str(ipaddress.ip_network(entry)) for entry in entries)
+
+
 class Settings(Frozen):
     """The controller's settings. The manual's reference describes each of them."""
 
@@ -53,6 +59,7 @@ class Settings(Frozen):
     endpoint_listen_host: str = "127.0.0.1"
     endpoint_host: str | None = None
     endpoint_ports: Annotated[str, Field(pattern=r"^\d{1,5}-\d{1,5}$")] = "30001-31000"
+    endpoint_trusted_proxies: Annotated[tuple[str, ...], BeforeValidator(_split_list), AfterValidator(_networks)] = ()
     hold_seconds: Annotated[float, Field(ge=0)] = 120
     hold_requests: Annotated[int, Field(ge=0)] = 1000
 

@@ -5,6 +5,7 @@ import gzip
 import pytest
 
 from tests.balancer.rig import OK
+from warmfleet.balancer.trust import trusting
 
 
 @pytest.mark.parametrize("method", ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "PROPFIND"])
@@ -28,6 +29,22 @@ def test_the_target_passes_unchanged(rig, replica, target):
 def test_an_absolute_target_still_goes_to_the_replica(rig, replica):
     rig.begin("GET", f"http://127.0.0.1:{rig.preview_port}/a%2Fb?c")
     assert replica.accept().head().line == b"GET /a%2Fb?c HTTP/1.1"
+
+
+@pytest.mark.parametrize(
+    ("target", "host", "path"),
+    [
+        ("http://shop.example/a@b?c=http://d", b"shop.example", b"/a@b?c=http://d"),
+        ("https://user:word@Shop.example:443//a", b"Shop.example:443", b"//a"),
+        ("http://[::1]:81", b"[::1]:81", b"/"),
+        ("http://shop.example?a", b"shop.example", b"/?a"),
+    ],
+)
+def test_an_absolute_target_names_the_host(rig, replica, target, host, path):
+    rig.begin("GET", target)
+    head = replica.accept().head()
+    assert head.line == b"GET %b HTTP/1.1" % path
+    assert head.values("host") == head.values("x-forwarded-host") == [host]
 
 
 def test_connect_is_refused(rig, replica):
@@ -68,6 +85,27 @@ def test_the_replica_learns_who_asked(rig, replica):
     assert head.values("x-forwarded-proto") == [b"http"]
     assert head.values("x-forwarded-host") == [b"api"]
     assert head.values("via") == [b"1.1 edge", b"1.1 warmfleet"]
+
+
+@pytest.mark.parametrize(
+    ("trusted", "claims", "seen"),
+    [
+        ("127.0.0.0/8", ["X-Forwarded-Proto: https", "X-Forwarded-Host: shop"], [b"https", b"shop"]),
+        ("127.0.0.1/32", ["X-Forwarded-Proto: https"], [b"https", b"api"]),
+        ("127.0.0.1/32", [], [b"http", b"api"]),
+        ("10.0.0.0/8", ["X-Forwarded-Proto: https", "X-Forwarded-Host: shop"], [b"http", b"api"]),
+    ],
+)
+def test_only_a_trusted_proxy_says_how_the_client_asked(rig, replica, trusted, claims, seen):
+    rig.configure(replica, trusted_proxies=["fd00::/8", trusted])
+    rig.begin("GET", "/", "X-Forwarded-For: 10.0.0.1", *claims)
+    head = replica.accept().head()
+    assert head.values("x-forwarded-proto") + head.values("x-forwarded-host") == seen
+
+
+def test_an_ipv4_proxy_is_recognized_on_an_ipv6_socket():
+    is_trusted = trusting(["10.0.0.0/8"])
+    assert [is_trusted(each) for each in ("::ffff:10.1.2.3", "::ffff:11.1.2.3", "::1", None)] == [True, *[False] * 3]
 
 
 def test_compressed_bodies_pass_unchanged(rig, replica):

@@ -34,7 +34,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         content = Path("content.txt").read_text()
         replica = int(os.environ["WARMFLEET_REPLICA_ID"])
-        body = json.dumps({"replica": replica, "pid": os.getpid(), "tag": os.environ["TAG"], "content": content})
+        answer = {"replica": replica, "pid": os.getpid(), "tag": os.environ["TAG"], "content": content}
+        body = json.dumps({**answer, "scheme": self.headers.get("X-Forwarded-Proto")})
         self.begin(200, len(body))
         self.wfile.write(body.encode())
 

@@ -10,6 +10,8 @@ from tests.services.service import free_port
 from tests.support.files import contents_under
 from tests.support.waiting import wait_until
 from warmfleet import WarmfleetError
+from warmfleet.home import Home
+from warmfleet.settings import Settings
 
 MARKER = "marker-91d4c7"
 
@@ -120,6 +122,19 @@ def test_a_controller_with_tls_is_trusted_through_its_ca(own_service, tmp_path):
     service = own_service(tls_cert_file=pair["certfile"], tls_key_file=pair["keyfile"], ca_file=pair["certfile"])
     service.up()
     assert service.get()["tag"] == "v1"
+
+
+@pytest.mark.slow
+def test_the_scheme_from_a_trusted_proxy_reaches_the_replica(own_service):
+    service = own_service(endpoint_trusted_proxies="10.0.0.0/8, 127.0.0.1")
+    service.up()
+    assert service.request(headers={"X-Forwarded-Proto": "https"}).json()["scheme"] == "https"
+
+
+@pytest.mark.parametrize("entry", ["ingress.example", "10.0.0.1/8"])
+def test_a_trusted_proxy_must_be_an_address_or_a_network(tmp_path, entry):
+    with pytest.raises(WarmfleetError, match=f"endpoint_trusted_proxies is wrong.*{entry}"):
+        Settings.load(Home(tmp_path), {"WARMFLEET_ENDPOINT_TRUSTED_PROXIES": entry})
 
 
 @pytest.mark.slow

@@ -3,7 +3,8 @@
 Headers stay bytes throughout, so that order, letter case and encoding survive.
 """
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 from aiohttp import HttpVersion11, web
 
@@ -32,6 +33,7 @@ _REWRITTEN = _HOP_BY_HOP | {
 }
 _REWRITTEN_WITH_TOKEN = _REWRITTEN | {b"authorization"}
 _REFRAMED = _HOP_BY_HOP | {b"content-length"}
+_ABSOLUTE_TARGET = re.compile(rb"(?:[^:/]*://)?(?:[^/?#]*@)?(?P<host>[^/?#]*)/?(?P<rest>.*)", re.DOTALL)
 
 LAST_CHUNK = b"0\r\n\r\n"
 _WEBSOCKET = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
@@ -73,12 +75,13 @@ class RequestHead:
 
     __slots__ = ("chunked", "encoded", "expects_continue", "length", "websocket")
 
-    def __init__(self, request: web.BaseRequest, has_token: bool) -> None:
+    def __init__(self, request: web.BaseRequest, has_token: bool, is_trusted: Callable[[str | None], bool]) -> None:
         lines, aside = _split_headers(request.raw_headers, _REWRITTEN_WITH_TOKEN if has_token else _REWRITTEN)
         modern = request.version >= HttpVersion11
-        target, host = request.raw_path, aside.get(b"host", b"")
-        if not target.startswith("/") and target != "*":
-            target = request.rel_url.raw_path_qs
+        target, host = request.raw_path.encode("utf-8", "surrogateescape"), aside.get(b"host", b"")
+        if not target.startswith(b"/") and target != b"*" and (absolute := _ABSOLUTE_TARGET.match(target)):
+            # The target's host overrides the header (RFC 9112 section 3.2.2).
+            target, host = b"/" + absolute["rest"], absolute["host"]
 
         self.length = 0
         self.chunked = b"transfer-encoding" in aside
@@ -100,19 +103,23 @@ class RequestHead:
         client = (request.remote or "unknown").encode()
         scheme = b"https" if request.secure else b"http"
         node = b'"[%b]"' % client if b":" in client else client
+        original_host, original_scheme = host, scheme
+        if (b"x-forwarded-proto" in aside or b"x-forwarded-host" in aside) and is_trusted(request.remote):
+            original_host = aside.get(b"x-forwarded-host") or host
+            original_scheme = aside.get(b"x-forwarded-proto") or scheme
         self.encoded = (
             b"%b %b HTTP/1.1\r\nHost: %b\r\n%bVia: %b warmfleet\r\nForwarded: %b\r\n"
             b"X-Forwarded-For: %b\r\nX-Forwarded-Host: %b\r\nX-Forwarded-Proto: %b\r\n\r\n"
         ) % (
             request.method.encode(),
-            target.encode("utf-8", "surrogateescape"),
+            target,
             host,
             b"".join(lines),
             b"1.1" if modern else b"1.0",
             _appended(aside.get(b"forwarded"), b"for=%b;proto=%b" % (node, scheme)),
             _appended(aside.get(b"x-forwarded-for"), client),
-            host,
-            scheme,
+            original_host,
+            original_scheme,
         )
 
 

@@ -13,6 +13,7 @@ from warmfleet.balancer.log import BalancerLog
 from warmfleet.balancer.messages import RequestHead
 from warmfleet.balancer.meter import TrafficMeter
 from warmfleet.balancer.replicas import Rotation, RoutedReplica, RoutingTable
+from warmfleet.balancer.trust import trusting
 from warmfleet.balancer.upload import RequestSender, too_large
 from warmfleet.balancer.upstream import ReplicaConnection
 from warmfleet.model.balancer_protocol import BalancerConfig
@@ -60,11 +61,13 @@ class Proxy:
         self.idle = False  # while true, the next request makes a report due
         self._log = log
         self._config = BalancerConfig(revision="")
+        self._is_trusted = trusting(())
         self._closing = False
         self._changed: asyncio.Future[None] = asyncio.Future()
 
     def apply(self, config: BalancerConfig) -> None:
         self._config = config
+        self._is_trusted = trusting(config.trusted_proxies)
         for port, access in zip((self.main, self.preview), config.accesses, strict=True):
             port.token = None if access.auth_token is None else access.auth_token.strip().encode()
             port.tls = access.uses_tls
@@ -116,7 +119,7 @@ class Proxy:
             raise Refusal(501, "This is a service's endpoint, not a forward proxy.")
 
     async def _forward(self, port: Port, request: web.BaseRequest, arrived_at: float) -> web.StreamResponse:
-        head = RequestHead(request, has_token=port.token is not None)
+        head = RequestHead(request, port.token is not None, self._is_trusted)
         limit = self._config.max_body_bytes
         if limit is not None and head.length > limit:
             raise too_large(limit)

@@ -58,6 +58,7 @@ class BalancerConfig(Report):
     hold_requests: int = 1000  # how many requests may wait at once
     # Release 0.1.0 ignores the rest.
     preview_access: PortAccess | None = None  # None: the same as on the main port
+    trusted_proxies: tuple[str, ...] = ()  # the networks whose `X-Forwarded-Proto` and `X-Forwarded-Host` are kept
 
     @property
     def accesses(self) -> tuple[PortAccess, PortAccess]:

@@ -13,8 +13,9 @@ from warmfleet.store.logs import fleet_log
 
 _GONE = "This service has been taken down."
 _OUTDATED = (
-    "The balancer has run since release 0.1.0, so its preview keeps the live version's token and certificate. "
-    "End its process, whose pid is in `warmfleet serve logs NAME --balancer`, and a current one takes its place."
+    "The balancer has run since release 0.1.0, so it trusts no proxy, and its preview keeps the live version's token "
+    "and certificate. End its process, whose pid is in `warmfleet serve logs NAME --balancer`, and a current "
+    "one takes its place."
 )
 
 
@@ -62,7 +63,7 @@ class BalancerExchanges:
     def _warn_if_outdated(self, fleet: Fleet, config: BalancerConfig) -> None:
         """Say once what an old balancer will ignore. It is not replaced unasked, since that would cut requests off."""
         link = fleet.balancer
-        if link.outdated and not link.warned and config.preview_access:
+        if link.outdated and not link.warned and (config.preview_access or config.trusted_proxies):
             link.warned = True
             self._event_log.record(fleet, _OUTDATED, "warning")
 

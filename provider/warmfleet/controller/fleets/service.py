@@ -59,6 +59,7 @@ class ServiceRole(Role):
             preview_access=candidate_access if wanted.previewed and candidate_access != access else None,
             hold_seconds=self._settings.hold_seconds if expects_replicas else 0,
             hold_requests=self._settings.hold_requests,
+            trusted_proxies=self._settings.endpoint_trusted_proxies,
         )
 
 
