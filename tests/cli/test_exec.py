@@ -97,6 +97,10 @@ def test_input_that_does_not_block_is_waited_for_and_what_comes_after_the_end_is
     os.close(writing)
 
 
+def test_a_command_with_options_of_its_own_needs_the_dashes(run):
+    assert "Put -- before the command" in run("jobs", "exec", 1, "ls", "-l", status=2).err
+
+
 def test_a_read_only_token_is_refused(run, connected, controller, client, job, monkeypatch):
     write_private(controller.home.read_only_token, "for-reading\n")
     monkeypatch.setenv("WARMFLEET_TOKEN", "for-reading")

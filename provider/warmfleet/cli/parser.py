@@ -14,11 +14,13 @@ class _Parser(argparse.ArgumentParser):
     """An argument parser whose errors are short, and quote no value that may be a secret."""
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
-        # Before Python 3.13, argparse loses an optional command that follows an option, and each `--` within it.
-        if self.get_default("command") is None or "--" not in args:
+        if self.get_default("command") is None:
             return super().parse_known_args(args, namespace)
-        split = args.index("--")
+        # Before Python 3.13, argparse loses an optional command that follows an option, and each `--` within it.
+        split = args.index("--") if "--" in args else len(args)
         parsed, unknown = super().parse_known_args(args[:split], namespace)
+        if unknown and split == len(args):
+            self.error(f"unrecognized arguments: {unknown[0]}. Put -- before the command.")
         parsed.command = [*parsed.command, *args[split + 1 :]]
         return parsed, unknown
 
