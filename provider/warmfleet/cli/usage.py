@@ -1,11 +1,12 @@
 """The command that shows worker time and its estimated cost."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 
 from warmfleet.cli import terminal
 from warmfleet.cli.connecting import connect
 from warmfleet.cli.tables import print_table
-from warmfleet.model.worker_time import WorkerTime, group_fields
+from warmfleet.model.worker_time import Grouping, WorkerTime, group_fields
 
 _DEFAULT_DAYS = 30
 _HEADINGS = {"deployment": "AIRFLOW", "dag_id": "DAG", "run_id": "RUN", "task_id": "TASK"}
@@ -14,7 +15,7 @@ _HOW_TO_PRICE = "Set resources.hourly_cost in the spec, or hourly_rates in the c
 
 def show(arguments: Namespace) -> None:
     """Run `usage`."""
-    by = arguments.by or (("task", "fleet") if arguments.run else ("day", "dag"))
+    by: Sequence[Grouping] = arguments.by or (("task", "fleet") if arguments.run else ("day", "dag"))
     bounded = arguments.since or arguments.until or arguments.run
     with connect() as client:
         report = client.usage(

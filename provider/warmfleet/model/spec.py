@@ -90,7 +90,7 @@ class Resources(Frozen):
     memory: Memory | None = None
     accelerator: Annotated[Accelerator | None, InYaml.NO_KEY] = None  # one of those listed under `accelerators`
     use_spot: bool = False
-    hourly_cost: Price | None = None  # of one replica; it serves only to estimate costs
+    hourly_cost: Price | None = Field(default=None, repr=False)  # of one replica; only for estimates of cost
     image_id: str | dict[str, str] | None = None  # one image, or an image for each region
     ports: tuple[tuple[Port, Port], ...] = ()  # ranges, each from its first port to its last
     # The keys that only a backend interprets, such as `disk_size` and `labels`, as they were written.

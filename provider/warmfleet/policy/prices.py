@@ -13,7 +13,7 @@ def hourly_cost(replica: ReplicaRecord, resources: Sequence[Resources], rate: Ra
     choices = [resources[index] for index in replica.choices]
     # The price of a spot machine says nothing of the on-demand machine that stands in for it.
     stated = [each.hourly_cost if each.use_spot == replica.spot else None for each in choices]
-    rated = [rate and _at_rate(replica, each, rate) for each in choices]
+    rated = [_at_rate(replica, each, rate) if rate else None for each in choices]
     for prices in (stated, rated):
         known = [price for price in prices if price is not None]
         if len(known) == len(prices):

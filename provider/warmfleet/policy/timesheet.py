@@ -26,7 +26,9 @@ class Entry:
 
 
 def account_of(owner: Owner | None, work: Work | None) -> Account | None:
-    return owner and Account(owner.deployment, owner.dag_id, owner.run_id, work.task_id if work else None)
+    if owner is None:
+        return None
+    return Account(owner.deployment, owner.dag_id, owner.run_id, work.task_id if work else None)
 
 
 def part_of(share: Share, shape: Shape) -> float:

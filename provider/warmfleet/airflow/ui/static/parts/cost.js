@@ -37,7 +37,8 @@ export function totalFacts(total) {
 
 export function priceNote({ priced_cost, unpriced_seconds }) {
   if (priced_cost == null) return h("p.muted.footnote", "No price is known. ", HOW_TO_PRICE);
-  const gap = unpriced_seconds > 0 && [" A + marks a sum that leaves out time with no price. ", HOW_TO_PRICE];
+  const left = `${hours(unpriced_seconds)} in all`;
+  const gap = unpriced_seconds > 0 && [` A + marks a sum that leaves out time with no price, ${left}. `, HOW_TO_PRICE];
   return h("p.muted.footnote", "Costs are estimates: worker time multiplied by an hourly price.", gap);
 }
 
