@@ -69,8 +69,8 @@ def prepare_items(
             return _upload_rows(rows, client, for_function)
     if isinstance(items, StoredValue) and items.node["format"] == "path":
         with ValueFetcher(lambda controller_id, _: client.pinned(controller_id)) as fetcher:
-            if (file := Path(fetcher.fetch(items.node))).is_file():
-                return _from_file(storage_path(file, "items"), client, for_function)
+            if (copy := Path(fetcher.fetch(items.node))).is_file():
+                return _from_file(storage_path(copy, "items"), client, for_function)
     if isinstance(items, StoredValue) and items.node["format"] == "jsonl":
         with ValueFetcher(lambda controller_id, _: client.pinned(controller_id)) as fetcher:
             items = to_xcom(fetcher.elements(items))

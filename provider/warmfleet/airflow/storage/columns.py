@@ -3,6 +3,7 @@
 import datetime
 import decimal
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,7 +86,7 @@ def _kinds_of(cells: list[Any]) -> set[str]:
     kinds = set()
     for found in set(map(type, cells)):
         kind = next((each for each in _KINDS if issubclass(found, each)), found)
-        same = (cell for cell in cells if type(cell) is found)
+        same: Iterator[Any] = (cell for cell in cells if type(cell) is found)
         if kind is int:
             kinds |= {"large int" if abs(cell) > _LARGEST_EXACT_FLOAT else "int" for cell in same}
         elif kind in (datetime.datetime, datetime.time):

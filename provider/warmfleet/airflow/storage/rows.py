@@ -28,7 +28,7 @@ def as_cell(value: Any) -> Any:
         return [as_cell(each) for each in value]
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
-    if isinstance(value, datetime.datetime) and getattr(value, "nanosecond", 0):
+    if isinstance(value, datetime.datetime) and getattr(value, "nanosecond", None):
         return value.isoformat()  # both writers would take a pandas `Timestamp` for a datetime, and round it
     if isinstance(value, _CELLS):
         return value
