@@ -11,7 +11,7 @@ from warmfleet.model.limits import MIB
 from warmfleet.model.spec import ServiceSection
 from warmfleet.policy.actions import Action
 from warmfleet.policy.autoscaling import load_window, replica_weight
-from warmfleet.policy.service_plan import plan_service, service_section
+from warmfleet.policy.service_plan import plan_service
 from warmfleet.policy.sizing import Activity, plan_service_size
 from warmfleet.policy.snapshot import FleetSnapshot
 from warmfleet.settings import Settings
@@ -70,7 +70,8 @@ def _section(fleet: Fleet) -> ServiceSection:
 
 
 def _access(version: Version) -> PortAccess:
-    section = service_section(version)
+    section = version.spec.service
+    assert section is not None
     return PortAccess(
         auth_token=section.load_balancer.auth_token,
         tls_key_pem=section.tls.key_pem if section.tls else None,
