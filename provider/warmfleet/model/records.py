@@ -221,7 +221,7 @@ class BatchRecord:
     encoded: bool = False  # the items are in the form of `warmfleet.runtime.values`
     parts: tuple[tuple[int, int], ...] = ()  # the parts of split chunks that have no job yet
 
-    def items_in(self, child: "JobRecord") -> range:
+    def items_in(self, child: "JobRecord | JobOutcome") -> range:
         """Return the indexes of the items that one of the batch's jobs runs."""
         return range(*child.part) if child.part else self.items_of(child.chunk or 0)
 
@@ -296,6 +296,20 @@ class JobRecord:
         if self.batch is not None:
             return self.batch.usage
         return combined(node.usage for attempt in self.history for node in attempt.nodes)
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class JobOutcome:
+    """The fields of a `JobRecord` that a batch's results need. They are read in a quarter of the time of all."""
+
+    id: int
+    status: JobStatus = JobStatus.PENDING
+    reason: str | None = None
+    result: str | None = None
+    encoded: bool = False
+    outputs: str | None = None
+    chunk: int | None = None
+    part: tuple[int, int] | None = None
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

@@ -55,7 +55,7 @@ class Definitions:
 
         :param folder: this process's own. The agent has unpacked the call's modules in it, under their digest.
         """
-        self._children.begin(os.path.join(folder, "children"))
+        self._children.begin(f"{folder}/children")
         self._unregister()
         self._code, self._builder = {}, None
         loaders = list(call.get("warm", {}).values())
@@ -158,7 +158,7 @@ def _compile_alone(source: str, first_line: int, filename: str) -> tuple[str, ty
 
 def _show_in_tracebacks(source: str, first_line: int, filename: str, hidden: bool = False) -> None:
     """Put source where tracebacks and `inspect` read it, under the true name and line numbers of its file."""
-    lines = ["\n" if hidden else f"{line}\n" for line in source.removesuffix("\n").split("\n")]
+    lines = _lines_of(source, hidden)
     if source.startswith("if True:\n"):  # which only lets indented source parse
         lines, first_line = lines[1:], first_line + 1
     entry: Any = linecache.cache.get(filename, ())
@@ -166,6 +166,11 @@ def _show_in_tracebacks(source: str, first_line: int, filename: str, hidden: boo
     known += ["\n"] * (first_line - 1 - len(known))
     known[first_line - 1 : first_line - 1 + len(lines)] = lines
     linecache.cache[filename] = (0, None, known, filename)
+
+
+@functools.lru_cache(maxsize=256)
+def _lines_of(source: str, hidden: bool) -> tuple[str, ...]:
+    return tuple("\n" if hidden else f"{line}\n" for line in source.removesuffix("\n").split("\n"))
 
 
 def _missing_library(module: str) -> str:

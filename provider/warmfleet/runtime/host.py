@@ -7,12 +7,12 @@ A request may stand for several calls, as `pipeline` describes.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import ast
 import contextlib
 import json
 import os
 import select
-import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -47,22 +47,26 @@ class FunctionHost:
 
     def serve(self, request: dict[str, Any]) -> None:
         """Run the request's call and as many of its followers as may start, and send the reply of the last."""
+        self._set_envs(request["envs"], request["base_envs"])
         if request["followers"] is None:
             self._send(self._run(request))
             return
-        pipeline = self._pipeline
+        pipeline, envs = self._pipeline, request["envs"]
         pipeline.begin(request)
         for follower in (*request["followers"], None):
             reply = self._run(request)
             quiet = pipeline.is_quiet(request, reply)
             if not (quiet and follower and pipeline.advance(request, reply, follower)):
                 break
+            for name, value in follower["envs"].items():
+                if envs.get(name) != value:
+                    envs[name] = value
+                    environment.set_variable(name, value)
         self._send({**reply, "quiet": quiet})
 
     def _run(self, request: dict[str, Any]) -> dict[str, Any]:
         """Run the loaders if this is the first call, and then the function. Return the reply for the agent."""
         meter = CallMeter()
-        self._set_envs(request["envs"], request["base_envs"])
         os.chdir(request["cwd"])
         try:
             self._definitions.begin(request["call"], request["code_folder"])
@@ -83,7 +87,7 @@ class FunctionHost:
         if os.getpid() != self._pid:
             streams.flush()
             os._exit(reply["exit_code"])  # a fork that the function made has returned too
-        hides_children = signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN  # they then exit without a trace
+        hides_children = _signal.getsignal(_signal.SIGCHLD) == _signal.SIG_IGN  # they then exit without a trace
         if spoiled := self._boundary.clean_up():
             reply["spoiled"] = spoiled
         if hides_children or _has_children():

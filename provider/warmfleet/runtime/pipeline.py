@@ -5,7 +5,8 @@ pipe, and a follower starts only if this process gets such a ticket. The agent r
 back, so it learns at once, and exactly, how many have started.
 
 The process goes on only after a quiet call, which is one that leaves the agent nothing to do but report its success.
-Its reply goes into a second pipe, which wakes no one. Every other call is the last of its request, and ends as usual.
+Its reply goes into a second pipe, which wakes no one, as a line with its seconds, CPU seconds, peak MiB and result.
+Every other call is the last of its request, and ends as usual.
 """
 
 from __future__ import annotations
@@ -22,7 +23,6 @@ from typing import Any
 
 _TICKETS, _REPLIES = 4, 5
 _NO_BYTES = bytes(4)
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Pipeline:
@@ -34,9 +34,11 @@ class Pipeline:
         os.close(_REPLIES)
 
     def begin(self, request: dict[str, Any]) -> None:
-        call = request["call"]
-        self._arguments = _encode({name: call[name] for name in ("args", "kwargs") if call.get(name)})
-        self._folder_mode = _mode(request["envs"]["WARMFLEET_OUTPUTS"])
+        arguments = {name: request["call"][name] for name in ("args", "kwargs") if request["call"].get(name)}
+        self._arguments = json.dumps(arguments) if arguments and request["followers"] else None
+        self._folder_mode = None
+        with contextlib.suppress(OSError):
+            self._folder_mode = os.lstat(request["envs"]["WARMFLEET_OUTPUTS"]).st_mode
         self._reaped = resource.getrusage(resource.RUSAGE_CHILDREN)
         self._began = time.monotonic()
 
@@ -48,22 +50,23 @@ class Pipeline:
         try:
             return (
                 len(reply.get("result", "")) < select.PIPE_BUF
+                and os.lstat(outputs).st_mode == self._folder_mode
+                and not os.listdir(outputs)
+                and not os.access(request["envs"]["WARMFLEET_RESULT"], os.F_OK, follow_symlinks=False)
                 # A child that has exited may have left an orphan, which only the agent can find.
                 and resource.getrusage(resource.RUSAGE_CHILDREN) == self._reaped
                 # The agent takes the tickets back before it reads any output.
                 and fcntl.ioctl(1, termios.FIONREAD, _NO_BYTES) == _NO_BYTES
                 and fcntl.ioctl(2, termios.FIONREAD, _NO_BYTES) == _NO_BYTES
-                and _mode(outputs) == self._folder_mode
-                and not os.listdir(outputs)
-                and not os.access(request["envs"]["WARMFLEET_RESULT"], os.F_OK, follow_symlinks=False)
             )
         except OSError:
             return False
 
     def advance(self, request: dict[str, Any], reply: dict[str, Any], follower: dict[str, Any]) -> bool:
-        """Hand in a quiet call's reply, and make `request` that of the follower. Return False if that may not start."""
-        began, self._began = self._began, time.monotonic()
-        line = _encode([reply.get("result"), reply["usage"], round(self._began - began, 6)]).encode() + b"\n"
+        """Hand in a quiet call's reply, and give `request` the follower's arguments, unless that may not start."""
+        began, self._began, usage = self._began, time.monotonic(), reply["usage"]
+        figures = self._began - began, usage["cpu_seconds"], usage["peak_memory_mib"]
+        line = b"%.6f %.4f %.1f %b\n" % (*figures, reply.get("result", "").encode())
         try:
             # A line within that size is written whole or not at all. It goes first, as the follower may crash.
             if len(line) > select.PIPE_BUF or not (os.write(self._replies, line) and os.read(self._tickets, 1)):
@@ -72,14 +75,7 @@ class Pipeline:
             return False
         with contextlib.suppress(OSError):
             os.rename(request["envs"]["WARMFLEET_OUTPUTS"], follower["envs"]["WARMFLEET_OUTPUTS"])
-        request.update(item=follower["item"], envs={**request["envs"], **follower["envs"]})
-        if self._arguments != "{}":
+        request["item"] = follower["item"]
+        if self._arguments is not None:
             request["call"].update(json.loads(self._arguments))  # the last call may have changed its own
         return True
-
-
-def _mode(path: str) -> int | None:
-    try:
-        return os.lstat(path).st_mode
-    except OSError:
-        return None

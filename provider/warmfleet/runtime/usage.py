@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import resource
 import sys
@@ -16,11 +17,7 @@ class CallMeter:
 
     def __init__(self) -> None:
         with contextlib.suppress(OSError):
-            descriptor = os.open("/proc/self/clear_refs", os.O_WRONLY)
-            try:
-                os.write(descriptor, _RESET_PEAK)
-            finally:
-                os.close(descriptor)
+            os.write(_clear_refs(), _RESET_PEAK)
         self._cpu_seconds, _, self._childrens_peak = _totals()
 
     def usage(self) -> dict[str, float]:
@@ -29,6 +26,12 @@ class CallMeter:
         if childrens_peak > self._childrens_peak:
             peak = max(peak, childrens_peak)
         return {"cpu_seconds": cpu_seconds - self._cpu_seconds, "peak_memory_mib": peak / MAXRSS_PER_MIB}
+
+
+@functools.cache
+def _clear_refs() -> int:
+    """The file stays open, since opening it costs more than writing to it."""
+    return os.open("/proc/self/clear_refs", os.O_WRONLY)
 
 
 def _totals() -> tuple[float, int, int]:

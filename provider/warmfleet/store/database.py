@@ -7,6 +7,7 @@ import secrets
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import (
@@ -35,6 +36,9 @@ from warmfleet.store.rows import CHANGING, FLEET, Row, to_row
 _ADVISORY_LOCK = 0x7761726D666C6574
 # A connection whose peer has vanished must fail, or it would hold the lock or stall the writer for hours.
 _KEEPALIVE = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "connect_timeout": 10}
+_MOST_SQLITE_PARAMETERS = 999  # before SQLite 3.32
+
+Write = Callable[[Connection, Sequence[Row]], int]
 
 
 class LockHeldError(Exception):
@@ -172,9 +176,7 @@ class Database:
                 self._connection.close()
             self._connection = None
 
-    def _prepare_upsert(
-        self, insert: postgresql.Insert | sqlite.Insert, table: Table
-    ) -> Callable[[Connection, Sequence[Row]], int]:
+    def _prepare_upsert(self, insert: postgresql.Insert | sqlite.Insert, table: Table) -> Write:
         changes = {name: insert.excluded[name] for name in CHANGING[table]}
         key = list(table.primary_key.columns)
         statement = (
@@ -182,9 +184,26 @@ class Database:
             if changes
             else insert.on_conflict_do_nothing(index_elements=key)
         )
-        return self._prepare(statement, table.columns.keys())
+        upsert = self._prepare(statement, table.columns.keys())
+        return upsert if self.networked or table is not tables.jobs else self._in_bulk(statement, table, upsert)
 
-    def _prepare(self, statement: ClauseElement, names: Sequence[str]) -> Callable[[Connection, Sequence[Row]], int]:
+    def _in_bulk(self, statement: ClauseElement, table: Table, singly: Write) -> Write:
+        """Write many rows with each statement of SQLite, whose driver must win the interpreter back after each."""
+        count, values = _MOST_SQLITE_PARAMETERS // len(table.columns), f"({', '.join('?' * len(table.columns))})"
+        before, after = str(statement.compile(self.engine)).split(values)
+        sql = before + ", ".join([values] * count) + after
+
+        def run(connection: Connection, rows: Sequence[Row]) -> int:
+            rest = len(rows) % count
+            for start in range(rest, len(rows), count):
+                connection.exec_driver_sql(sql, tuple(chain.from_iterable(rows[start : start + count])))
+            if rest:
+                singly(connection, rows[:rest])
+            return len(rows)
+
+        return run
+
+    def _prepare(self, statement: ClauseElement, names: Sequence[str]) -> Write:
         """Compile a statement once. Compiling it for each job, and converting parameters, costs more than the write."""
         compiled = statement.compile(self.engine)
         assert isinstance(compiled, SQLCompiler)

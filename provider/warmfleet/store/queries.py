@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, starmap
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Row, TextClause, exists, false, func, or_, select, true
@@ -10,6 +11,7 @@ from warmfleet.model.records import (
     DefinitionRecord,
     EndedRunRecord,
     FleetRecord,
+    JobOutcome,
     JobRecord,
     ReplicaRecord,
     ResolutionRecord,
@@ -171,15 +173,15 @@ def succeeded_parts(connection: Connection, root_id: int, before_parent: int) ->
     return parts
 
 
-def jobs_of_chunk(connection: Connection, batch: JobRecord, chunk: int) -> list[JobRecord]:
+def jobs_of_chunk(connection: Connection, batch: JobRecord, chunk: int) -> list[JobOutcome]:
     """Return all the jobs that have run a chunk or a part of it, up to this try of the batch, oldest first."""
     where = (jobs.c.root_id == batch.root_id, jobs.c.parent_id <= batch.id, jobs.c.chunk == chunk)
-    return [rows.job_from(*row) for row in connection.execute(_WHOLE_JOB.where(*where).order_by(jobs.c.id))]
+    return [rows.outcome_from(*row) for row in connection.execute(_WHOLE_JOB.where(*where).order_by(jobs.c.id))]
 
 
 def chunk_jobs(
     connection: Connection, batch: JobRecord, chunks: range, max_bytes: int
-) -> tuple[dict[int, JobRecord], int]:
+) -> tuple[dict[int, JobOutcome], int]:
     """Return each chunk's last job, up to this try of the batch, and the chunk at which `max_bytes` cut the answer."""
     where = (
         jobs.c.root_id == batch.root_id,
@@ -196,7 +198,8 @@ def chunk_jobs(
             break
         latest[chunk] = job_id
         max_bytes -= size or 0
-    return {job.chunk or 0: job for job in jobs_by_id(connection, list(latest.values()))}, end
+    found = (connection.execute(_WHOLE_JOB.where(jobs.c.id.in_(ids))).all() for ids in in_parts(list(latest.values())))
+    return {job.chunk or 0: job for job in starmap(rows.outcome_from, chain.from_iterable(found))}, end
 
 
 def first_chunk_with(connection: Connection, batch: JobRecord, statuses: Sequence[JobStatus], start: int) -> int | None:

@@ -11,6 +11,7 @@ from warmfleet.model.records import (
     DefinitionRecord,
     EndedRunRecord,
     FleetRecord,
+    JobOutcome,
     JobRecord,
     PastReplicaRecord,
     Record,
@@ -29,6 +30,7 @@ FLEET = TypeAdapter(FleetRecord)
 VERSION = TypeAdapter(VersionRecord)
 REPLICA = TypeAdapter(ReplicaRecord)
 JOB = TypeAdapter(JobRecord)
+_OUTCOME = TypeAdapter(JobOutcome)
 RESOLUTION = TypeAdapter(ResolutionRecord)
 
 # The columns that a record's later writes may change. Leaving the rest alone spares their indexes.
@@ -86,6 +88,8 @@ def _removed_fleet_row(fleet: RemovedFleetRecord) -> Row:
 
 def _job_row(job: JobRecord) -> Row:
     owner, work = job.owner, job.work
+    # Not `JOB.dump_json`, whose many options add half as much again.
+    details = JOB.serializer.to_json(job, exclude_defaults=True, exclude=None if job.result is None else _OWN_COLUMN)
     return (
         job.id,
         job.digest,
@@ -102,7 +106,7 @@ def _job_row(job: JobRecord) -> Row:
         job.status.value,
         job.ended_at,
         job.outputs if job.batch is None else job.batch.manifest,  # the file that the job keeps in the store
-        JOB.dump_json(job, exclude_defaults=True, exclude=None if job.result is None else _OWN_COLUMN).decode(),
+        details.decode(),
         job.result,
     )
 
@@ -111,3 +115,9 @@ def job_from(details: str, result: str | None = None) -> JobRecord:
     job = JOB.validate_json(details)
     job.result = result
     return job
+
+
+def outcome_from(details: str, result: str | None) -> JobOutcome:
+    outcome: JobOutcome = _OUTCOME.validator.validate_json(details)
+    outcome.result = result
+    return outcome

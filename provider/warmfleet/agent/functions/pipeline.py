@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import os
 from collections.abc import Callable
 from typing import NamedTuple
@@ -55,12 +54,18 @@ class Pipeline:
         (followers, timer), self._offer = self._offer, None
         timer.cancel()
         if started := len(followers.calls) - len(_read_all(self._tickets_out)):
-            lines = b",".join(_read_all(self._replies_out).split(b"\n")[:started])
-            followers.on_passed([QuietCall(*fields) for fields in json.loads(b"[%b]" % lines)])
+            followers.on_passed([_parse(line) for line in _read_all(self._replies_out).split(b"\n")[:started]])
 
     def close(self) -> None:
         for descriptor in (*self.descriptors, self._tickets_in, self._replies_out):
             os.close(descriptor)
+
+
+def _parse(line: bytes) -> QuietCall:
+    seconds, cpu_seconds, peak, result = line.decode().split(" ", 3)
+    return QuietCall(
+        result or None, {"cpu_seconds": float(cpu_seconds), "peak_memory_mib": float(peak)}, float(seconds)
+    )
 
 
 def _read_all(descriptor: int) -> bytes:

@@ -19,7 +19,7 @@ from warmfleet.agent.files.homes import JobHome
 from warmfleet.agent.functions.pipeline import Followers, QuietCall
 from warmfleet.agent.jobs.lanes import Lane
 from warmfleet.agent.jobs.time_limit import TimeLimit
-from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter, rounded
+from warmfleet.agent.jobs.usage import CAN_SAMPLE, GpuMonitor, UsageMeter
 from warmfleet.agent.link.exchange import JobEnding, Message
 from warmfleet.agent.link.logs import Log
 from warmfleet.agent.processes.output import OutputPipe
@@ -42,7 +42,7 @@ _LOST_CHILDREN = (
     "start them in its loader. The next call gets a fresh process."
 )
 # For how long after an attempt's start its followers may start. The one that runs then is timed and sampled as usual.
-_PIPELINE_SECONDS = 0.025
+_PIPELINE_SECONDS = 0.05
 _SHORTEST_PIPELINED_TIMEOUT = 1
 _numbers = itertools.count(1)
 
@@ -256,7 +256,7 @@ class JobAttempt:
         self._meter.stop()
         self._time_limit.cancel()
         for result, usage, seconds in passed:
-            ending = {"outcome": "succeeded", "exit_code": 0, "usage": rounded(usage), "seconds": seconds}
+            ending = {"outcome": "succeeded", "exit_code": 0, "usage": usage, "seconds": seconds}
             if result is not None:
                 ending["result"] = result
                 self._take_result(ending)

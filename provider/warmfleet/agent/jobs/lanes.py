@@ -10,7 +10,7 @@ from typing import Protocol
 
 from warmfleet.agent.link.exchange import Exchange, Message
 
-_MOST_FOLLOWERS = 128
+_MOST_FOLLOWERS = 100
 
 
 class Attempt(Protocol):

@@ -52,10 +52,10 @@ class Assignments:
             shared_machine=(await self._backends.get(replica.backend)).shared_machine,
         )
 
-    def assignment_for(self, allocation: Allocation) -> Assignment:
-        """Return the order to start one node of an attempt."""
+    def assignment_for(self, allocation: Allocation, task: Task | None = None) -> Assignment:
+        """Return the order to start one node of an attempt. Pass the job's task if it has been parsed already."""
         job, replica, share = allocation.job, allocation.replica, allocation.node.share
-        task = job.definition.task()
+        task = task or job.definition.task()
         fleet, own = replica.fleet, self._part_for(allocation, task, ItemReader(self._files))
         peers = (fleet.replicas.get(node.replica_id) for node in allocation.attempt.nodes)
         # An agent that cannot list its devices, such as a TPU's, has them numbered from 0.
@@ -91,17 +91,22 @@ class Assignments:
             memory_limit_mib=_memory_limit_mib(task.spec, share),
         )
 
-    def parts_for(self, allocations: Sequence[Allocation]) -> Iterator[JobPart]:
+    def parts_for(self, allocations: Sequence[Allocation], task: Task) -> Iterator[JobPart]:
         """Yield what differs between the assignments of jobs that have one definition and one batch."""
-        task = allocations[0].job.definition.task()
         reader = ItemReader(self._files, max((each.job.span or (0, 0))[1] for each in allocations))
         return (self._part_for(allocation, task, reader) for allocation in allocations)
 
     def _part_for(self, allocation: Allocation, task: Task, reader: ItemReader) -> JobPart:
         job, pool = allocation.job, allocation.replica.spec
-        envs = _both_spellings(JOB_RANK=job.rank, NUM_JOBS=job.num_jobs)
-        envs["WARMFLEET_JOB_ID"] = str(job.id)
-        envs["SKYPILOT_TASK_ID"] = f"warmfleet-{self._controller_id}-{job.id}"
+        rank, count = str(job.rank), str(job.num_jobs)
+        envs = {
+            "WARMFLEET_JOB_RANK": rank,
+            "SKYPILOT_JOB_RANK": rank,
+            "WARMFLEET_NUM_JOBS": count,
+            "SKYPILOT_NUM_JOBS": count,
+            "WARMFLEET_JOB_ID": str(job.id),
+            "SKYPILOT_TASK_ID": f"warmfleet-{self._controller_id}-{job.id}",
+        }
         item = None
         if job.span is not None and job.holder is not None and (batch := job.holder.batch) is not None:
             items = reader.read(batch.items, job.span, job.span_checksum)

@@ -50,10 +50,11 @@ class RunOrders:
     def _run_of(self, lane: Lane, allocations: list[Allocation]) -> Run | None:
         if not allocations:
             return None
-        common, parts, unread = None, [], self._assignments.parts_for(allocations)
+        task = allocations[0].job.definition.task()
+        common, parts, unread = None, [], self._assignments.parts_for(allocations, task)
         for allocation in allocations:
             try:
-                common = common or self._assignments.assignment_for(allocation)
+                common = common or self._assignments.assignment_for(allocation, task)
                 parts.append(next(unread))
             except (OSError, ValueError, LostFileError) as error:
                 self._attempts.begin_held(allocation.job, 0)

@@ -10,7 +10,7 @@ from warmfleet.controller.jobs.items import write_items
 from warmfleet.controller.state.memory import State
 from warmfleet.model.errors import ConflictError, InvalidInputError
 from warmfleet.model.limits import KIB, MIB
-from warmfleet.model.records import BatchRecord, JobRecord
+from warmfleet.model.records import BatchRecord, JobOutcome, JobRecord
 from warmfleet.model.statuses import JobStatus
 from warmfleet.model.views import ItemResult
 from warmfleet.runtime.values.nodes import escape
@@ -63,7 +63,7 @@ async def result_page(state: State, files: FileStore, job: JobRecord, offset: in
     return StoredPage(items, following if following < record.total else None)
 
 
-async def _outcomes(record: BatchRecord, children: list[JobRecord]) -> dict[int, tuple[JobRecord, str]]:
+async def _outcomes(record: BatchRecord, children: list[JobOutcome]) -> dict[int, tuple[JobOutcome, str]]:
     """Return for each item the last of these jobs that ran it, and the JSON of the item's result."""
     outcomes = {}
     for child in children:

@@ -25,6 +25,8 @@ class Baseline:
 
     def __init__(self, settings: Sequence[Setting]) -> None:
         self._settings = settings
+        self._named = {setting.name: setting for setting in settings}
+        self._reads = [(name, read, module) for name, read, _, module in settings]  # plain tuples unpack faster
         self._values = self.read()
 
     def read(self) -> dict[str, Any]:
@@ -43,11 +45,10 @@ class Baseline:
     def restore(self) -> None:
         """Write back each setting that has changed, or raise `SpoiledError`."""
         modules, values = sys.modules, self._values
-        for setting in self._settings:
-            name, read, _, module = setting
-            if modules.get(module) and read() != values.get(name, _ABSENT):
+        for name, read, module in self._reads:
+            if (module == "sys" or modules.get(module)) and read() != values.get(name, _ABSENT):
                 if name in values:
-                    self._write(setting)
+                    self._write(self._named[name])
                 values[name] = read()
 
     def _write(self, setting: Setting) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,22 +15,26 @@ else:
     _libc = ctypes.PyDLL(None)
 
 TAG_VARIABLE = "WARMFLEET_MARK"
+_TAG = TAG_VARIABLE.encode()
+# What `os.fsencode` uses. It costs as much as all the rest of setting a variable.
+_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 # The dict behind `os.environ`. Going through the mapping would decode every variable after every call.
 _variables: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 _putenv, _unsetenv = os.putenv, os.unsetenv
-_buffers: dict[bytes, list[Any]] = {}
+_buffers: dict[bytes, Any] = {}
+_every_buffer: list[Any] = []
 _changed_in_libc: set[bytes] = set()
 
 
 def set_variable(name: str, value: str | None) -> None:
     """Set a variable, or remove it if the value is None."""
-    _set(os.fsencode(name), None if value is None else os.fsencode(value))
+    _set(name.encode(*_CODEC), None if value is None else value.encode(*_CODEC))
 
 
 def read() -> dict[bytes, bytes]:
     found = _variables.copy()
-    found.pop(TAG_VARIABLE.encode(), None)
+    found.pop(_TAG, None)
     return found
 
 
@@ -64,14 +69,15 @@ def _set(name: bytes, value: bytes | None) -> None:
         _variables.pop(name, None)
         return
     entry = name + b"=" + value
-    if _libc is None or b"\0" in entry:
+    if _libc is None or 0 in entry:
         _putenv(name, value)
     else:
         # `os.putenv` calls setenv(3), which keeps a copy of every value for good, and each job has values of its own.
         # putenv(3) uses our buffer instead. An outgrown buffer is kept, as C code may still point into it.
-        buffers = _buffers.setdefault(name, [])
-        if not buffers or len(buffers[-1]) <= len(entry):
-            buffers.append(ctypes.create_string_buffer(2 * len(entry)))
-        buffers[-1].value = entry
-        _libc.putenv(buffers[-1])
+        buffer = _buffers.get(name)
+        if buffer is None or len(buffer) <= len(entry):
+            buffer = _buffers[name] = ctypes.create_string_buffer(2 * len(entry))
+            _every_buffer.append(buffer)
+        buffer.value = entry
+        _libc.putenv(buffer)
     _variables[name] = value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import resource
 import sys
@@ -24,5 +23,7 @@ def tag_process(tag: str) -> None:
     """Tag the processes that start from now on, as `warmfleet.system.tags` describes."""
     environment.set_variable(environment.TAG_VARIABLE, tag)
     if sys.platform == "linux":
-        with contextlib.suppress(OSError, ValueError, OverflowError):
+        try:
             resource.setrlimit(_RLIMIT_LOCKS, (int(tag), resource.RLIM_INFINITY))
+        except (OSError, ValueError, OverflowError):
+            return  # the variable has to do

@@ -90,6 +90,11 @@ def _write_handlers(wanted: tuple[Any, ...]) -> None:
             _signal.signal(number, _signal.SIG_DFL if handler is None else handler)
 
 
+def _read_timers() -> tuple[bool, ...]:
+    real, virtual, profiling = map(signal.getitimer, _TIMERS)
+    return real[0] > 0, virtual[0] > 0, profiling[0] > 0
+
+
 def _write_timers(armed: tuple[bool, ...]) -> None:
     for timer, wanted in zip(_TIMERS, armed):
         if not wanted:
@@ -137,7 +142,7 @@ ENVIRONMENT = Setting("its variables", environment.read, environment.write)
 
 # In the order in which they are restored: a list before its contents, and TZ before the time zone.
 SETTINGS = [
-    Setting("its timers", lambda: tuple([signal.getitimer(each)[0] > 0 for each in _TIMERS]), _write_timers),
+    Setting("its timers", _read_timers, _write_timers),
     _namespace(builtins),
     _namespace(sys),
     # With its id, since a plain copy that a call has put in its place would compare equal.
