@@ -21,6 +21,11 @@ class RetryRules:
     max_recoveries: int
     retry_timeouts: bool = False  # as for a batch's items
 
+    @property
+    def recovers(self) -> bool:
+        """Whether a job may start again after its worker is lost."""
+        return self.recovery.strategy != "none" and self.max_recoveries > 0
+
 
 def next_try(
     outcome: Outcome, exit_code: int | None, rules: RetryRules, recoveries: int, restarts: int

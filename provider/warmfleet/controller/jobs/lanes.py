@@ -32,6 +32,8 @@ class Lanes:
         """Put a run of like jobs behind one that has just been placed. Together they are its DAG run's turn."""
         if job.definition.pace.run_length() == 1 or not job.allocations or not may_be_held(job):
             return
+        if len(job.history) > 1:
+            return  # it may have brought its last worker down, and must not take a run with it
         queue, allocation = self._queues.schedule_of(job).queue, job.allocations[0]
         if allocation.worker.outdated or queue.outranks(job.priority):
             return
@@ -84,8 +86,7 @@ def may_be_held(job: Job) -> bool:
     return (
         job.variant in ("command", "function")
         and job.demand.nodes == 1
-        and rules.recovery.strategy != "none"
-        and rules.max_recoveries > 0
+        and rules.recovers
         # Held items would use up the allowance, and leave other workers idle.
         and (batch is None or batch.max_concurrency is None)
     )

@@ -9,7 +9,7 @@ from warmfleet.controller.jobs.cache.manifest import reused_parts
 from warmfleet.controller.jobs.items import ItemIndex, index_items
 from warmfleet.controller.jobs.kind import Kind, too_large_for_pool
 from warmfleet.controller.jobs.kinds.loader_watch import LoaderWatch, never_loaded
-from warmfleet.controller.jobs.kinds.splitting import Part, gaps, halves, may_be_an_items_fault, narrow
+from warmfleet.controller.jobs.kinds.splitting import Part, gaps, halves, may_be_split, narrow
 from warmfleet.controller.jobs.lifecycle import Jobs
 from warmfleet.controller.jobs.queues import Backlog
 from warmfleet.controller.jobs.results import length_warning
@@ -86,7 +86,7 @@ class BatchKind(Kind):
         if dependent.status is JobStatus.SUCCEEDED:
             record.succeeded += count
             self._check_length(job, dependent)
-        elif job.verdict is None and options.split_failed_chunks and count > 1 and may_be_an_items_fault(dependent):
+        elif job.verdict is None and options.split_failed_chunks and count > 1 and may_be_split(dependent):
             record.parts = halves(items) + record.parts
         elif job.verdict is None:
             record.failed += count

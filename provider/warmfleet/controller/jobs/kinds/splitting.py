@@ -4,6 +4,7 @@ import codecs
 import zlib
 from collections.abc import Iterable
 
+from warmfleet.controller.state.entities import Job
 from warmfleet.model.records import JobRecord
 from warmfleet.model.statuses import JobStatus
 from warmfleet.store.files import FileStore
@@ -11,10 +12,12 @@ from warmfleet.store.files import FileStore
 Part = tuple[int, int]  # the index of the first item, and the index after the last
 
 
-def may_be_an_items_fault(child: JobRecord) -> bool:
-    """Tell whether a job failed in its own work. Fewer items would not help a loader, a setup or a pool."""
-    last = child.history[-1] if child.history else None
-    return child.status is JobStatus.FAILED and last is not None and not last.failed_loading
+def may_be_split(child: Job) -> bool:
+    """Tell whether a job may have failed through one of its items. Fewer would not help a loader, a setup or a pool."""
+    if child.status is not JobStatus.FAILED or not child.history or child.history[-1].failed_loading:
+        return False
+    # An item may bring its worker down, but then it runs again only if the spec allows that.
+    return child.history[-1].outcome not in ("lost", "stopped") or child.definition.rules.recovers
 
 
 def halves(items: range) -> tuple[Part, Part]:
