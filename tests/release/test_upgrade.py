@@ -99,6 +99,7 @@ def test_this_checkout_takes_over_from_a_running_release(release, upgrade, new_d
             assert next_report() == {"result": finished.result, "log": "from the old client\n", "ready": True}
             assert_old_command_line_lists_the_pool(controller, release)
             assert_the_pool_takes_every_kind_of_work(client, old["loaded"], tmp_path)
+            assert_the_old_agent_gets_one_job_at_a_time(client)
             assert replicas_and_balancer(controller, client) == before
 
             assert_a_job_with_a_new_feature_gets_a_new_agent(client, board, before["pool"])
@@ -122,6 +123,19 @@ def assert_the_pool_takes_every_kind_of_work(client, resident_pid, folder):
     doubling = {"run": "echo $((2 * WARMFLEET_ITEM)) > $WARMFLEET_RESULT"}
     batch = client.wait(client.submit(doubling, pool="pool", batch=Batch(items=client.upload_items([1, 2, 3]))), 90)
     assert [item.result for item in client.results(batch)] == [2, 4, 6]
+
+
+def assert_the_old_agent_gets_one_job_at_a_time(client):
+    """It would ignore a run of short jobs."""
+    function = FunctionCall(function={"name": "double", "source": "def double(number):\n    return 2 * number"})
+    items = client.upload_items(range(200))
+    batch = client.wait(client.submit(pool="pool", function=function, batch=Batch(items=items)), timeout=90)
+    results = list(client.results(batch))
+    assert [item.result for item in results] == list(range(0, 400, 2))
+    jobs = client.wait_all([item.job_id for item in results])
+    assert {job.attempts for job in jobs} == {1}
+    # The batch makes another item whenever one goes to a worker, so it never gets far ahead of those that have ended.
+    assert all(early.ended_at <= late.submitted_at for early, late in zip(jobs, jobs[5:], strict=False))
 
 
 def assert_a_job_with_a_new_feature_gets_a_new_agent(client, board, old_agent):
