@@ -13,7 +13,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from warmfleet.home import Home
 from warmfleet.model.base import Frozen
 from warmfleet.model.errors import InvalidInputError
-from warmfleet.model.spec import BackendName, Price
+from warmfleet.model.spec import BackendName
+from warmfleet.model.worker_time import Rate
 
 AboveZero = Annotated[float, Field(gt=0)]
 AtLeastOne = Annotated[int, Field(ge=1)]
@@ -25,15 +26,6 @@ _BACKEND_SECTIONS = ("local", "kubernetes", "skypilot")
 def _split_list(value: object) -> object:
     """Split a list that is written as text, as in an environment variable, at commas and spaces."""
     return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
-class Rate(Frozen):
-    """What an hour costs on one backend. A replica's price is the sum of these parts."""
-
-    replica: Price = 0
-    cpu: Price = 0
-    memory_gib: Price = 0
-    accelerators: dict[str, Price] = Field(default_factory=dict)  # for one of each type
 
 
 def _networks(entries: tuple[str, ...]) -> tuple[str, ...]:

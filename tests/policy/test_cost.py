@@ -5,9 +5,10 @@ import pytest
 from warmfleet.home import Home
 from warmfleet.model.errors import InvalidInputError, SpecError
 from warmfleet.model.records import ReplicaRecord, Shape, Share
+from warmfleet.model.worker_time import Rate
 from warmfleet.policy.prices import hourly_cost
 from warmfleet.policy.timesheet import Account, Timesheet, part_of
-from warmfleet.settings import Rate, Settings
+from warmfleet.settings import Settings
 from warmfleet.spec import load_spec
 
 RATE = Rate(replica=0.01, cpu=0.1, memory_gib=0.02, accelerators={"L4": 1})

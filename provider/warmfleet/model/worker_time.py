@@ -1,4 +1,4 @@
-"""Questions about worker time and its estimated cost, and their answers. What one job used is in `usage`."""
+"""Worker time and its estimated cost: rates, questions and answers. What one job used is in `usage`."""
 
 import datetime
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, computed_field
 
 from warmfleet.model.base import Frozen, Label, Name, Report
+from warmfleet.model.spec import Price
 
 Grouping = Literal["day", "fleet", "dag", "run", "task"]
 
@@ -19,6 +20,15 @@ GROUP_FIELDS: dict[Grouping, tuple[str, ...]] = {
     "task": ("deployment", "dag_id", "task_id"),
 }
 MAX_USAGE_ROWS = 100_000
+
+
+class Rate(Frozen):
+    """What an hour costs on one backend. A replica's price is the sum of these parts."""
+
+    replica: Price = 0
+    cpu: Price = 0
+    memory_gib: Price = 0
+    accelerators: dict[str, Price] = Field(default_factory=dict)  # for one of each type
 
 
 class UsageQuery(Frozen):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from warmfleet.model.records import ReplicaRecord
 from warmfleet.model.spec import Resources
+from warmfleet.model.worker_time import Rate
 from warmfleet.policy.demand import need_of
-from warmfleet.settings import Rate
 
 
 def hourly_cost(replica: ReplicaRecord, resources: Sequence[Resources], rate: Rate | None) -> float | None:
