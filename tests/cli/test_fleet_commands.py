@@ -48,6 +48,19 @@ def test_a_service_from_up_to_down(run, spec_file):
     assert run("serve", "down", "api", "--json").json == []
 
 
+def test_a_roll_back_that_would_undo_a_resize_warns_and_can_keep_the_size(run, client):
+    def roll_back(*options):
+        error = run("serve", "rollback", "api", "--to-version", 1, "--yes", "--detach", *options).err
+        return "0 to 3 now, 0 to 1 then" in error, client.status("api").max_replicas
+
+    policy = {"min_replicas": 0, "max_replicas": 1, "target_qps_per_replica": 10}
+    spec = {"run": "true", "service": {"ports": 8080, "readiness_probe": "/", "replica_policy": policy}}
+    client.wait_ready(client.apply_service("api", spec), 120)
+    client.wait_ready(client.resize("api", 0, 3), 120)
+    assert roll_back("--keep-size") == (False, 3)
+    assert roll_back() == (True, 1)
+
+
 def test_a_pool_that_fails_shows_its_log_and_what_to_run_next(run, spec_file):
     spec = spec_file({**POOL, "setup": "echo no such package; exit 1"})
     error = run("pool", "apply", spec, "--pool", "my pool; x", status=1).err

@@ -57,8 +57,11 @@ def rollback(arguments: Namespace) -> None:
     with connect() as client:
         service = client.status(arguments.name, kind="service")
         if arguments.to_version is not None:
+            if not arguments.keep_size:
+                _warn_of_resize(client, service, arguments.to_version)
             terminal.confirm(f"Roll {service.name!r} back to version {arguments.to_version}?", arguments.yes)
-            _wait_and_report(client, client.rollback(service, to_version=arguments.to_version), arguments)
+            applied = client.rollback(service, to_version=arguments.to_version, keep_size=arguments.keep_size)
+            _wait_and_report(client, applied, arguments)
             return
         pending = [version.number for version in service.versions if version.status.pending]
         applied = Applied(fleet=service, version=service.version, changed=False)
@@ -73,6 +76,17 @@ def rollback(arguments: Namespace) -> None:
     else:
         terminal.say(f"{service.name!r} has no {'such ' * bool(arguments.version)}pending version, so nothing changed.")
         terminal.note(f"To go back from a live one: {command('serve', 'rollback', service.name)} --to-version N")
+
+
+def _warn_of_resize(client: Client, service: Fleet, to_version: int) -> None:
+    """Warn if going back to a version would also change the size that the service has now."""
+    sizes = {
+        each.number: " to ".join(map(str, dict.fromkeys((each.min_replicas, each.max_replicas))))
+        for each in client.versions(service)
+    }
+    now, then = sizes[service.live_version or service.version], sizes.get(to_version)
+    if then not in (None, now):
+        terminal.warn(f"This also changes the number of replicas: {now} now, {then} then. --keep-size keeps it.")
 
 
 def _resize(arguments: Namespace) -> None:

@@ -96,6 +96,7 @@ def _add_serve(commands: _Commands) -> None:
     which = rollback.add_mutually_exclusive_group()
     which.add_argument("--version", type=whole_number(1), help="discard only this pending version")
     which.add_argument("--to-version", type=whole_number(1), metavar="VERSION", help="roll this one out again")
+    rollback.add_argument("--keep-size", action="store_true", help="with --to-version, keep the present size")
     options.add_waiting(rollback, "it is ready")
     options.add_yes(rollback)
 
