@@ -54,6 +54,7 @@ def test_of_a_setup_that_is_too_long_the_end_is_there(run, client, folded, monke
     assert lines[1:] == counting(9999)[-2097:]
 
 
+@pytest.mark.slow
 def test_a_service_shows_neither_its_requests_nor_the_live_versions_setup_for_a_failed_update(run, client, folded):
     up = ServiceUpOperator(task_id="up", name="api", spec={**WORD_SERVICE, "setup": "echo first"})
     endpoint = run(up)["endpoint"]
