@@ -240,7 +240,7 @@ class JobAttempt:
             or (assignment.get("timeout") or math.inf) < _SHORTEST_PIPELINED_TIMEOUT
         ):
             return None
-        calls = []
+        calls: list[Message] = []
         for number, job in enumerate(self.lane.followers(assignment.get("resolution"))):
             stem = f"{self._stem}.{number}"
             envs = {**job["envs"], "WARMFLEET_RESULT": f"{stem}.result", "WARMFLEET_OUTPUTS": f"{stem}.outputs"}
