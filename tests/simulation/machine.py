@@ -12,6 +12,12 @@ POLL_SECONDS = 5
 GATHER_SECONDS = 0.1
 
 
+def items_of(assignment):
+    """Return the items of a batch's job, or `[None]` for any other job."""
+    item = json.loads(assignment.envs.get("WARMFLEET_ITEM", "null"))
+    return item if isinstance(item, list) else [item]
+
+
 class Machine:
     def __init__(self, world, launch):
         self.world, self.time = world, world.time
@@ -99,8 +105,9 @@ class Machine:
         self.world.referee.started(self, assignment)
         self.running[assignment.key] = assignment
         script = json.loads(assignment.run)
-        outcome = "failed" if script["failures"] >= int(assignment.envs["WARMFLEET_ATTEMPT"]) else "succeeded"
-        seconds = script["slow"].get(assignment.envs.get("WARMFLEET_ITEM"), script["seconds"])
+        items, attempt = items_of(assignment), int(assignment.envs["WARMFLEET_ATTEMPT"])
+        outcome = "failed" if script["failures"] >= attempt or set(items) & set(script["bad"]) else "succeeded"
+        seconds = sum(script["slow"].get(str(item), script["seconds"]) for item in items)
         self.time.later(seconds, self._exit, assignment.key, outcome, seconds)
 
     def _start_next(self, lane):
@@ -127,7 +134,7 @@ class Machine:
 
     def _exit(self, key, outcome, seconds=None):
         if (assignment := self.running.pop(key, None)) is not None:
-            self.world.referee.exited(assignment)
+            self.world.referee.exited(assignment, outcome)
             exit_code = {"succeeded": 0, "failed": 1, "stopped": 143}[outcome]
             self._ended[key] = Ending(
                 key=key, outcome=outcome, exit_code=exit_code, result=json.dumps(key), seconds=seconds

@@ -3,7 +3,8 @@
 import json
 from collections import defaultdict
 
-from tests.simulation.machine import CPUS
+from tests.simulation.machine import CPUS, items_of
+from warmfleet.controller.jobs.results import result_page
 from warmfleet.model.statuses import JobStatus, ReplicaStatus
 
 
@@ -14,6 +15,7 @@ class Referee:
         self.starts = set()
         self.held = 0  # how many jobs have been sent ahead
         self._has_run = set()  # pieces of work
+        self._items_of = {}  # by the id of a job that has started
         self.results = {}  # job id to the result whose receipt an agent has seen
         self.jobs_of = defaultdict(set)  # submission to the jobs that have run for it
         self._running = defaultdict(set)  # piece of work to its running nodes
@@ -26,12 +28,14 @@ class Referee:
         self.trace.append((round(self.world.time.now, 6), key))
         assert key not in self.starts, f"two places: node {key} was started twice"
         self.starts.add(key)
-        others = self._running[_work(assignment)]
         attempt = key.rpartition(".")[0]
-        assert all(other.startswith(f"{attempt}.") for other in others), f"two places: {key} beside {others}"
-        others.add(key)
-        assert not (script["once"] and _work(assignment) in self._has_run), f"twice: {key}, with job_recovery: none"
-        self._has_run.add(_work(assignment))
+        for work in _pieces(assignment):
+            others = self._running[work]
+            assert all(other.startswith(f"{attempt}.") for other in others), f"two places: {key} beside {others}"
+            others.add(key)
+            assert not (script["once"] and work in self._has_run), f"twice: {key}, with job_recovery: none"
+            self._has_run.add(work)
+        self._items_of[int(assignment.envs["WARMFLEET_JOB_ID"])] = items_of(assignment)
         if "WARMFLEET_ITEM" not in assignment.envs and not script["task"]:
             jobs = self.jobs_of[script["name"]]
             jobs.add(assignment.envs["WARMFLEET_JOB_ID"])
@@ -41,8 +45,12 @@ class Referee:
         devices = [device for each in together for device in each.gpus or ()]
         assert len(devices) == len(set(devices)), f"overbooked: the devices {devices}"
 
-    def exited(self, assignment):
-        self._running[_work(assignment)].remove(assignment.key)
+    def exited(self, assignment, outcome):
+        pieces = _pieces(assignment)
+        for work in pieces:
+            self._running[work].remove(assignment.key)
+        if outcome == "failed" and len(pieces) > 1:
+            self._has_run -= set(pieces)  # the user has asked for its halves to run again
 
     def acknowledged(self, ending):
         job_id, _, rank = ending.key.split(".")
@@ -100,7 +108,23 @@ class Referee:
             kept = (job.status, job.result)
             assert kept == (JobStatus.SUCCEEDED, self.results[job.id]), f"lost: the result of job {job.id}: {kept}"
 
+    def check_items(self, job_id, bad):
+        """A batch's results must be those of the jobs that really ran each item, and blame no good item."""
+        ask = self.world.ask
+        batch = ask(lambda controller: controller.state.job(job_id))
+        page = ask(lambda controller: result_page(controller.state, controller.files, batch, 0, batch.batch.total))
+        items = [item for item, _ in page.items]
+        succeeded = [item for item in items if item.status is JobStatus.SUCCEEDED]
+        assert len(succeeded) == batch.batch.succeeded, f"lost: batch {job_id} has miscounted its successes"
+        for item in succeeded:
+            assert item.index in set(self._items_of[item.job_id]) - set(bad), f"invented: {item} of batch {job_id}"
+        for item in items if batch.status is JobStatus.SUCCEEDED else ():
+            if item not in succeeded and item.index not in bad:
+                job = ask(lambda controller, item=item: controller.state.job(item.job_id))
+                assert not job.history or job.history[-1].outcome != "failed", f"blamed: {item} of batch {job_id}"
 
-def _work(assignment):
+
+def _pieces(assignment):
+    """Return the pieces of work that an assignment does: one for each of its items."""
     script = json.loads(assignment.run)
-    return script["task"] or script["name"], assignment.envs.get("WARMFLEET_ITEM")
+    return [(script["task"] or script["name"], item) for item in items_of(assignment)]

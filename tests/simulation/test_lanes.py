@@ -20,12 +20,12 @@ def start_pool(world, workers=1):
     world.run_for(1)
 
 
-def start_batch(world, items, seconds=QUICK, slow=None, resources=None, owner=None, **options):
+def start_batch(world, items, seconds=QUICK, slow=None, resources=None, owner=None, bad=(), **options):
     with world.controller.files.begin() as incoming:
         incoming.write(b"".join(b"%d\n" % number for number in range(items)))
         batch = Batch(items=Upload(digest=incoming.finish()), **options)
     spec = {
-        "run": script(str(world.time.now), seconds, slow=slow, once=resources == NO_RECOVERY),
+        "run": script(str(world.time.now), seconds, slow=slow, once=resources == NO_RECOVERY, bad=bad),
         "resources": resources or {},
     }
     return send(world, NewJob(spec=load_spec(spec), batch=batch), owner=owner)
@@ -122,6 +122,17 @@ def lose_a_worker_in_mid_batch(world, resources):
 def test_a_lost_worker_costs_no_item_that_it_only_held(world, resources, failed):
     progress = lose_a_worker_in_mid_batch(world, resources)
     assert (progress.succeeded, progress.failed) == (200 - failed, failed)
+
+
+def test_nothing_is_held_behind_a_job_that_has_lost_a_worker(world):
+    start_pool(world)
+    batch = start_batch(world, 300, slow={100: 5})
+    world.run_until(lambda: running_items(world) == [100], 60)
+    world.run_for(1)  # the jobs behind it are given back
+    world.cloud.preempt(machines(world)[0])
+    world.run_until(lambda: running_items(world) == [100], 300)
+    assert not machines(world)[0].held
+    world.run_until(lambda: batch.batch.succeeded == 300, 60)
 
 
 def take_back_from_a_lost_worker(self, event, on_replica_lost=PoolChanges.on_replica_lost):

@@ -90,9 +90,9 @@ async def forget_without_stopping(self, replica):
 @pytest.mark.parametrize(
     ("target", "name", "bug", "caught_as", "first_seed"),
     [
-        (PoolChanges, "on_replica_lost", recover_without_proof, "two places", 15),
-        (Jobs, "register", start_beside_the_old_job, "two places", 0),
-        (Journal, "settled", answer_before_the_commit, "lost|two places|doubled", 1),
+        (PoolChanges, "on_replica_lost", recover_without_proof, "two places", 9),
+        (Jobs, "register", start_beside_the_old_job, "two places", 7),
+        (Journal, "settled", answer_before_the_commit, "lost|two places|doubled", 0),
         (Worker, "_adjust", book_no_cpus, "overbooked", 0),
         (service_plan, "roll", retire_the_old_at_once, "capacity", 0),
         (pool_role, "plan_old_workers", retire_old_workers_at_once, "cold", 0),

@@ -25,10 +25,15 @@ OWNER = Owner(deployment="simulated", dag_id="dag", run_id="run")
 ITEMS = b"".join(b"%d\n" % number for number in range(30))
 
 
-def script(name, seconds, cpus=CPUS, failures=0, task=None, slow=None, once=False):
-    """`slow` has the seconds of the items that take longer, and `once` says that it has `job_recovery: none`."""
+def script(name, seconds, cpus=CPUS, failures=0, task=None, slow=None, once=False, bad=()):
+    """Return what a simulated job does.
+
+    :param slow: the seconds of the items that take longer
+    :param once: whether it has `job_recovery: none`
+    :param bad: the items that fail every chunk that they are in
+    """
     fields = {"name": name, "seconds": seconds, "cpus": cpus, "failures": failures, "task": task}
-    return json.dumps({**fields, "slow": slow or {}, "once": once})
+    return json.dumps({**fields, "slow": slow or {}, "once": once, "bad": sorted(bad)})
 
 
 class Users:
@@ -38,6 +43,7 @@ class Users:
         self._pending = 0
         self._numbers = itertools.count(1)
         self._reservations = []
+        self._bad_items = {}  # by the id of the batch
         with world.controller.files.begin() as incoming:
             incoming.write(ITEMS)
             self._items = incoming.finish()
@@ -68,6 +74,8 @@ class Users:
         everything = SearchJobs(with_items=True, limit=1000)
         for listed in world.ask(lambda controller: controller.state.read(queries.search_jobs, everything)):
             world.referee.check_job(world.ask(lambda controller, listed=listed: controller.state.job(listed.id)))
+        for job_id, bad in self._bad_items.items():
+            world.referee.check_items(job_id, bad)
         for fleet_id in list(world.controller.state.fleets):
             world.ask(lambda controller, fleet_id=fleet_id: controller.teardown.take_down(fleet_id, RemoveFleet()))
         world.run_until(lambda: not world.controller.state.fleets, 600, self._describe)
@@ -165,9 +173,14 @@ class Users:
     def _submit_batch(self):
         batch = Batch(items=Upload(digest=self._items), max_failures=2)
         slow, once = {self.random.randrange(30): 3 for _ in range(2)}, self.random.random() < 0.25
-        run = script(f"batch {next(self._numbers)}", self.random.choice([0.005, 0.03]), 2, slow=slow, once=once)
+        number, bad = next(self._numbers), ()
+        if number % 3 == 0:
+            batch, bad = batch.model_copy(update={"chunk_size": 4, "split_failed_chunks": True}), (number % 30, 17)
+        run = script(f"batch {number}", self.random.choice([0.005, 0.03]), 2, slow=slow, once=once, bad=bad)
         resources = {"cpus": 2, "priority": self.random.choice([0, 5, 6])} | ({"job_recovery": "none"} if once else {})
-        self._submit({"run": run, "resources": resources}, batch=batch)
+        self._submit(
+            {"run": run, "resources": resources}, lambda job_id: self._bad_items.update({job_id: bad}), batch=batch
+        )
 
     def _submit_one_off(self):
         self._submit({"run": self._command()}, pool=None)
