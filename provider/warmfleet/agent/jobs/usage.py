@@ -105,7 +105,7 @@ class UsageMeter:
         # A new process inherits the agent's peak. A figure that is no higher says less than any sample does.
         if own.exited_maxrss and (not self._usage["peak_memory_mib"] or own.exited_maxrss > _own_maxrss()):
             self._raise("peak_memory_mib", own.exited_maxrss / MAXRSS_PER_MIB)
-        return rounded(self._usage)
+        return _rounded(self._usage)
 
     def _raise(self, name: str, value: float) -> None:
         self._usage[name] = max(self._usage.get(name, 0), value)
@@ -126,7 +126,7 @@ class UsageMeter:
             if self._limit is not None and memory > self._limit:
                 await self._enforce(self._limit, readings)
             self._load.update(cpus=(self._usage["cpu_seconds"] - before) / (now - sampled_at), memory_mib=memory)
-            self._context.exchange.usage[self._key] = {"total": rounded(self._usage), "load": rounded(self._load)}
+            self._context.exchange.usage[self._key] = {"total": _rounded(self._usage), "load": _rounded(self._load)}
             if now >= report_at:
                 # On a common beat, so that the jobs of a worker share one report.
                 report_at = now - now % _REPORT_SECONDS + _REPORT_SECONDS
@@ -180,5 +180,5 @@ def _own_maxrss() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def rounded(figures: dict[str, float]) -> Message:
+def _rounded(figures: dict[str, float]) -> Message:
     return {name: round(value, 1 if name.endswith("_mib") else 4) for name, value in figures.items()}
