@@ -25,7 +25,8 @@ from warmfleet.airflow.cleanup.sweep import sweep
 from warmfleet.airflow.deployment.database import deployment_name, known_conn_ids, name_deployment
 from warmfleet.airflow.deployment.identity import generation_of
 from warmfleet.airflow.deployment.team_names import split_team, with_team
-from warmfleet.airflow.deployment.teams import hook_for, team_of_dag
+from warmfleet.airflow.deployment.teams import team_of_dag
+from warmfleet.airflow.team_hooks import hook_for
 from warmfleet.client import Client, NotRunningError
 from warmfleet.model.errors import InvalidInputError, StaleError, WarmfleetError
 from warmfleet.model.identity import Owner

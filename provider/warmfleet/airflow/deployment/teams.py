@@ -3,14 +3,11 @@
 Only the scheduler and the API server may import this module. A task's lookups are made for its team by Airflow.
 """
 
-from typing import Any
-
 from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from warmfleet.airflow.compat import Connection, DagModel, Team
 from warmfleet.airflow.deployment.team_names import split_team
-from warmfleet.airflow.hook import WarmfleetHook
 from warmfleet.airflow.provider_info import DEFAULT_CONN_ID
 
 
@@ -22,32 +19,17 @@ def team_of_dag(dag_id: str) -> str | None:
     return DagModel.get_team_name(dag_id) if _has_teams() else None
 
 
-def hook_for(name: str | None, **client_options: Any) -> WarmfleetHook:
-    """Return a hook for a connection's name, which may be `CONN_ID@TEAM`. None is the default connection."""
-    conn_id, team = split_team(name)
-    return _TeamHook(conn_id, team, **client_options) if team else WarmfleetHook(conn_id, **client_options)
-
-
 def without_needless_team(name: str) -> str:
     """Return the bare id if the name's team has no connection of its own, and so uses the one that all teams share."""
     conn_id, team = split_team(name)
     if team is None:
         return name
     conn_id = conn_id or DEFAULT_CONN_ID
-    own, shared = _look_up(conn_id, team), _look_up(conn_id, None)
+    own, shared = team_connection(conn_id, team), team_connection(conn_id, None)
     return conn_id if (own and own.get_uri()) == (shared and shared.get_uri()) else name
 
 
-class _TeamHook(WarmfleetHook):
-    def __init__(self, conn_id: str | None, team: str, **client_options: Any) -> None:
-        super().__init__(conn_id, **client_options)
-        self._team = team
-
-    def _find_connection(self) -> Any:
-        return _look_up(self.conn_id or DEFAULT_CONN_ID, self._team)
-
-
-def _look_up(conn_id: str, team: str | None) -> Connection | None:
+def team_connection(conn_id: str, team: str | None) -> Connection | None:
     try:
         return Connection.get_connection_from_secrets(conn_id, team_name=team) if _has_teams() else None
     except AirflowNotFoundException:

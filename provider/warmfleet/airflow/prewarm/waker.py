@@ -7,8 +7,9 @@ from datetime import datetime, timezone
 
 from warmfleet.airflow.deployment.database import deployment_name
 from warmfleet.airflow.deployment.team_names import with_team
-from warmfleet.airflow.deployment.teams import hook_for, team_of_dag
+from warmfleet.airflow.deployment.teams import team_of_dag
 from warmfleet.airflow.prewarm.schedules import DuePool, Schedules
+from warmfleet.airflow.team_hooks import hook_for
 from warmfleet.client import NotRunningError
 from warmfleet.model.errors import WarmfleetError
 

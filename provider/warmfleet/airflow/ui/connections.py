@@ -11,8 +11,9 @@ from typing import Annotated, Generic, TypeVar
 from fastapi import Depends
 
 from warmfleet.airflow.deployment.database import known_conn_ids
-from warmfleet.airflow.deployment.teams import hook_for, without_needless_team
+from warmfleet.airflow.deployment.teams import without_needless_team
 from warmfleet.airflow.hook import WarmfleetHook
+from warmfleet.airflow.team_hooks import hook_for
 from warmfleet.airflow.ui.access import Access, AccessDep, Right
 from warmfleet.client import Client, NotRunningError, embedded
 from warmfleet.home import Home
