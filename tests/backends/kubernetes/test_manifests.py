@@ -75,6 +75,84 @@ def test_an_accelerator_s_label_value_and_resource_are_settings():
     assert [toleration["key"] for toleration in found["tolerations"]] == ["amd.com/gpu"]
 
 
+GKE, NVIDIA = "cloud.google.com/gke-accelerator", "nvidia.com/gpu.product"
+
+
+def admits(pod_spec, labels):
+    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
+    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", [{}])
+    return pod_spec["nodeSelector"].items() <= labels.items() and any(
+        all(
+            (labels.get(rule["key"]) in rule["values"]) == (rule["operator"] == "In")
+            for rule in term.get("matchExpressions", ())
+        )
+        for term in terms
+    )
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "labels", "admitted"),
+    [
+        ("L4", {"skypilot.co/accelerator": "l4"}, True),
+        ("L4", {GKE: "nvidia-l4"}, True),
+        ("T4", {GKE: "nvidia-tesla-t4"}, True),
+        ("H100", {GKE: "nvidia-h100-80gb"}, True),
+        ("A10G", {"karpenter.k8s.aws/instance-gpu-name": "a10g"}, True),
+        ("L40S", {NVIDIA: "NVIDIA-L40S"}, True),
+        ("A100-80GB", {NVIDIA: "NVIDIA-A100-80GB-PCIe"}, True),
+        ("A100-80GB", {NVIDIA: "NVIDIA-A100-SXM4-40GB"}, False),
+        ("L4", {NVIDIA: "NVIDIA-L40S"}, False),
+        ("L4", {GKE: "nvidia-l4", "spot": "yes"}, False),
+        ("L4", {}, False),
+    ],
+)
+def test_a_gpu_pod_takes_a_node_with_any_usual_label_for_its_type(accelerator, labels, admitted):
+    found = pod({"spot_node_selector": {"spot": "yes"}}, resources={"accelerators": accelerator})["spec"]
+    assert admits(found, labels) == admitted
+
+
+@pytest.mark.parametrize(
+    ("options", "selector", "expected"),
+    [
+        ({"accelerator_label": GKE}, {}, {GKE: "nvidia-l4"}),
+        ({"accelerator_label": ""}, {}, {}),
+        ({}, {"skypilot.co/accelerator": "mine"}, {"skypilot.co/accelerator": "mine"}),
+        ({}, {"skypilot.co/accelerator": None}, {}),
+    ],
+)
+def test_a_label_that_the_user_chooses_is_the_only_one(options, selector, expected):
+    found = pod(options, resources={"accelerators": "L4"}, config=patch(nodeSelector=selector))["spec"]
+    assert (found["nodeSelector"], found.get("affinity")) == (expected, None)
+
+
+def test_only_a_pod_with_an_nvidia_gpu_asks_for_that_runtime_class():
+    gpu = {"resources": {"accelerators": "L4"}}
+    assert pod(**gpu)["spec"]["runtimeClassName"] == "nvidia"
+    others = [pod(), pod({"accelerator_resource": "amd.com/gpu"}, **gpu)]
+    others += [pod(config=patch(runtimeClassName=off), **gpu) for off in ("", None)]
+    assert not any("runtimeClassName" in other["spec"] for other in others)
+
+
+OWN_SHM = [{"volumeMounts": [{"name": "own", "mountPath": "/dev/shm"}]}]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, [{"medium": "Memory"}]),
+        ({"containers": [{"name": "sidecar"}]}, [{"medium": "Memory"}] * 2),
+        ({"volumes": [{"name": "dshm", "emptyDir": {"sizeLimit": "1Gi"}}]}, [{"medium": "Memory", "sizeLimit": "1Gi"}]),
+        ({"containers": OWN_SHM, "volumes": [{"name": "own", "emptyDir": {}}]}, [{}]),
+        ({"hostIPC": True}, []),
+    ],
+)
+def test_shared_memory_is_backed_by_memory_unless_the_pod_has_its_own(fields, expected):
+    found = pod(config=patch(**fields))["spec"]
+    volumes = {volume["name"]: volume.get("emptyDir") for volume in found["volumes"]}
+    mounts = [mount for container in found["containers"] for mount in container["volumeMounts"]]
+    assert [volumes[mount["name"]] for mount in mounts if mount["mountPath"] == "/dev/shm"] == expected
+
+
 def test_keeping_off_spot_nodes_narrows_each_of_the_user_s_terms():
     zones = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]} for zone in "ab"]
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": zones}}}
@@ -114,9 +192,10 @@ def test_only_a_pod_that_names_a_service_account_gets_its_token():
 
 def test_a_volume_with_a_size_is_a_claim_that_goes_with_its_pod():
     found = pod(volumes={"/scratch": {"size": "2Gi", "config": {"storage_class_name": "fast"}}})["spec"]
-    claim = found["volumes"][-1]["ephemeral"]["volumeClaimTemplate"]["spec"]
+    (volume,) = [volume for volume in found["volumes"] if "ephemeral" in volume]
+    claim = volume["ephemeral"]["volumeClaimTemplate"]["spec"]
     assert (claim["resources"]["requests"], claim["storageClassName"]) == ({"storage": "2048Mi"}, "fast")
-    assert found["containers"][0]["volumeMounts"][-1] == {"name": found["volumes"][-1]["name"], "mountPath": "/scratch"}
+    assert {"name": volume["name"], "mountPath": "/scratch"} in found["containers"][0]["volumeMounts"]
 
 
 @pytest.mark.parametrize(("fleet", "label"), [("a b/é.c", "a-b-.c"), ("日本", ""), ("x" * 62 + "-y", "x" * 62)])

@@ -45,7 +45,7 @@ def silent_node(cluster):
     """A tainted spot node with two GPUs. The scheduler uses it, but no kubelet stands behind it."""
     name = f"warmfleet-test-{uuid.uuid4().hex[:8]}"
     room = {"cpu": "4", "memory": "8Gi", "pods": "10", "nvidia.com/gpu": "2"}
-    labels = {**SPOT["spot_node_selector"], "skypilot.co/accelerator": "l4"}
+    labels = {**SPOT["spot_node_selector"], "cloud.google.com/gke-accelerator": "nvidia-l4"}
     cluster.create(
         "Node", name, labels=labels, spec={"taints": [TAINT]}, status={"capacity": room, "allocatable": room}
     )
@@ -121,6 +121,20 @@ def test_each_way_of_not_starting_has_its_reason(make_rig):
         seen = rig.until_seen(replica, lambda seen, words=words: words in (seen.reason or ""))
         assert (seen.state, seen.preempted) == (state, False)
     assert [rig.seen(replica).no_capacity for replica in replicas[:4]] == [True, True, True, False]
+
+
+def test_a_gpu_pod_gets_the_nvidia_runtime_class_only_where_it_exists(rig, cluster):
+    def runtime_class():
+        return cluster.get("pod", rig.start(resources={"accelerators": "B300"}).name)["spec"].get("runtimeClassName")
+
+    if kubectl("get", "runtimeclass", "nvidia", "--ignore-not-found"):
+        pytest.skip("this cluster has its own runtime class named nvidia")
+    assert runtime_class() is None
+    cluster.create("RuntimeClass", "nvidia", api="node.k8s.io/v1", handler="nvidia")
+    try:
+        assert runtime_class() == "nvidia"
+    finally:
+        kubectl("delete", "runtimeclass", "nvidia")
 
 
 def test_a_misspelt_field_is_refused_rather_than_dropped(rig):

@@ -4,6 +4,7 @@ import asyncio
 import builtins
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Collection, Mapping
@@ -64,9 +65,10 @@ class KubernetesBackend(Backend):
         resources = launch.choices[0]
         try:
             location = _location_in(launch.handle) or await asyncio.to_thread(self._locate, launch.spec, resources)
-            manifest = await asyncio.to_thread(
+            build = functools.partial(
                 self._manifests.pod, launch.name, launch.fleet_name, launch.spec, resources, location
             )
+            manifest = await asyncio.to_thread(build)
         except SpecError as error:
             raise NeverFitsError(str(error)) from None
         watch = self._watch(location)
@@ -74,7 +76,14 @@ class KubernetesBackend(Backend):
         await watch.require_current()
         if not launch.handle:
             await launch.save(dataclasses.asdict(location))
-        pod = await self._creations.send(launch.name, self._create(watch, manifest, launch))
+        try:
+            pod = await self._creations.send(launch.name, self._create(watch, manifest, launch))
+        except RefusedError as error:
+            # A namespaced Role cannot read runtime classes, but the server refuses a pod that names a missing one.
+            if "runtimeclass" not in error.message.lower():
+                raise
+            manifest = await asyncio.to_thread(build, nvidia_runtime=False)
+            pod = await self._creations.send(launch.name, self._create(watch, manifest, launch))
         # Until the watch has seen it, `list` would leave it out, which means gone.
         if not await watch.until(lambda: launch.name in watch.pods or launch.name in watch.deleted, _WATCH_LAG_SECONDS):
             await watch.require_current()

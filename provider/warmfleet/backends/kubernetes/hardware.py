@@ -4,12 +4,14 @@ import math
 import re
 from typing import Any
 
+from warmfleet.backends.kubernetes.accelerator_labels import labels_for
 from warmfleet.backends.kubernetes.settings import KubernetesSettings
 from warmfleet.model.errors import SpecError
 from warmfleet.model.spec import Resources
 
 HONOURED = ("labels", "disk_size", "ephemeral_storage", "priority_class")
 
+_SHARED_MEMORY = "/dev/shm"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGTP])I?B?)?\+?", re.IGNORECASE)
 
 
@@ -68,9 +70,10 @@ def placement(resources: Resources, settings: KubernetesSettings) -> dict[str, A
     selector: dict[str, str] = {}
     tolerations: list[dict[str, Any]] = []
     if accelerator := resources.accelerator:
-        values = {name.lower(): value for name, value in settings.accelerator_values.items()}
-        if settings.accelerator_label:
-            selector[settings.accelerator_label] = values.get(accelerator.name.lower(), accelerator.name.lower())
+        # A selector, so that `pod_config` can replace or remove it. `accept_any_accelerator_label` widens it later.
+        if labels := labels_for(accelerator.name, settings):
+            label, values = next(iter(labels.items()))
+            selector[label] = values[0]
         tolerations.append({"key": settings.accelerator_resource, "operator": "Exists", "effect": "NoSchedule"})
     if resources.use_spot:
         if not settings.spot_node_selector:
@@ -86,11 +89,43 @@ def placement(resources: Resources, settings: KubernetesSettings) -> dict[str, A
     return fields
 
 
+def accept_any_accelerator_label(pod_spec: dict[str, Any], resources: Resources, settings: KubernetesSettings) -> None:
+    """Replace the selector from `placement`, if the pod still has it, with an affinity for any label of the type."""
+    labels = labels_for(resources.accelerator.name, settings) if resources.accelerator else {}
+    pairs = [(label, value) for label, values in labels.items() for value in values]
+    if len(pairs) > 1 and pairs[0] in pod_spec.get("nodeSelector", {}).items():
+        del pod_spec["nodeSelector"][pairs[0][0]]
+        _require_any(pod_spec, [{"key": key, "operator": "In", "values": list(each)} for key, each in labels.items()])
+
+
+def add_shared_memory(pod_spec: dict[str, Any]) -> None:
+    """Mount memory at /dev/shm, unless the pod has its own. The runtime's 64 MiB is too little for PyTorch and NCCL."""
+    containers = pod_spec["containers"]
+    mounted = {mount.get("mountPath", "").rstrip("/") for mount in containers[0].get("volumeMounts", ())}
+    if _SHARED_MEMORY in mounted or pod_spec.get("hostIPC"):
+        return
+    # The volume has SkyPilot's name, by which a `pod_config` written for SkyPilot gives it a size limit.
+    volume = next((each for each in pod_spec["volumes"] if each.get("name") == "dshm"), None)
+    if volume is None:
+        pod_spec["volumes"].append(volume := {"name": "dshm", "emptyDir": {}})
+    volume.get("emptyDir", {}).setdefault("medium", "Memory")
+    # The containers of a pod share the runtime's /dev/shm, so they share this one too.
+    for container in containers:
+        mounts = container.setdefault("volumeMounts", [])
+        if all(mount.get("mountPath", "").rstrip("/") != _SHARED_MEMORY for mount in mounts):
+            mounts.append({"name": "dshm", "mountPath": _SHARED_MEMORY})
+
+
 def keep_off_spot_nodes(pod_spec: dict[str, Any], settings: KubernetesSettings) -> None:
     """Add an affinity against spot nodes. They need not be tainted, and an on-demand fallback must not land on one."""
     if not settings.spot_node_selector:
         return
     rules = [{"key": key, "operator": "NotIn", "values": [value]} for key, value in settings.spot_node_selector.items()]
+    _require_any(pod_spec, rules)
+
+
+def _require_any(pod_spec: dict[str, Any], rules: list[dict[str, Any]]) -> None:
+    """Narrow the pod's node affinity to the nodes that meet at least one of the rules."""
     affinity = pod_spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
     # Any one term admits a node, so each of the user's terms must carry a rule of ours.

@@ -64,11 +64,22 @@ class Manifests:
     context: BackendContext
     settings: KubernetesSettings
 
-    def pod(self, name: str, fleet_name: str, spec: Spec, resources: Resources, location: Location) -> Object:
+    def pod(
+        self,
+        name: str,
+        fleet_name: str,
+        spec: Spec,
+        resources: Resources,
+        location: Location,
+        nvidia_runtime: bool = True,
+    ) -> Object:
+        """Return the pod. Pass `nvidia_runtime=False` for a cluster that has no runtime class of that name."""
         ours = self._required_fields(name, resources, location)
         pod = copy.deepcopy(ours)
         merge(pod, self._defaults(fleet_name, spec, resources, location), "resources")
         merge(pod, self._cache(), "The setting kubernetes.cache_claim")
+        if nvidia_runtime and resources.accelerator and self.settings.accelerator_resource.startswith("nvidia.com/"):
+            pod["spec"]["runtimeClassName"] = "nvidia"
         config = _config(spec)
         patches = {
             "The setting kubernetes.pod_config": self.settings.pod_config,
@@ -182,6 +193,11 @@ class Manifests:
 
     def _finish(self, pod: Object, resources: Resources) -> None:
         pod["spec"].setdefault("automountServiceAccountToken", "serviceAccountName" in pod["spec"])
+        # In SkyPilot an empty name turns the runtime class off. Kubernetes would refuse it.
+        if pod["spec"].get("runtimeClassName") == "":
+            del pod["spec"]["runtimeClassName"]
+        hardware.add_shared_memory(pod["spec"])
+        hardware.accept_any_accelerator_label(pod["spec"], resources, self.settings)
         if not resources.use_spot:
             hardware.keep_off_spot_nodes(pod["spec"], self.settings)
 

@@ -120,10 +120,21 @@ def _unscheduled_reason(pod: Object, condition: Object) -> str:
     message = condition.get("message") or condition.get("reason", "")
     # What follows is the scheduler's account of its attempt at preemption.
     message = message.partition(" preemption:")[0].partition(" no new claims")[0]
-    selector = ", ".join(f"{key}={value}" for key, value in pod["spec"].get("nodeSelector", {}).items())
+    selector = _wanted_labels(pod["spec"])
     wanted = f"a node labelled {selector}" if selector else "nodes"
     fix = "Check `volumes`." if "persistentvolumeclaim" in message.lower() else f"Ask for less, or add {wanted}."
     return f"No node can take the pod: {_sentence(message)} {fix}"
+
+
+def _wanted_labels(pod_spec: Object) -> str:
+    """Describe the labels that a pod asks of its node. Each term of its affinity is an alternative."""
+    selector = [f"{key}={value}" for key, value in pod_spec.get("nodeSelector", {}).items()]
+    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
+    alternatives = []
+    for term in affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms") or [{}]:
+        rules = [rule for rule in term.get("matchExpressions", ()) if rule["operator"] == "In"]
+        alternatives.append(", ".join([*selector, *(f"{rule['key']}={'|'.join(rule['values'])}" for rule in rules)]))
+    return " or ".join(dict.fromkeys(filter(None, alternatives)))
 
 
 def _waiting_reason(container: Object, waiting: Object) -> str:

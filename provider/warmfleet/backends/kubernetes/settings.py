@@ -25,7 +25,7 @@ class KubernetesSettings(Frozen):
     pod_config: dict[str, Any] = Field(default_factory=dict)
 
     accelerator_resource: str = "nvidia.com/gpu"
-    accelerator_label: str = "skypilot.co/accelerator"
+    accelerator_label: str | None = None
     accelerator_values: dict[str, str] = Field(default_factory=dict)
     spot_node_selector: dict[str, str] = Field(default_factory=dict)
     spot_tolerations: tuple[dict[str, Any], ...] = ()
