@@ -18,7 +18,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
-  # Only events tell why a volume does not mount.
+  # Only events tell why a volume does not mount, and that a node is being added for a pod.
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

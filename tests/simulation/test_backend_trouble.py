@@ -6,7 +6,7 @@ import pytest
 
 from tests.simulation.cloud import FlakyBackend
 from tests.simulation.steps import apply, machines, submit
-from warmfleet.backends.base import BackendError, BackendUnreachableError, NeverFitsError
+from warmfleet.backends.base import BackendError, BackendUnreachableError, Launched, NeverFitsError, Observation
 from warmfleet.controller.fleets.pool import PoolRole
 from warmfleet.model.requests import RemoveFleet
 
@@ -80,6 +80,26 @@ def test_no_capacity_backs_off_visibly_and_moves_on_without_failing(world):
     assert (fleet.status, "The zone is full" in fleet.reason, fleet.last_replica < 30) == ("REPLICA_INIT", True, True)
     world.cloud.full = lambda resources: resources.infra.zone != "c"
     world.run_until(lambda: fleet.ready, 400)
+
+
+def test_no_alternative_replaces_a_replica_while_capacity_is_coming_for_it(world, monkeypatch):
+    zones, coming = [], True
+
+    async def launch(self, launch):
+        zones.append(launch.choices[0].infra.zone)
+        return Launched()
+
+    async def listing(self, known, silent):
+        return dict.fromkeys(known, Observation("starting", no_capacity=True, capacity_coming=coming))
+
+    monkeypatch.setattr(FlakyBackend, "launch", launch)
+    monkeypatch.setattr(FlakyBackend, "list", listing)
+    serve(world, {"ordered": [{"infra": f"aws/region/{zone}"} for zone in "ab"]}, min_replicas=1)
+    world.run_for(2000)
+    coming = False
+    world.run_for(10)
+    assert zones == ["a"]
+    world.run_until(lambda: zones == ["a", "b"], 60)
 
 
 @pytest.mark.parametrize(("setup", "survivors"), [("broken", 3), ("better", 0)])

@@ -83,6 +83,7 @@ class Observation:
     no_capacity: bool = False  # while starting: it waits for room
     host: str | None = None
     log_tail: str = ""  # what it printed, if it ended before its agent could report
+    capacity_coming: bool = False  # with `no_capacity`: room is being made for it, so no alternative should replace it
 
 
 class Backend(ABC):

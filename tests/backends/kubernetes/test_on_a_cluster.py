@@ -137,6 +137,19 @@ def test_a_gpu_pod_gets_the_nvidia_runtime_class_only_where_it_exists(rig, clust
         kubectl("delete", "runtimeclass", "nvidia")
 
 
+def test_capacity_is_coming_for_a_pod_at_a_gate_and_during_a_scale_up(rig, cluster):
+    gated = {"kubernetes": {"pod_config": {"spec": {"schedulingGates": [{"name": "example.com/queue"}]}}}}
+    replica = rig.start(resources={"cpus": 5000}, config=gated)
+    seen = rig.seen(replica)
+    assert (seen.no_capacity, seen.capacity_coming, "example.com/queue" in seen.reason) == (True, True, True)
+    cluster.kubectl("patch", "pod", replica.name, "--type=merge", "-p", '{"spec": {"schedulingGates": null}}')
+    assert not rig.until_seen(replica, lambda seen: "Insufficient cpu" in (seen.reason or "")).capacity_coming
+
+    pod = {"kind": "Pod", "namespace": cluster.namespace, "uid": replica.handle["uid"]}
+    cluster.create("Event", replica.name, involvedObject=pod, reason="TriggeredScaleUp", message="1->2")
+    assert rig.until_seen(replica, lambda seen: "adding a node" in seen.reason).capacity_coming
+
+
 def test_a_misspelt_field_is_refused_rather_than_dropped(rig):
     with pytest.raises(NeverFitsError, match=r"unknown field .*nodeSelecter"):
         rig.start(config={"kubernetes": {"pod_config": {"spec": {"nodeSelecter": {"disk": "ssd"}}}}})

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -27,6 +28,7 @@ class ScriptedApiServer(ThreadedServer):
     def __init__(self):
         super().__init__()
         self.pods, self.answers, self.requests = {}, [], []
+        self.pod_events = []  # or the response to give instead
         self.token = "first"
         self._events = asyncio.Queue()
 
@@ -34,6 +36,7 @@ class ScriptedApiServer(ThreadedServer):
         application = web.Application()
         application.router.add_get("/api/v1/namespaces/default/pods", self._pods)
         application.router.add_get("/api/v1/namespaces/default/pods/deleted", self._not_found)
+        application.router.add_get("/api/v1/namespaces/default/events", self._list_events)
         return application
 
     def add(self, name, version="1"):
@@ -47,6 +50,11 @@ class ScriptedApiServer(ThreadedServer):
 
     def watches(self):
         return [query["resourceVersion"] for query in self.requests if "watch" in query]
+
+    async def _list_events(self, request):
+        if isinstance(self.pod_events, web.Response):
+            return self.pod_events
+        return web.json_response({"items": self.pod_events, "metadata": {"resourceVersion": "1"}})
 
     async def _not_found(self, request):
         return refusal(404, "NotFound")
@@ -207,3 +215,26 @@ def test_one_cluster_s_outage_leaves_its_pods_in_doubt_and_the_other_s_in_view(r
     known = {"a": {"context": "first", "namespace": "default"}, "b": {"context": "second", "namespace": "default"}}
     found = rig.call(rig.backend.list(known, []))
     assert {name: seen.state for name, seen in found.items()} == {"a": "running", "b": "unreachable"}
+
+
+def event(reason, age, message="", uid="a"):
+    at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - age))
+    return {"metadata": {"creationTimestamp": at}, "involvedObject": {"uid": uid}, "reason": reason, "message": message}
+
+
+def test_capacity_is_coming_from_an_autoscaler_s_promise_until_it_gives_up_or_takes_too_long(rig, server):
+    server.add("a")["status"] = {"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False"}]}
+    cases = [
+        ([], False),
+        ([event("TriggeredScaleUp", 200), event("FailedScheduling", 100, "0/3 nodes are available")], True),
+        ([event("Nominated", 100), event("NotTriggerScaleUp", 200)], True),
+        ([event("TriggeredScaleUp", 200), event("NotTriggerScaleUp", 100)], False),
+        ([event("Nominated", 200), event("FailedScheduling", 100, "Failed to schedule pod, no instance type")], False),
+        ([event("Nominated", 1000), event("Nominated", 100)], False),
+        ([event("Nominated", 100, uid="another")], False),
+        (refusal(403, "Forbidden"), False),
+        (refusal(503), True),
+    ]
+    for server.pod_events, coming in cases:
+        seen = rig.call(rig.backend.list({}, []))["a"]
+        assert (seen.no_capacity, seen.capacity_coming) == (True, coming), server.pod_events

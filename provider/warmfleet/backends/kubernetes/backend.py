@@ -25,6 +25,7 @@ from warmfleet.backends.kubernetes import hardware, pod_status
 from warmfleet.backends.kubernetes.api import KubernetesApi, Object, RefusedError
 from warmfleet.backends.kubernetes.credentials import Location, locate
 from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL, Manifests, check_fields, wanted_namespace
+from warmfleet.backends.kubernetes.scale_up import note_scale_ups
 from warmfleet.backends.kubernetes.settings import KubernetesSettings
 from warmfleet.backends.kubernetes.watch import PodWatch
 from warmfleet.backends.reachability import check_controller_url
@@ -192,6 +193,7 @@ class KubernetesBackend(Backend):
         for name, pod in pods.items():
             if name in known or not _is_only_a_record(pod):
                 found[name] = self._observe(pod)
+        found |= await note_scale_ups(watch, pods, found, self._settings.scale_up_seconds)
         # Why a volume will not mount, or a sandbox not start, is told only in events.
         unexplained = {
             pod["metadata"]["uid"]: name

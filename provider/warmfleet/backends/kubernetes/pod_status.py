@@ -21,6 +21,10 @@ _IMAGE_ERRORS = (
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 
 
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+
+
 def has_finished(pod: Object) -> bool:
     """Return whether all the pod's containers are known to have stopped for good."""
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
@@ -59,6 +63,9 @@ def observe(pod: Object, now: float, start_error_seconds: float, *, deleted: boo
     host = pod.get("status", {}).get("podIP")
     if "running" in _agent_state(pod):
         return Observation("running", host=host)
+    if gates := ", ".join(gate["name"] for gate in pod["spec"].get("schedulingGates", ())):
+        reason = f"The pod waits to be admitted, at the scheduling gate {gates}."
+        return Observation("starting", reason, no_capacity=True, capacity_coming=True)
     scheduled = _condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":
         return Observation("starting", _unscheduled_reason(pod, scheduled), no_capacity=True)
@@ -162,7 +169,7 @@ def _condition(pod: Object, kind: str) -> Object:
 
 def _started(pod: Object, otherwise: float) -> float:
     text = pod.get("status", {}).get("startTime")
-    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp() if text else otherwise
+    return parse_time(text) if text else otherwise
 
 
 def _sentence(text: str) -> str:

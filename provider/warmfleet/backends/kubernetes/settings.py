@@ -34,6 +34,7 @@ class KubernetesSettings(Frozen):
     cache_node_folder: Annotated[str, Field(pattern=r"^/")] | None = None
     cache_size_gb: Annotated[float, Field(ge=0)] = DEFAULT_SIZE_GB
 
+    scale_up_seconds: Annotated[float, Field(ge=0)] = 900
     start_error_seconds: Annotated[float, Field(ge=0)] = 120
     allow_plain_http: bool = False
 

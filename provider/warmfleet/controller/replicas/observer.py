@@ -41,6 +41,7 @@ class Observer:
     _replicas: Replicas
     _watched: set[BackendName] = field(default_factory=set, init=False)
     _orphans: set[str] = field(default_factory=set, init=False)  # those being stopped
+    _promised: set[str] = field(default_factory=set, init=False)  # the replicas for which capacity is coming
 
     def watch(self, name: BackendName) -> None:
         """Keep listing this backend from now on, also after a restart."""
@@ -78,6 +79,7 @@ class Observer:
         silent = {each.name for each in launched if not each.reporting and now > each.due + grace}
         handles = {replica.name: replica.handle for replica in known}
         seen = await with_timeout(backend.list(handles, silent), _LIST_SECONDS)
+        self._promised.intersection_update(self._state.replicas)
         for replica in launched:
             if replica.phase in (ReplicaPhase.RUNNING, ReplicaPhase.DRAINING):
                 self._compare(replica, seen.get(replica.name))
@@ -117,6 +119,13 @@ class Observer:
         if waits != (replica.no_capacity_since is not None):
             replica.no_capacity_since = now if waits else None
             self._state.save_replica(replica)
+        if waits and seen.capacity_coming:
+            self._promised.add(replica.name)
+            return
+        if replica.name in self._promised:
+            self._promised.remove(replica.name)
+            # The wait begins afresh: a pod that a queue has just admitted may yet cause a scale-up.
+            replica.no_capacity_since = now if waits else None
         if replica.no_capacity_since is None or not has_alternative(replica, now):
             return
         give_up_at = replica.no_capacity_since + _CAPACITY_WAIT_FACTOR * self._settings.retry_delay_seconds
