@@ -11,9 +11,10 @@ metadata:
   name: warmfleet
   namespace: warmfleet-replicas
 rules:
+  # With patch, the controller asks Karpenter not to evict busy workers. All else works without it.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, watch, delete, patch]
   # Each holds one agent's token, and goes with its pod.
   - apiGroups: [""]
     resources: [secrets]

@@ -92,6 +92,7 @@ class Backend(ABC):
     name: ClassVar[str]
     shared_machine: ClassVar[bool] = False  # replicas share one machine's ports
     chooses: ClassVar[bool] = False  # it picks among several alternatives itself
+    protects: ClassVar[bool] = False  # it implements `protect`
     list_interval: ClassVar[float] = 30  # seconds between the calls to `list` that nothing prompted
 
     def __init__(self, context: BackendContext) -> None:
@@ -125,6 +126,9 @@ class Backend(ABC):
 
         Stopping what is gone, or never was, succeeds. The handle is empty for a replica that only `list` knew of.
         """
+
+    async def protect(self, busy: Collection[str]) -> None:  # noqa: B027
+        """Ask the infrastructure not to take away these workers, which have jobs. Called every second if `protects`."""
 
     async def close(self) -> None:  # noqa: B027
         """Drop connections and watches. Replicas keep running."""

@@ -123,6 +123,8 @@ def test_a_restarted_controller_keeps_its_pods_and_sweeps_only_its_own_strays(co
     client.apply_pool("etl", {"pool": {"workers": 1}})
     job = client.submit({"run": held.run}, pool="etl")
     held.meet_attempt()
+    (pod,) = [replica.name for replica in client.status("etl").replicas]
+    wait_until(lambda: cluster.get("pod", pod)["metadata"]["annotations"].get("karpenter.sh/do-not-disrupt"), PATIENCE)
     own_id = client.info().id
     controller.kill()
     idle = {"containers": [{"name": "main", "image": cluster.image}], "nodeSelector": {"no": "where"}}

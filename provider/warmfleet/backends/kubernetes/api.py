@@ -125,11 +125,14 @@ class KubernetesApi:
         while True:
             connection = configuration, client = await self._connect()
             token = await configuration.get_api_key_with_prefix("BearerToken")
+            headers = {"User-Agent": "warmfleet", **({"Authorization": token.strip()} if token else {})}
+            if method == "PATCH":
+                headers["Content-Type"] = "application/merge-patch+json"
             response: Any = await client.request(
                 method,
                 f"{configuration.host}{path}",
                 query_params=dict(query),
-                headers={"User-Agent": "warmfleet", **({"Authorization": token.strip()} if token else {})},
+                headers=headers,
                 body=body,
                 _preload_content=False,
                 _request_timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),

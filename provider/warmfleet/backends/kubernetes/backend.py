@@ -24,6 +24,7 @@ from warmfleet.backends.base import (
 from warmfleet.backends.kubernetes import hardware, pod_status
 from warmfleet.backends.kubernetes.api import KubernetesApi, Object, RefusedError
 from warmfleet.backends.kubernetes.credentials import Location, locate
+from warmfleet.backends.kubernetes.disruption import DisruptionGuard
 from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL, Manifests, check_fields, wanted_namespace
 from warmfleet.backends.kubernetes.scale_up import note_scale_ups
 from warmfleet.backends.kubernetes.settings import KubernetesSettings
@@ -42,6 +43,7 @@ class KubernetesBackend(Backend):
     """Runs each replica as one pod. A handle holds the pod's context and namespace and, once it exists, its uid."""
 
     name = "kubernetes"
+    protects = True
 
     def __init__(self, context: BackendContext) -> None:
         super().__init__(context)
@@ -50,6 +52,7 @@ class KubernetesBackend(Backend):
         self._apis: dict[str, KubernetesApi] = {}
         self._watches: dict[Location, PodWatch] = {}
         self._creations = UnfinishedRequests()
+        self._disruption = DisruptionGuard()
         self._default_location: Location | None = None
 
     def check(self, spec: Spec, resources: Resources) -> builtins.list[str]:
@@ -133,6 +136,9 @@ class KubernetesBackend(Backend):
                 await watch.require_current()
             if name in watch.pods:
                 await self._remove(watch, name, None, grace_seconds)
+
+    async def protect(self, busy: Collection[str]) -> None:
+        await self._disruption.update(self._watches.values(), busy, time.monotonic())
 
     async def close(self) -> None:
         await self._creations.abandon()

@@ -26,6 +26,7 @@ from warmfleet.timeouts import with_timeout
 logger = logging.getLogger(__name__)
 
 _LIST_SECONDS = 300
+_PROTECT_SECONDS = 1
 # How long a replica waits for capacity, in units of `retry_delay_seconds`, before another alternative gets a turn.
 _CAPACITY_WAIT_FACTOR = 30
 
@@ -40,6 +41,7 @@ class Observer:
     _backends: Backends
     _replicas: Replicas
     _watched: set[BackendName] = field(default_factory=set, init=False)
+    _protected: set[BackendName] = field(default_factory=set, init=False)
     _orphans: set[str] = field(default_factory=set, init=False)  # those being stopped
     _promised: set[str] = field(default_factory=set, init=False)  # the replicas for which capacity is coming
 
@@ -57,6 +59,9 @@ class Observer:
             began = self._clock.now()
             try:
                 backend = await self._backends.get(name)
+                if backend.protects and name not in self._protected:
+                    self._protected.add(name)
+                    self._tasks.spawn(self._keep_protecting(name, backend))
                 await self._observe(name, backend)
             except Exception as error:
                 if not failures:
@@ -70,6 +75,17 @@ class Observer:
             # A backend that reports change after change must not keep the controller listing without a break.
             await asyncio.sleep(min(1.0, 5 * (self._clock.now() - began)))
             await self._backends.wait_for_change(name, backend.list_interval)
+
+    async def _keep_protecting(self, name: BackendName, backend: Backend) -> None:
+        """Tell the backend which workers have jobs. This polls, so that starting a job costs nothing more."""
+        while True:
+            busy = [each.name for each in self._state.replicas.values() if each.backend == name and each.allocations]
+            try:
+                await backend.protect(busy)
+            except Exception as error:
+                logger.warning("Cannot protect the busy workers on %s: %s", name, describe_error(error))
+                await asyncio.sleep(backend.list_interval)
+            await asyncio.sleep(_PROTECT_SECONDS)
 
     async def _observe(self, name: BackendName, backend: Backend) -> None:
         now, grace = self._clock.now(), patience(self._settings.agent_lost_seconds)
