@@ -244,6 +244,19 @@ def test_a_controller_that_no_pod_could_reach_is_refused():
         check(context("http://127.0.0.1:80"))
 
 
+def test_restricted_covers_every_container_and_lets_pod_config_choose_the_user():
+    config = patch(
+        securityContext={"runAsUser": 7}, containers=[{"name": "sidecar"}], initContainers=[{"name": "seed"}]
+    )
+    found = pod({"restricted": True}, config=config)["spec"]
+    assert (found["securityContext"]["runAsUser"], found["securityContext"]["runAsNonRoot"]) == (7, True)
+    locked = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    assert [each["securityContext"] for each in found["containers"] + found["initContainers"]] == [locked] * 3
+    assert "securityContext" not in pod()["spec"]
+    with pytest.raises(InvalidInputError, match="Use cache_claim"):
+        KubernetesBackend(context(restricted=True, cache_node_folder="/cache"))
+
+
 def test_a_misspelt_setting_is_refused():
     with pytest.raises(InvalidInputError, match=r"nearest is kubernetes\.namespace"):
         KubernetesBackend(context(name_space="jobs"))

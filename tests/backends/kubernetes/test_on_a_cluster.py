@@ -150,6 +150,21 @@ def test_capacity_is_coming_for_a_pod_at_a_gate_and_during_a_scale_up(rig, clust
     assert rig.until_seen(replica, lambda seen: "adding a node" in seen.reason).capacity_coming
 
 
+def test_one_setting_makes_a_replica_pass_the_restricted_level(make_rig, cluster):
+    namespace = cluster.add_namespace()
+    kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    config = {"kubernetes": {"namespace": namespace}}
+    with pytest.raises(BackendError, match=r"violates PodSecurity.*Set kubernetes\.restricted"):
+        make_rig().start(config=config)
+    replica = make_rig(restricted=True).start(config=config)
+    replica.line.phase("ready", timeout=PATIENCE)
+    # The runtime's own /dev/shm holds 64 MiB.
+    ending = replica.line.run(
+        "touch ~/file file && dd if=/dev/zero of=/dev/shm/file bs=1M count=70 2>/dev/null && id -u"
+    )
+    assert replica.line.log(ending.key) == "65534\n"
+
+
 def test_a_misspelt_field_is_refused_rather_than_dropped(rig):
     with pytest.raises(NeverFitsError, match=r"unknown field .*nodeSelecter"):
         rig.start(config={"kubernetes": {"pod_config": {"spec": {"nodeSelecter": {"disk": "ssd"}}}}})

@@ -35,6 +35,8 @@ class RefusedError(BackendError):
         hint = ""
         if self.code == 403 and " cannot " in self.message:
             hint = ". Give the controller the Role in deploy/kubernetes/rbac.yaml in that namespace"
+        elif 'violates PodSecurity "restricted' in self.message:
+            hint = ". Set kubernetes.restricted to true, and keep pod_config within that level"
         super().__init__(f"Kubernetes refused: {self.message.rstrip('.')}{hint}.")
 
 

@@ -29,6 +29,16 @@ _HARMLESS_CONFIG = ("provision_timeout",)
 # SkyPilot's words for "whatever is usual", rather than the name of a service account.
 _UNNAMED_IDENTITIES = ("SERVICE_ACCOUNT", "LOCAL_CREDENTIALS", "NO_UPLOAD")
 
+# Most images have this user, "nobody". Some libraries fail for a user that has no name.
+_NOBODY = 65534
+_RESTRICTED_POD = {
+    "runAsNonRoot": True,
+    "runAsUser": _NOBODY,
+    "fsGroup": _NOBODY,
+    "fsGroupChangePolicy": "OnRootMismatch",
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
 
 def check_fields(spec: Spec, resources: Resources) -> list[str]:
     """Raise `SpecError` for a field that a pod cannot honour, and return a warning for each that has no effect."""
@@ -78,6 +88,8 @@ class Manifests:
         pod = copy.deepcopy(ours)
         merge(pod, self._defaults(fleet_name, spec, resources, location), "resources")
         merge(pod, self._cache(), "The setting kubernetes.cache_claim")
+        if self.settings.restricted:
+            pod["spec"]["securityContext"] = copy.deepcopy(_RESTRICTED_POD)
         if nvidia_runtime and resources.accelerator and self.settings.accelerator_resource.startswith("nvidia.com/"):
             pod["spec"]["runtimeClassName"] = "nvidia"
         config = _config(spec)
@@ -196,6 +208,11 @@ class Manifests:
         # In SkyPilot an empty name turns the runtime class off. Kubernetes would refuse it.
         if pod["spec"].get("runtimeClassName") == "":
             del pod["spec"]["runtimeClassName"]
+        if self.settings.restricted:
+            for container in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())):
+                security = container.setdefault("securityContext", {})
+                security.setdefault("allowPrivilegeEscalation", False)
+                security.setdefault("capabilities", {}).setdefault("drop", ["ALL"])
         hardware.add_shared_memory(pod["spec"])
         hardware.accept_any_accelerator_label(pod["spec"], resources, self.settings)
         if not resources.use_spot:

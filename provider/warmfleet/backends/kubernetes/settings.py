@@ -23,6 +23,7 @@ class KubernetesSettings(Frozen):
     service_account: str | None = None
     image_pull_secrets: Annotated[tuple[str, ...], BeforeValidator(_split_commas)] = ()
     pod_config: dict[str, Any] = Field(default_factory=dict)
+    restricted: bool = False
 
     accelerator_resource: str = "nvidia.com/gpu"
     accelerator_label: str | None = None
@@ -40,7 +41,9 @@ class KubernetesSettings(Frozen):
 
     @field_validator("cache_node_folder")
     @classmethod
-    def _one_cache(cls, folder: str | None, info: ValidationInfo) -> str | None:
+    def _check_node_folder(cls, folder: str | None, info: ValidationInfo) -> str | None:
         if folder and info.data.get("cache_claim"):
             raise ValueError("cache_claim is set too, and the cache can be in only one place")
+        if folder and info.data.get("restricted"):
+            raise ValueError("restricted is set too, and that level forbids a node's folder. Use cache_claim")
         return folder
