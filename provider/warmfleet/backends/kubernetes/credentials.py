@@ -68,6 +68,8 @@ def locate(context: str | None, namespace: str | None) -> Location:
 
 async def load(context: str) -> Configuration:
     configuration = Configuration()
+    # From Python 3.13 on, strict checking would refuse the authorities of older EKS clusters, which kubectl accepts.
+    configuration.disable_strict_ssl_verification = True
     try:
         if context == IN_CLUSTER:
             config.load_incluster_config(client_configuration=configuration)
