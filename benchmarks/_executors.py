@@ -62,13 +62,12 @@ class ExecutorsAirflow(Airflow):
 
 def install() -> None:
     """Make the environment, or bring it up to date. It has the project's own versions of all that the two share."""
-    # The Kubernetes provider needs an older client than the controller's, and the controller does not run from here.
-    pins = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if not line.startswith("kubernetes")]
+    pins = ROOT / "constraints.txt"
     uv = [find_uv_bin(), "--quiet"]
     subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, ENVIRONMENT], check=True)
     packages = ["--editable", f"{ROOT}[postgres]", "celery[redis]", *PROVIDERS]
-    command = [*uv, "pip", "install", "--python", ENVIRONMENT, "--compile-bytecode", "--constraint", "-", *packages]
-    subprocess.run(command, input="\n".join(pins), text=True, check=True)
+    command = [*uv, "pip", "install", "--python", ENVIRONMENT, "--compile-bytecode", "--constraint", pins, *packages]
+    subprocess.run(command, check=True)
 
 
 def task_count(full: int) -> int:

@@ -68,3 +68,13 @@ def test_an_authority_that_strict_checking_refuses_is_accepted_and_a_wrong_one_i
     assert call({"token": "mine"}) == {"authorization": "Bearer mine"}
     with pytest.raises(BackendUnreachableError, match="certificate verify failed"):
         call({"token": "mine"}, "stranger")
+
+
+def test_a_failed_exec_plugin_is_reported(call):
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "sh",
+        "args": ["-c", "echo expired >&2; exit 3"],
+    }
+    with pytest.raises(BackendUnreachableError, match=r"exec: process returned 3\. expired"):
+        call({"exec": plugin})
