@@ -34,11 +34,16 @@ class Request:
     lines: list = field(default_factory=list)
     task: asyncio.Task | None = None
 
+    @property
+    def workspace(self):
+        return self.body["override_skypilot_config"].get("active_workspace", "default")
+
 
 @dataclass
 class Cluster:
     folder: Path
     task: dict
+    workspace: str
     status: str = "INIT"
     exists: bool = True  # in the cloud; the record learns otherwise only from a forced refresh
     jobs: list = field(default_factory=list)
@@ -181,7 +186,7 @@ class FakeSkyPilot(ThreadedServer):
     async def _do_launch(self, request):
         name, task = request.body["cluster_name"], yaml.safe_load(request.body["task"])
         await self.gates["queued"].wait()
-        cluster = self.clusters.setdefault(name, Cluster(self.folder / name, task))
+        cluster = self.clusters.setdefault(name, Cluster(self.folder / name, task, request.workspace))
         cluster.folder.mkdir(parents=True, exist_ok=True)
         request.lines.append("\x1b[0m⚙︎ Launching on AWS.\n")
         await self.gates["provisioning"].wait()
@@ -198,7 +203,10 @@ class FakeSkyPilot(ThreadedServer):
                 names.remove(name)
                 del self.clusters[name]
         place = {"cloud": "AWS", "region": "us-east-1", "accelerators": "{'A100': 2}"}
-        return [{"name": name, "status": self.clusters[name].status, **place} for name in names]
+        return [
+            {"name": name, "status": self.clusters[name].status, "workspace": self.clusters[name].workspace, **place}
+            for name in names
+        ]
 
     async def _do_cost_report(self, request):
         names = [name for name in request.body["cluster_names"] if name in self.clusters]
@@ -215,6 +223,8 @@ class FakeSkyPilot(ThreadedServer):
     async def _do_down(self, request):
         name = request.body["cluster_name"]
         cluster = self._cluster(name)
+        if cluster.workspace != request.workspace:
+            raise SkyError("ClusterOwnerIdentityMismatchError", f"{name!r} is in workspace {cluster.workspace!r}.")
         if self.linger_seconds:
             self._lingering.append(cluster)
             self.loop.call_later(self.linger_seconds, cluster.power_off)

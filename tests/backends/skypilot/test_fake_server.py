@@ -268,3 +268,29 @@ def test_a_launch_tells_the_price_if_skypilot_has_one_and_does_not_fail_without(
     replica = rig.start()
     assert replica.launched.hourly_cost is None
     assert "has not told this cluster's price" in "".join(replica.log)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "forgotten"),
+    [
+        ("research", "production", ()),
+        ("research", None, ()),
+        (None, "production", ()),
+        ("research", "production", ("workspace",)),  # as version 0.1.0 stored it
+        ("research", "production", ("workspace", "request_id", "job_id", "spot")),  # an orphan
+    ],
+)
+def test_a_replica_is_stopped_in_its_own_workspace_after_the_setting_changes(
+    make_rig, server, before, after, forgotten
+):
+    rig = make_rig(workspace=before)
+    replica = rig.start()
+    assert replica.handle["workspace"] == before
+    assert server.clusters[replica.name].workspace == (before or "default")
+    replica.handle = {key: value for key, value in replica.handle.items() if key not in forgotten}
+    settings = Settings(skypilot={"url": server.url, "shutdown_seconds": 0, "workspace": after})
+    rig.context = dataclasses.replace(rig.context, settings=settings)
+    rig.restart()
+    rig.stop(replica)
+    assert server.clusters == {}
+    assert server.clusters[rig.start().name].workspace == (after or "default")

@@ -51,6 +51,11 @@ def strip_terminal_codes(text: str) -> str:
     return _TERMINAL_CODES.sub("", text)
 
 
+def in_workspace(workspace: str | None) -> Object:
+    """Return the part of a request's body that makes it run in this workspace, rather than in the setting's."""
+    return {"override_skypilot_config": {"active_workspace": workspace}} if workspace else {}
+
+
 class SkyPilotApi:
     """Calls one API server. Most calls queue a request there, and then wait for its result."""
 
@@ -68,7 +73,8 @@ class SkyPilotApi:
             "env_vars": {"SKYPILOT_USER_ID": controller_id, "SKYPILOT_USER": "warmfleet"},
             "entrypoint_command": "warmfleet",
             "using_remote_api_server": True,
-            "override_skypilot_config": {"active_workspace": settings.workspace} if settings.workspace else {},
+            "override_skypilot_config": {},
+            **in_workspace(settings.workspace),
         }
         self._ca_file = settings.ca_file
         self._session: aiohttp.ClientSession | None = None
@@ -140,9 +146,9 @@ class SkyPilotApi:
                 if line and not line.startswith(_PROGRESS_LINES):
                     yield line
 
-    async def job_output(self, cluster: str, job_id: int) -> str:
+    async def job_output(self, cluster: str, job_id: int, workspace: str | None) -> str:
         body = {**self._common, "cluster_name": cluster, "job_id": job_id, "follow": False, "tail": 40}
-        async with self._request("POST", "/logs", body=body) as response:
+        async with self._request("POST", "/logs", body=body | in_workspace(workspace)) as response:
             return strip_terminal_codes((await response.read()).decode(errors="replace"))
 
     async def close(self) -> None:

@@ -24,7 +24,14 @@ from warmfleet.backends.base import (
 )
 from warmfleet.backends.reachability import check_controller_url
 from warmfleet.backends.skypilot import task
-from warmfleet.backends.skypilot.api import ACTIVE, Object, RequestFailedError, RequestLostError, SkyPilotApi
+from warmfleet.backends.skypilot.api import (
+    ACTIVE,
+    Object,
+    RequestFailedError,
+    RequestLostError,
+    SkyPilotApi,
+    in_workspace,
+)
 from warmfleet.backends.skypilot.settings import SkyPilotSettings
 from warmfleet.backends.unfinished import UnfinishedRequests
 from warmfleet.model.errors import SpecError
@@ -59,7 +66,8 @@ _BAD_REQUESTS = (
 class SkyPilotBackend(Backend):
     """Runs each replica as one cluster, whose only job is the agent.
 
-    A handle holds the launch's `request_id` and, once that has succeeded, the `job_id` of the agent.
+    A handle holds the launch's `request_id` and, once that has succeeded, the `job_id` of the agent. It also holds
+    the `workspace` that the launch named, since SkyPilot acts on a cluster only from within its workspace.
     """
 
     name = "skypilot"
@@ -86,11 +94,17 @@ class SkyPilotBackend(Backend):
 
     async def launch(self, launch: Launch) -> Launched:
         request_id = launch.handle.get("request_id")
+        workspace = launch.handle.get("workspace") if launch.handle else self._settings.workspace
         if not request_id:
-            request_id = await self._earlier_launch(launch.name) or await self._submit(launch)
-            await launch.save({"request_id": request_id})
-        job_id = launch.handle.get("job_id") or await self._provision(launch, request_id)
-        handle = {"request_id": request_id, "job_id": job_id, "spot": launch.choices[0].use_spot}
+            request_id = await self._earlier_launch(launch.name) or await self._submit(launch, workspace)
+            await launch.save({"request_id": request_id, "workspace": workspace})
+        job_id = launch.handle.get("job_id") or await self._provision(launch, request_id, workspace)
+        handle = {
+            "request_id": request_id,
+            "job_id": job_id,
+            "spot": launch.choices[0].use_spot,
+            "workspace": workspace,
+        }
         await launch.save(handle)
 
         cluster = (await self._api.clusters([launch.name])).get(launch.name)
@@ -98,7 +112,7 @@ class SkyPilotBackend(Backend):
             raise NoCapacityError("The cluster was taken away just after its launch.")
         host, port = None, None
         if launch.spec.service and self._settings.open_ports:
-            host, port = await self._endpoint(launch.name, launch.spec.service.port)
+            host, port = await self._endpoint(launch.name, launch.spec.service.port, _workspace(handle, cluster))
         return Launched(
             handle=handle,
             infra=task.chosen_infra(cluster, launch.choices),
@@ -128,7 +142,7 @@ class SkyPilotBackend(Backend):
         self._lines_logged.pop(name, None)
         try:
             await self._cancel_launches(name)
-            await self._remove(name, graceful="job_id" in handle)
+            await self._remove(name, handle)
         except BackendError:
             # A handle is saved before a launch is sent. A server that never let us in need not confirm a stop.
             if handle or name in self._listed:
@@ -147,15 +161,15 @@ class SkyPilotBackend(Backend):
         launches = await self._api.launches(name)
         return next((request_id for request_id, status in launches.items() if status in (*ACTIVE, "SUCCEEDED")), None)
 
-    async def _submit(self, launch: Launch) -> str:
+    async def _submit(self, launch: Launch, workspace: str | None) -> str:
         self._lines_logged.pop(launch.name, None)
         # JSON is YAML, except that YAML does not join the two escapes of a character beyond U+FFFF.
         text = json.dumps(task.build(launch, self.context, self._settings), ensure_ascii=False)
-        await launch.save({"request_id": None})
-        body = {"task": text, "cluster_name": launch.name}
+        await launch.save({"request_id": None, "workspace": workspace})
+        body = {"task": text, "cluster_name": launch.name, **in_workspace(workspace)}
         return await self._submissions.send(launch.name, self._api.submit("/launch", body))
 
-    async def _provision(self, launch: Launch, request_id: str) -> int:
+    async def _provision(self, launch: Launch, request_id: str, workspace: str | None) -> int:
         """Wait for the launch while copying its output to the replica's log, and return the agent's job id."""
         copying = asyncio.create_task(self._copy_output(launch, request_id))
         try:
@@ -166,7 +180,7 @@ class SkyPilotBackend(Backend):
             await asyncio.wait([copying], timeout=_LAST_OUTPUT_SECONDS)
             raise _launch_failure(error) from None
         except RequestLostError:
-            await launch.save({"request_id": None})
+            await launch.save({"request_id": None, "workspace": workspace})
             raise
         finally:
             copying.cancel()
@@ -188,7 +202,7 @@ class SkyPilotBackend(Backend):
             launch.log(f"SkyPilot has not told this cluster's price. {error}\n")
             return None
 
-    async def _endpoint(self, name: str, port: int) -> tuple[str, int]:
+    async def _endpoint(self, name: str, port: int, workspace: str | None) -> tuple[str, int]:
         """Return the host and port at which SkyPilot exposes a port of the cluster."""
         # A cloud's load balancer takes a while to get its address.
         until_listed = tenacity.AsyncRetrying(
@@ -196,8 +210,9 @@ class SkyPilotBackend(Backend):
             wait=tenacity.wait_fixed(_ENDPOINT_POLL_SECONDS),
             stop=tenacity.stop_after_delay(_ENDPOINT_SECONDS),
         )
+        body = {"cluster": name, "port": port, **in_workspace(workspace)}
         try:
-            endpoints: Object = await until_listed(self._api.call, "/endpoints", {"cluster": name, "port": port})
+            endpoints: Object = await until_listed(self._api.call, "/endpoints", body)
         except tenacity.RetryError:
             raise BackendError(
                 f"SkyPilot has not opened port {port}. `sky status --endpoints {name}` says why."
@@ -231,8 +246,9 @@ class SkyPilotBackend(Backend):
             return Observation("ended", observation.reason, preempted=True)
         if observation.state != "running":
             return observation
+        workspace = _workspace(handle, cluster)
         try:
-            body = {"cluster_name": name, "job_ids": [handle["job_id"]]}
+            body = {"cluster_name": name, "job_ids": [handle["job_id"]], **in_workspace(workspace)}
             status = (await self._api.call("/job_status", body, _JOB_CHECK_SECONDS)).get(str(handle["job_id"]))
         except BackendError as error:
             return Observation("unreachable", f"The cluster {name} does not answer. {error}")
@@ -240,7 +256,7 @@ class SkyPilotBackend(Backend):
             return observation
         output = ""
         with contextlib.suppress(BackendError):
-            output = await self._api.job_output(name, handle["job_id"])
+            output = await self._api.job_output(name, handle["job_id"], workspace)
         reason = bootstrap.failure_reason(output) or f"The agent has exited; SkyPilot shows its job as {status}."
         # The agent exits cleanly when its machine is told to shut down.
         return Observation("ended", reason, preempted=spot and status == "SUCCEEDED", log_tail=output)
@@ -254,22 +270,29 @@ class SkyPilotBackend(Backend):
             await self._api.call("/api/cancel", {"request_ids": active})
         raise BackendError(f"SkyPilot does not cancel the launch of {name}. `sky api status` shows it.")
 
-    async def _remove(self, name: str, graceful: bool) -> None:
+    async def _remove(self, name: str, handle: Handle) -> None:
+        clusters = {} if handle.get("workspace") else await self._api.clusters([name])
         # A launch that is being cancelled may still record its cluster, so only an empty answer ends this.
         for _ in range(3):
-            await self._down(name, graceful)
-            if not await self._api.clusters([name]):
+            await self._down(name, "job_id" in handle, _workspace(handle, clusters.get(name, {})))
+            if not (clusters := await self._api.clusters([name])):
                 return
         raise BackendError(f"SkyPilot still lists the cluster {name}. Try `sky down {name}`.")
 
-    async def _down(self, name: str, graceful: bool) -> None:
+    async def _down(self, name: str, graceful: bool, workspace: str | None) -> None:
         # A graceful removal first flushes cached mounts, and ends the agent and its jobs sooner than the cloud would.
         body = {"cluster_name": name, "graceful": graceful, "graceful_timeout": _FLUSH_SECONDS}
         try:
-            await self._api.call("/down", body, _DOWN_SECONDS)
+            await self._api.call("/down", body | in_workspace(workspace), _DOWN_SECONDS)
         except RequestFailedError as error:
             if error.kind != "ClusterDoesNotExist":
                 raise BackendError(f"SkyPilot could not remove the cluster {name}: {error.message}") from None
+
+
+def _workspace(handle: Handle, cluster: Object) -> str | None:
+    """Return a cluster's workspace. Only SkyPilot's record has it for an orphan, or if the handle names none."""
+    # A server that gives `workspace_name` has an id in `workspace`.
+    return handle.get("workspace") or cluster.get("workspace_name") or cluster.get("workspace")
 
 
 def _observe(cluster: Object, handle: Handle) -> Observation:
