@@ -32,6 +32,8 @@ class Site(LocalAirflow):
             "core.auth_manager": "tests.airflow.ui.permissions.SingleDagAuthManager",
             "core.multi_team": True,
             "core.simple_auth_manager_users": ",".join(f"{user}:{role}" for user, role in USERS.items()),
+            # Tests move the DAGs into a team and out again.
+            "core.team_name_cache_ttl": 0,
             "core.test_connection": "Enabled",
             "warmfleet.deployment": DEPLOYMENT,
         }

@@ -34,6 +34,8 @@ def fact(user, label):
 
 
 def resize(user, **fields):
+    # The page may show a resize before its dialog has closed, and that has a button of the same name.
+    expect(user.dialog).to_have_count(0)
     user.button("Resize").click()
     for label, value in fields.items():
         user.dialog.get_by_label(label).fill(str(value))
@@ -176,7 +178,7 @@ def test_tables_are_whole_in_a_narrow_window(site, controller, client, visit):
     user = visit(site, "/warmfleet/")
     views = {
         "": "Fleets",
-        "jobs": "Jobs",
+        f"jobs?run_id={quote(run.run_id)}": "Jobs",
         f"fleets/{pool.id}": "Workers",
         f"fleets/{pool.id}?tab=events": "Events",
         f"fleets/{service.id}": "Replicas of version 1",
