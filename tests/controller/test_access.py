@@ -40,7 +40,7 @@ def test_only_the_health_checks_are_open(controller):
 def test_a_read_only_token_changes_nothing_and_tokens_rotate_without_a_restart(controller):
     write_private(controller.home.read_only_token, "for-reading\n")
     writes = {route for route in opened_by(controller, "for-reading") if route[0] not in ("GET", "HEAD")}
-    assert writes == {("POST", "/v1/jobs/search"), ("POST", "/v1/jobs/wait")}
+    assert writes == {("POST", "/v1/jobs/search"), ("POST", "/v1/jobs/wait"), ("POST", "/v1/usage/search")}
     write_private(controller.home.read_only_token, "the-next\n")
     assert [controller.request("GET", "/v1/fleets", each).status_code for each in ("for-reading", "the-next")] == [
         401,
