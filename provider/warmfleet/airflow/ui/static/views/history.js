@@ -1,12 +1,12 @@
 // The services and pools that have been taken down, the latest first.
 
-import { amended, DEFAULT_CONNECTION, fleetAddress } from "../addresses.js";
+import { DEFAULT_CONNECTION, fleetAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { dateTime, duration } from "../format.js";
-import { go } from "../host.js";
-import { badge, link, muted, ownerLink, placeholder, table, topTabs, typedIn, unreachable } from "../parts/basics.js";
-import { FIRST_PAGE, paged } from "../parts/pager.js";
+import { badge, link, muted, ownerLink, placeholder, table, topTabs, unreachable } from "../parts/basics.js";
+import { filterForm, resetFilterForm } from "../parts/filters.js";
+import { paged } from "../parts/pager.js";
 import { HEALTH_TONES, reasonNote } from "../parts/tables.js";
 
 const FORMERLY = { LIVE: "Was live", ROLLING_OUT: "Was rolling out", CANDIDATE: "Was a candidate" };
@@ -21,6 +21,7 @@ export function versionBadge(fleet, status) {
 export function historyView(query) {
   const { name, dag_id, run_id, task_id, before } = query;
   const filtered = name || dag_id || run_id || task_id || before;
+  resetFilterForm(query);
 
   function draw({ fleets, next, unreachable: failures }) {
     const nothing = filtered
@@ -30,23 +31,13 @@ export function historyView(query) {
       h("h1.unseen", "History"),
       topTabs("History"),
       unreachable(failures),
-      filterForm(query),
+      filterForm(query, { name: "Name", dag_id: "Dag", run_id: "Run" }),
       paged(query, next, fleets.length ? removedTable(fleets) : !failures.length && !next && nothing),
     ];
   }
 
   const read = (signal) => get("removed-fleets", { name, dag_id, run_id, task_id, before }, signal);
   return { feed: { wait: 10 }, read, draw };
-}
-
-function filterForm(query) {
-  function onsubmit(event) {
-    event.preventDefault();
-    go(amended({ ...typedIn(event.target), ...FIRST_PAGE }));
-  }
-  const field = ([name, label]) => h("label.field", h("span", label), h("input", { name, value: query[name] ?? "" }));
-  const fields = Object.entries({ name: "Name", dag_id: "Dag", run_id: "Run" }).map(field);
-  return h("form.filters", { role: "search", onsubmit }, fields, h("button", "Filter"));
 }
 
 export function removedTable(fleets, { owners = true } = {}) {

@@ -1,10 +1,10 @@
 // All jobs, filtered and paged by the server. The filters live in the address.
 
-import { amended, pageAddress } from "../addresses.js";
+import { pageAddress } from "../addresses.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { go } from "../host.js";
-import { chooser, link, placeholder, topTabs, typedIn, unreachable } from "../parts/basics.js";
+import { chooser, link, placeholder, topTabs, unreachable } from "../parts/basics.js";
+import { filterForm, resetFilterForm } from "../parts/filters.js";
 import { FIRST_PAGE, paged } from "../parts/pager.js";
 import { jobTable } from "../parts/tables.js";
 
@@ -40,8 +40,7 @@ export function jobList(query, { jobs, next }, nothing, options) {
 export function jobsView(query) {
   const filters = Object.fromEntries(Object.keys(TEXT_FILTERS).map((name) => [name, query[name]]));
   const filtered = query.state || query.before || Object.values(filters).some(Boolean);
-  // A refresh keeps what is half typed. A new address must not, or a field would show a filter that does not apply.
-  for (const input of document.querySelectorAll("form.filters input")) input.value = query[input.name] ?? "";
+  resetFilterForm(query);
 
   function draw({ jobs, next, unreachable: failures }) {
     const nothing = filtered
@@ -54,20 +53,10 @@ export function jobsView(query) {
       h("h1.unseen", "Jobs"),
       topTabs("Jobs"),
       unreachable(failures),
-      filterForm(query),
+      filterForm(query, TEXT_FILTERS, stateChooser(query)),
       paged(query, next, jobs.length ? jobTable(jobs) : !failures.length && !next && nothing),
     ];
   }
 
   return { feed: { wait: 10 }, read: (signal) => readJobs(query, filters, signal), draw };
-}
-
-function filterForm(query) {
-  function onsubmit(event) {
-    event.preventDefault();
-    go(amended({ ...typedIn(event.target), ...FIRST_PAGE }));
-  }
-  const field = ([name, label]) => h("label.field", h("span", label), h("input", { name, value: query[name] ?? "" }));
-  const fields = Object.entries(TEXT_FILTERS).map(field);
-  return h("form.filters", { role: "search", onsubmit }, stateChooser(query), fields, h("button", "Filter"));
 }
