@@ -72,7 +72,7 @@ async def load(context: str) -> Configuration:
     configuration.disable_strict_ssl_verification = True
     try:
         if context == IN_CLUSTER:
-            config.load_incluster_config(client_configuration=configuration)
+            config.load_incluster_config(client_configuration=configuration)  # type: ignore[no-untyped-call]
         else:
             loading = config.load_kube_config(_kubeconfig(), context, configuration, persist_config=False)
             await with_timeout(loading, _PLUGIN_SECONDS)
