@@ -87,4 +87,6 @@ class FlakyBackend(Backend):
 
 
 def _observe(machine):
+    if machine.out_of_memory:
+        return Observation("ended", "It ran out of memory.", out_of_memory=True)
     return Observation("running" if machine.agent_alive else "ended")

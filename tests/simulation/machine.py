@@ -23,6 +23,7 @@ class Machine:
         self.world, self.time = world, world.time
         self.name, self.fleet_name, self.resources = launch.name, launch.fleet_name, launch.choices[0]
         self.agent_alive = True
+        self.out_of_memory = False
         self.cut_off_until = 0
         self.state = ReplicaState(phase="starting")
         self.plan = None
@@ -38,6 +39,13 @@ class Machine:
         self.agent_alive = False
         for key in list(self.running):
             self._exit(key, "stopped")
+
+    def _exhaust_memory(self, key):
+        """As on cgroup v2, the kernel kills the agent and every job."""
+        if key in self.running:
+            self.out_of_memory = True
+            self.power_off()
+            self.world.cloud.changed()
 
     def _exchange(self):
         if not self.agent_alive:
@@ -108,6 +116,8 @@ class Machine:
         items, attempt = items_of(assignment), int(assignment.envs["WARMFLEET_ATTEMPT"])
         outcome = "failed" if script["failures"] >= attempt or set(items) & set(script["bad"]) else "succeeded"
         seconds = sum(script["slow"].get(str(item), script["seconds"]) for item in items)
+        if set(items) & set(script["greedy"]):
+            self.time.later(seconds / 2, self._exhaust_memory, assignment.key)
         self.time.later(seconds, self._exit, assignment.key, outcome, seconds)
 
     def _start_next(self, lane):

@@ -25,15 +25,16 @@ OWNER = Owner(deployment="simulated", dag_id="dag", run_id="run")
 ITEMS = b"".join(b"%d\n" % number for number in range(30))
 
 
-def script(name, seconds, cpus=CPUS, failures=0, task=None, slow=None, once=False, bad=()):
+def script(name, seconds, cpus=CPUS, failures=0, task=None, slow=None, once=False, bad=(), greedy=()):
     """Return what a simulated job does.
 
     :param slow: the seconds of the items that take longer
     :param once: whether it has `job_recovery: none`
     :param bad: the items that fail every chunk that they are in
+    :param greedy: the items that make their worker run out of memory, or `[None]` for a job that is no batch
     """
     fields = {"name": name, "seconds": seconds, "cpus": cpus, "failures": failures, "task": task}
-    return json.dumps({**fields, "slow": slow or {}, "once": once, "bad": sorted(bad)})
+    return json.dumps({**fields, "slow": slow or {}, "once": once, "bad": sorted(bad), "greedy": greedy})
 
 
 class Users:

@@ -84,6 +84,7 @@ class Observation:
     host: str | None = None
     log_tail: str = ""  # what it printed, if it ended before its agent could report
     capacity_coming: bool = False  # with `no_capacity`: room is being made for it, so no alternative should replace it
+    out_of_memory: bool = False  # with "ended": the whole replica was killed for the memory that it used
 
 
 class Backend(ABC):

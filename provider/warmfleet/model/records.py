@@ -36,6 +36,7 @@ class Share:
     devices: tuple[int, ...] = ()  # positions in the worker's list
     fraction: float = 1  # of each of those
     slots: int = 0
+    alone: bool = False  # no other job may use the rest of the worker
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -187,6 +188,7 @@ class AttemptRecord:
     stopping: bool = False
     overdue: bool = False  # it is being stopped for passing its time limit
     failed_loading: bool = False  # a warm loader failed, so the function was never called
+    out_of_memory: Literal["alone", "shared"] | None = None  # it was on a worker that was killed for its memory
     outcome: Outcome | None = None  # of the first node that did not succeed
     exit_code: int | None = None
     signal: str | None = None
@@ -289,6 +291,11 @@ class JobRecord:
         for warning in warnings:
             if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
                 self.warnings += (warning,)
+
+    @property
+    def must_run_alone(self) -> bool:
+        """Whether it may be what made a worker run out of memory. Only an attempt with no other job beside it tells."""
+        return any(attempt.out_of_memory for attempt in self.history)
 
     @property
     def usage(self) -> Usage | None:

@@ -37,6 +37,7 @@ class Demand(NamedTuple):
     needs: tuple[Need, ...] = ()  # any one of them, on each node; none means a whole worker
     nodes: int = 1
     needs_current_agent: bool = False
+    alone: bool = False  # it shares no worker, however little it needs
 
     @property
     def one_whole_worker(self) -> bool:
@@ -44,6 +45,7 @@ class Demand(NamedTuple):
 
     def __str__(self) -> str:
         each = " or ".join(map(str, self.needs)) or "a whole worker"
+        each += " with no other job beside it" if self.alone and self.needs else ""
         return each if self.nodes == 1 else f"{self.nodes} nodes, each {each}"
 
 
@@ -133,6 +135,6 @@ def shortfall(demand: Demand, shapes: Sequence[Shape], max_workers: int) -> str 
 def workers_for(demand: Demand, count: int, shape: Shape) -> float:
     """Return how many workers `count` such jobs fill. While a worker's size is not known, each job counts as one."""
     together = max((copies(need, shape) for need in demand.needs), default=1)
-    if together in (0, math.inf):
+    if together in (0, math.inf) or demand.alone:
         together = 1
     return max(count * demand.nodes / together, demand.nodes if demand.nodes > 1 and count else 0)

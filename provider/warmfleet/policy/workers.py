@@ -62,7 +62,7 @@ class Worker:
 
     def offer(self, demand: Demand) -> Share | None:
         """Return the share that one node of the job would get here now, or None if it does not fit."""
-        if self.taken_whole or not self.understands(demand):
+        if self.taken_whole or (demand.alone and self.jobs) or not self.understands(demand):
             return None
         if not demand.needs:
             return None if self.jobs else WHOLE
@@ -72,7 +72,8 @@ class Worker:
             if need.cpus <= self.cpus + EPSILON and need.memory_gib <= self.memory_gib + EPSILON:
                 devices = self._pick_devices(need)
                 if devices is not None:
-                    return Share(False, need.cpus, need.memory_gib, devices, min(need.devices, 1) or 1, need.slots)
+                    fraction = min(need.devices, 1) or 1
+                    return Share(False, need.cpus, need.memory_gib, devices, fraction, need.slots, demand.alone)
         return None
 
     def _pick_devices(self, need: Need) -> tuple[int, ...] | None:
@@ -86,7 +87,7 @@ class Worker:
 
     def take(self, share: Share) -> None:
         self.jobs += 1
-        self.taken_whole = share.whole
+        self.taken_whole = share.whole or share.alone
         self._adjust(share, -1)
 
     def release(self, share: Share) -> None:

@@ -39,6 +39,7 @@ def exited(code, reason="Error", message=""):
         (pod("Running", RUNNING, conditions=CLEARED, spec={"readinessGates": [{}]}), "running", "", False),
         (pod("Failed", exited(137, "OOMKilled")), "ended", "The pod ran out of memory", False),
         (pod("Failed", exited(137)), "ended", "most likely because it ran out of memory", False),
+        (pod("Failed", exited(137), message="The node is shutting down"), "ended", "shutting down", False),
         (pod("Running", exited(0, "Completed")), "ended", "exited with code 0", False),
         (pod("Failed", reason="OutOfcpu", message="Node didn't have enough"), "ended", "didn't have enough", False),
         (pod("Failed", initContainerStatuses=[{"name": "seed", "state": exited(3)}]), "ended", "seed exited", False),
@@ -49,6 +50,7 @@ def test_a_status_becomes_a_state_and_a_reason(found, state, words, preempted):
     seen = observe(found, STARTED, 120)
     assert (seen.state, seen.preempted) == (state, preempted)
     assert words in (seen.reason or "")
+    assert seen.out_of_memory == ("ran out of memory" in words)
 
 
 def test_a_failing_pull_gets_some_time():

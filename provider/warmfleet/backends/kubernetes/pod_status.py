@@ -98,24 +98,33 @@ def _failure(pod: Object) -> Observation | None:
     for container in _containers(pod):
         ended = container.get("state", {}).get("terminated")
         if ended and (container["name"] == CONTAINER or (ended.get("exitCode") and has_finished(pod))):
-            cause = _sentence(status["message"]) if status.get("message") else _exit_reason(pod, container, ended)
-            return Observation("ended", cause, log_tail=ended.get("message", ""))
+            log_tail = ended.get("message", "")
+            if status.get("message"):
+                return Observation("ended", _sentence(status["message"]), log_tail=log_tail)
+            if container["name"] == CONTAINER and (cause := _memory_reason(pod, ended)):
+                return Observation("ended", cause, log_tail=log_tail, out_of_memory=True)
+            return Observation("ended", _exit_reason(container, ended), log_tail=log_tail)
     if has_finished(pod):
         return Observation("ended", f"The pod ended: {_sentence(status.get('message') or status['phase'])}")
     return None
 
 
-def _exit_reason(pod: Object, container: Object, ended: Object) -> str:
+def _memory_reason(pod: Object, ended: Object) -> str | None:
+    """Return the reason if the main container ran out of memory. On cgroup v2, one process can cause that."""
+    # A memory limit too small for the runtime itself shows as a failure to start.
+    certain = ended.get("reason") == "OOMKilled" or "OOM-killed" in ended.get("message", "")
+    # The runtime often misses the kernel's notice, and nothing inside a container can kill its first process.
+    if not (certain or (ended.get("exitCode") == 137 and ended.get("reason") == "Error")):
+        return None
+    limit = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
+    cause = "ran out of memory" if certain else "was killed, most likely because it ran out of memory"
+    return f"The pod {cause}{f' at its limit of {limit}' if limit else ''}. Raise resources.memory."
+
+
+def _exit_reason(container: Object, ended: Object) -> str:
     output = ended.get("message", "")
     if container["name"] != CONTAINER:
         return f"The pod's container {container['name']} exited with code {ended['exitCode']}. Check pod_config."
-    # A memory limit too small for the runtime itself shows as a failure to start.
-    certain = ended.get("reason") == "OOMKilled" or "OOM-killed" in output
-    # The runtime often misses the kernel's notice, and nothing inside a container can kill its first process.
-    if certain or (ended.get("exitCode") == 137 and ended.get("reason") == "Error"):
-        limit = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
-        cause = "ran out of memory" if certain else "was killed, most likely because it ran out of memory"
-        return f"The pod {cause}{f' at its limit of {limit}' if limit else ''}. Raise resources.memory."
     if '"bash": executable file not found' in output:
         return "The image has no bash. Set resources.image_id to one with Python 3.9 or newer and bash."
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):

@@ -130,6 +130,9 @@ class Attempts:
         self._logs.forget(job_log(job.id, len(job.history)))
         if attempt.outcome in ("stopped", "lost") and attempt.overdue:
             attempt.outcome = "timed_out"
+        elif attempt.outcome in ("stopped", "lost") and attempt.out_of_memory == "alone":
+            attempt.outcome = "failed"
+            attempt.reason = f"{attempt.reason} No other job was on that worker."
         if attempt.outcome == "timed_out":
             attempt.reason = describe_time_limit(job)
         if attempt.outcome is None:
@@ -157,8 +160,10 @@ class Attempts:
         job.restarts += step == "restart"
         pause = 0 if lost else back_off(self._settings.retry_delay_seconds, job.restarts + job.recoveries)
         job.not_before = self._clock.now() + pause
+        job.demand = job.demand._replace(alone=job.must_run_alone)
         after = f" after a back-off of {pause:g} s" if pause else ""
-        self._state.set_job_status(job, JobStatus.RECOVERING, f"{attempt.reason} It starts again{after}.")
+        where = ", with a worker to itself" if job.must_run_alone else ""
+        self._state.set_job_status(job, JobStatus.RECOVERING, f"{attempt.reason} It starts again{after}{where}.")
         self._jobs.proceed(job)
         if job.holder is not None:
             self._jobs.kind_of(job.holder).dependent_recovering(job.holder, job)

@@ -48,6 +48,10 @@ class PoolChanges:
                 self._jobs.stop(job, event.verdict)
 
     def on_replica_lost(self, event: ReplicaLost) -> None:
+        if event.out_of_memory:
+            suspects = [each.attempt for each in event.replica.allocations.values() if each.job.runs_on_agent]
+            for attempt in suspects:
+                attempt.out_of_memory = "alone" if len(suspects) == 1 else attempt.out_of_memory or "shared"
         self._stop_attempts(event.replica, event.reason)
 
     def on_replica_stop_failed(self, event: ReplicaStopFailed) -> None:

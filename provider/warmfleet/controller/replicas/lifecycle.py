@@ -133,7 +133,15 @@ class Replicas:
             replica.drain_until = self._clock.now() + seconds
             self._state.save_replica(replica)
 
-    def lose(self, replica: Replica, status: ReplicaStatus, reason: str, *, blame_version: bool = True) -> None:
+    def lose(
+        self,
+        replica: Replica,
+        status: ReplicaStatus,
+        reason: str,
+        *,
+        blame_version: bool = True,
+        out_of_memory: bool = False,
+    ) -> None:
         """Give up on a replica that is broken or missing, so that what is left of it is stopped."""
         if replica.lost or replica.gone:
             return
@@ -149,7 +157,7 @@ class Replicas:
             elif blame_version:
                 self._events.publish(ReplicaFailed(replica))
         self._state.save_replica(replica)
-        self._events.publish(ReplicaLost(replica, mask(reason, secret_values(replica.spec))))
+        self._events.publish(ReplicaLost(replica, mask(reason, secret_values(replica.spec)), out_of_memory))
 
     def refuse(self, replica: Replica, reason: str, *, for_good: bool) -> None:
         """Give up on a replica for which the backend has no capacity, so that another alternative gets a turn."""

@@ -128,7 +128,14 @@ class Observer:
             text = mask(seen.log_tail, secret_values(replica.spec))
             self._event_log.append(replica_log(replica.fleet_id, replica.id), text.rstrip("\n") + "\n")
         reason = f"It no longer exists on {replica.infra}." if seen is None else seen.reason or "Its agent exited."
-        self._replicas.lose(replica, ReplicaStatus.PREEMPTED if preempted else failed, reason)
+        out_of_memory = seen is not None and seen.out_of_memory
+        self._replicas.lose(
+            replica,
+            ReplicaStatus.PREEMPTED if preempted else failed,
+            reason,
+            blame_version=not (out_of_memory and replica.allocations),
+            out_of_memory=out_of_memory,
+        )
 
     def _limit_wait_for_capacity(self, replica: Replica, seen: Observation) -> None:
         now, waits = self._clock.now(), seen.no_capacity and replica.session is None

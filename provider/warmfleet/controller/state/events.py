@@ -83,6 +83,7 @@ class ReplicaLost:
 
     replica: Replica
     reason: str
+    out_of_memory: bool = False
 
 
 @dataclass(slots=True)

@@ -98,10 +98,11 @@ class Recovery:
             record = stored.jobs.pop()
             record.not_before = min(record.not_before, latest_retry)
             definition = definitions[record.digest]
+            demand = definition.demand if record.pool is not None else Demand(nodes=definition.demand.nodes)
             job = Job(
                 **stored_fields(record),
                 definition=definition,
-                demand=definition.demand if record.pool is not None else Demand(nodes=definition.demand.nodes),
+                demand=demand._replace(alone=True) if record.must_run_alone else demand,
                 run_key=record.owner.key if record.owner else "",
                 revision=self._state.feed.first,
             )
