@@ -36,7 +36,9 @@ def test_the_log_of_a_pools_task_shows_the_versions_from_a_file_beside_the_dag(
     monkeypatch.setattr(PoolUpOperator, "write", staticmethod(records.append))
     monkeypatch.setattr(FleetTrigger, "_write", staticmethod(records.append))
     run(up)
-    assert "\n".join(records).count(f"{package}==1.0") == 1
+    # The worker's own output names them too, but that is folded away.
+    unfolded, _, _ = "\n".join(records).partition("::group::Setup")
+    assert unfolded.count(f"{package}==1.0") == 1
 
 
 def test_a_jobs_requirements_are_templated(run, pool, package, envs):
