@@ -4,9 +4,15 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest
 PARALLEL ?= -n 2 --dist loadgroup
-EXTERNAL := kubernetes or skypilot or gpu or soak or long
+EXTERNAL := kubernetes or skypilot or gpu or soak or long or providers
+LOWEST := .state/lowest
+# Between them, these use every library that the source imports.
+LOWEST_TESTS ?= tests/airflow/test_compat.py tests/airflow/test_sensors.py tests/airflow/ui/test_manual.py tests/balancer/test_access.py \
+	tests/backends/kubernetes/test_credentials.py tests/backends/kubernetes/test_watching.py tests/cli/test_completion.py \
+	tests/cli/test_job_commands.py tests/controller/test_monitoring.py tests/environments/test_cached_results.py \
+	tests/services/test_gated_release.py tests/store
 
-.PHONY: help demo airflow test test-slow test-long test-kubernetes test-skypilot test-gpu simulate chaos soak bench bench-providers lint constraints clean
+.PHONY: help demo airflow test test-slow test-long test-lowest test-providers test-kubernetes test-skypilot test-gpu simulate chaos soak bench bench-providers lint constraints clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 18
@@ -34,6 +40,16 @@ test-slow: $(READY) ## The long tests, and those that need PostgreSQL, Chromium,
 test-long: $(READY) ## Whole deployments that take minutes each: the compose file's topology, and prewarming
 	$(PYTEST) $(PARALLEL) -m long
 
+test-lowest: $(READY) ## A cross-section of the tests, with the lowest version of each dependency (LOWEST_TESTS=tests for all)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirements pyproject.toml --extra kubernetes --extra postgres
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST) >$(LOWEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable . coverage hypothesis pip pytest pytest-timeout pytest-xdist
+	$(LOWEST)/bin/pytest $(PARALLEL) -m 'not (slow or $(EXTERNAL))' $(LOWEST_TESTS)
+
+test-providers: $(READY) ## In one Airflow with the Celery, Kubernetes, FAB and git providers, and two schedulers
+	$(PYTEST) -m providers tests/providers
+
 test-kubernetes: $(READY) ## Against a one-node cluster in a private network (as root, after .ci/kube-node install)
 	.ci/kube-node with $(PYTEST) -m kubernetes tests/backends tests/deploy
 
@@ -56,7 +72,7 @@ bench: $(READY) ## Speed and memory beside their baselines (ONLY=scheduler for o
 	$(BIN)/python -m benchmarks $(ONLY)
 
 bench-providers: $(READY) ## Install the Celery and Kubernetes executors that the benchmarks compare with
-	$(BIN)/python -c 'from benchmarks._executors import install; install()'
+	$(BIN)/python -c 'from tests.support.providers import install; install()'
 
 lint: $(READY) ## ruff, mypy and import-linter
 	$(BIN)/ruff check .

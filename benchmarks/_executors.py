@@ -2,18 +2,13 @@
 
 import os
 import statistics
-import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from benchmarks.fan_out import DEFAULT_TIMING, run_seconds
-from tests.support.airflow import ROOT, Airflow, Run
+from tests.support.airflow import Airflow, Run
+from tests.support.providers import ENVIRONMENT
 
-ENVIRONMENT = ROOT / ".state/benchmarks/executors"
-PROVIDERS = ["apache-airflow-providers-celery==3.26.0", "apache-airflow-providers-cncf-kubernetes==12.0.0"]
 WARM = "warm:warmfleet.airflow.WarmfleetExecutor"
 SLOTS = 8
 # A file for each DAG, since a task parses its DAG's file.
@@ -31,7 +26,7 @@ with DAG({dag_id!r}):
 
 
 class ExecutorsAirflow(Airflow):
-    """An Airflow on PostgreSQL with default timing. Call `install` first, and add its DAGs before it starts."""
+    """An Airflow on PostgreSQL with default timing. Install its environment and add its DAGs before it starts."""
 
     python = str(ENVIRONMENT / "bin/python")
 
@@ -58,16 +53,6 @@ class ExecutorsAirflow(Airflow):
     def _add(self, dag_id: str, executor: str, tasks: str) -> None:
         text = _DAG.format(dag_id=dag_id, executor=executor, tasks=tasks)
         (self.folder / "dags" / f"{dag_id}.py").write_text(text)
-
-
-def install() -> None:
-    """Make the environment, or bring it up to date. It has the project's own versions of all that the two share."""
-    pins = ROOT / "constraints.txt"
-    uv = [find_uv_bin(), "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, ENVIRONMENT], check=True)
-    packages = ["--editable", f"{ROOT}[postgres]", "celery[redis]", *PROVIDERS]
-    command = [*uv, "pip", "install", "--python", ENVIRONMENT, "--compile-bytecode", "--constraint", pins, *packages]
-    subprocess.run(command, check=True)
 
 
 def task_count(full: int) -> int:

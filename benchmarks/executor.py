@@ -9,11 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks._executors import SLOTS, WARM, ExecutorsAirflow, install, queued_seconds, task_count
+from benchmarks._executors import SLOTS, WARM, ExecutorsAirflow, queued_seconds, task_count
 from benchmarks.fan_out import run_seconds
 from benchmarks.measure import Measure
 from scripts.local_airflow import COMMANDS, free_port
 from tests.support.postgres import Postgres, find_programs
+from tests.support.providers import install
 from tests.support.waiting import wait_until
 
 MAPPED, CHAINED = task_count(100), task_count(15)

@@ -11,12 +11,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks._executors import ENVIRONMENT, SLOTS, WARM, ExecutorsAirflow, task_count
+from benchmarks._executors import SLOTS, WARM, ExecutorsAirflow, task_count
 from benchmarks.measure import Measure
 from tests.backends.kubernetes import airflow_pods
 from tests.backends.kubernetes.cluster import Cluster
 from tests.support.controller import Controller
 from tests.support.postgres import Postgres, find_programs
+from tests.support.providers import ENVIRONMENT
 
 MAPPED = task_count(30)
 WORKERS = 2

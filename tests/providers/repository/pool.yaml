@@ -1,0 +1,3 @@
+workdir: files
+pool:
+  workers: 1
