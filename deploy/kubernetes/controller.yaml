@@ -1,4 +1,4 @@
-# Headless, so that the name leads to every port of the pod: the API's, and each service's endpoint.
+# Headless, so that the name leads to every port of the pod: the API's, and those of balancers that run in it.
 apiVersion: v1
 kind: Service
 metadata:
@@ -6,7 +6,7 @@ metadata:
   namespace: warmfleet
 spec:
   clusterIP: None
-  # Endpoints serve on while the controller restarts or waits for its database.
+  # Those balancers serve on while the controller restarts or waits for its database.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: warmfleet
@@ -56,6 +56,9 @@ spec:
             # A local replica would run in this pod, beside the key and the service account.
             - {name: WARMFLEET_ALLOWED_BACKENDS, value: kubernetes}
             - {name: WARMFLEET_KUBERNETES_NAMESPACE, value: warmfleet-replicas}
+            - {name: WARMFLEET_KUBERNETES_BALANCER_REPLICAS, value: "2"}
+            # The kustomization replaces this with the controller's own image.
+            - {name: WARMFLEET_KUBERNETES_BALANCER_IMAGE, value: warmfleet}
           # WARMFLEET_TOKEN, WARMFLEET_SECRET_KEY and, for PostgreSQL, WARMFLEET_DATABASE_URL.
           envFrom:
             - secretRef:
@@ -66,7 +69,7 @@ spec:
             httpGet: {path: /readyz, port: api}
             periodSeconds: 5
             timeoutSeconds: 5
-          # Slow to give up, since a new container also takes every service's endpoint down for a moment.
+          # Slow to give up, since a new container also ends the balancers that run in this pod.
           livenessProbe:
             httpGet: {path: /healthz, port: api}
             periodSeconds: 20

@@ -5,6 +5,8 @@ resources:
   - rbac.yaml
   - controller.yaml
   - network-policy.yaml
+configurations:
+  - image-fields.yaml
 images:
   # Build the Dockerfile, push the image, and name it here.
   - name: warmfleet

@@ -1,4 +1,4 @@
-# Replicas take traffic only from the controller's pod, where the balancers run. So no one gets around a service's token.
+# Replicas take traffic only from balancers, so no one gets around a service's token.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -11,12 +11,16 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - from:
+        # A service from before `balancer_replicas` was set has its balancer in the controller's pod.
         - namespaceSelector:
             matchLabels:
               kubernetes.io/metadata.name: warmfleet
           podSelector:
             matchLabels:
               app.kubernetes.io/name: warmfleet
+        - podSelector:
+            matchExpressions:
+              - {key: warmfleet/balancer-controller, operator: Exists}
 ---
 # The ranks of a job with num_nodes must reach each other. A pool opts in with this label in resources.labels.
 apiVersion: networking.k8s.io/v1

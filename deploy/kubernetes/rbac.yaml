@@ -15,7 +15,14 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, get, list, watch, delete, patch]
-  # Each holds one agent's token, and goes with its pod.
+  # The endpoint of a service whose balancers are pods. Its budget keeps a node's drain from evicting them all.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, get, list, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create, delete]
+  # Each holds the token of one agent or of one service's balancers, and goes with its pod or its Service.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]

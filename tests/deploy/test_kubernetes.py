@@ -3,17 +3,15 @@
 import json
 import os
 import secrets
-import sys
-from pathlib import Path
 
 import pytest
-import requests
 import yaml
 
 from tests.backends.kubernetes.cluster import DEPLOY, PATIENCE, kubectl, require
-from tests.deploy.compose import ROOT
+from tests.backends.kubernetes.services import SERVER, by_address, steady_traffic, this_checkout
 from tests.support.waiting import wait_until
 from warmfleet import Client
+from warmfleet.backends.kubernetes.pod_config import CONTAINER, merge
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(600)]
 
@@ -24,26 +22,21 @@ def on_this_machine(stateful_set, address):
     """Run this checkout in the node's Python image, and put an address in place of the Service's name."""
     pod = stateful_set["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    packages = next(path for path in sys.path if path.endswith("site-packages") and Path(path, "fastapi").exists())
-    container["image"] = os.environ["KUBE_TEST_IMAGE"]
+    variables = {each["name"]: each["value"].replace("warmfleet.warmfleet.svc", address) for each in container["env"]}
+    assert variables["WARMFLEET_KUBERNETES_BALANCER_IMAGE"] == container["image"] != "warmfleet"
+    container["image"] = image = os.environ["KUBE_TEST_IMAGE"]
     container["command"][:1] = ["python3", "-m", "warmfleet.cli"]
-    for variable in container["env"]:
-        variable["value"] = variable["value"].replace("warmfleet.warmfleet.svc", address)
-    container["env"] += [
-        {"name": "PYTHONPATH", "value": "/source:/packages"},
-        {"name": "LD_LIBRARY_PATH", "value": "/libraries"},
-        {"name": "WARMFLEET_KUBERNETES_IMAGE", "value": container["image"]},
-    ]
-    libraries = next(Path("/usr/lib").glob("*-linux-gnu"))
-    for name, path in {"source": ROOT / "provider", "packages": packages, "libraries": libraries}.items():
-        pod["volumes"].append({"name": name, "hostPath": {"path": str(path)}})
-        container["volumeMounts"].append({"name": name, "mountPath": f"/{name}", "readOnly": True})
+    variables["WARMFLEET_KUBERNETES_IMAGE"] = variables["WARMFLEET_KUBERNETES_BALANCER_IMAGE"] = image
+    variables["WARMFLEET_KUBERNETES_BALANCER_POD_CONFIG"] = json.dumps(this_checkout())
+    container["env"] = [{"name": name, "value": value} for name, value in variables.items()]
+    container["name"] = CONTAINER
+    merge(stateful_set["spec"]["template"], this_checkout(), "the checkout")
 
 
 @pytest.fixture
 def deployed(tmp_path):
     require("KUBE_TEST_NODE_SCRIPT", "it mounts this checkout, which only .ci/kube-node can")
-    token, address = secrets.token_hex(16), "10.96.0.74"
+    token, address = secrets.token_hex(16), "10.96.0.14"  # Kubernetes hands out the lowest addresses last
     documents = list(yaml.safe_load_all(kubectl("kustomize", str(DEPLOY))))
     by_kind = {document["kind"]: document for document in documents}
     try:
@@ -52,10 +45,9 @@ def deployed(tmp_path):
         kubectl("apply", "-k", str(DEPLOY), "--dry-run=server", "--warnings-as-errors")
 
         on_this_machine(by_kind["StatefulSet"], address)
-        ports = [{"name": f"port-{port}", "port": port} for port in (7400, 30001, 30002)]
-        by_kind["Service"]["spec"] |= {"clusterIP": address, "ports": ports}
-        kubectl("label", "namespace", "warmfleet", "pod-security.kubernetes.io/enforce-")
-        settings = {"WARMFLEET_TOKEN": token, "WARMFLEET_ENDPOINT_PORTS": "30001-30002"}
+        by_kind["Service"]["spec"]["clusterIP"] = address
+        kubectl("label", "namespace", *NAMESPACES, "pod-security.kubernetes.io/enforce-")
+        settings = {"WARMFLEET_TOKEN": token}
         secret = {"metadata": {"name": "warmfleet", "namespace": "warmfleet"}, "stringData": settings}
         (tmp_path / "volume").mkdir()
         os.chown(tmp_path / "volume", 50000, 50000)
@@ -88,23 +80,28 @@ def selects(selector, labels):
     return present and selector.get("matchLabels", {}).items() <= labels.items()
 
 
-def test_the_controller_runs_in_its_pod_and_a_new_pod_adopts_the_replicas(deployed):
-    client = deployed
-    client.apply_service("files", {"run": "python3 -m http.server 8000", "service": {"ports": 8000}})
-    before = client.wait_ready("files", PATIENCE)
-    assert requests.get(before.endpoint, timeout=PATIENCE).ok
+def test_a_service_answers_while_the_controllers_pod_is_replaced(deployed):
+    client, namespace = deployed, NAMESPACES[1]
+    client.apply_service("api", {"run": SERVER, "envs": {"TAG": "first"}, "service": {"ports": 8080}})
+    before = client.wait_ready("api", PATIENCE)
 
-    def get(kind, name):
-        return json.loads(kubectl("-n", "warmfleet-replicas", "get", kind, name, "-o", "json"))
+    def get(*what):
+        return json.loads(kubectl("-n", namespace, "get", *what, "-o", "json"))
 
     policy = get("networkpolicy", "only-from-the-controller")["spec"]
-    assert selects(policy["podSelector"], get("pod", before.replicas[0].name)["metadata"]["labels"])
-    assert selects(policy["ingress"][0]["from"][0]["podSelector"], ready_controller_pod()["metadata"]["labels"])
+    from_the_controller, from_balancers = (each["podSelector"] for each in policy["ingress"][0]["from"])
+    replica = get("pod", before.replicas[0].name)["metadata"]["labels"]
+    balancer, _ = (pod["metadata"]["labels"] for pod in get("pods", "-l", "warmfleet/service=api")["items"])
+    assert [selects(policy["podSelector"], labels) for labels in (replica, balancer)] == [True, False]
+    assert [selects(from_balancers, labels) for labels in (replica, balancer)] == [False, True]
+    assert selects(from_the_controller, ready_controller_pod()["metadata"]["labels"])
 
-    kubectl("-n", "warmfleet", "delete", "pod", "warmfleet-0")
-    wait_until(ready_controller_pod, PATIENCE, "the new pod to be ready")
-    after = client.wait_ready("files", PATIENCE)
+    with steady_traffic(by_address(before.endpoint)) as traffic:
+        traffic.wait_more(20)
+        kubectl("-n", "warmfleet", "delete", "pod", "warmfleet-0")
+        wait_until(ready_controller_pod, PATIENCE, "the new pod to be ready")
+        after = client.wait_ready("api", PATIENCE)
+        traffic.wait_more(20)
     assert (after.endpoint, after.replicas[0].name) == (before.endpoint, before.replicas[0].name)
-    assert requests.get(after.endpoint, timeout=PATIENCE).ok
-    client.down("files")
-    assert kubectl("-n", "warmfleet-replicas", "get", "pods", "-o", "name") == ""
+    client.down("api")
+    wait_until(lambda: not get("pods,services,secrets,poddisruptionbudgets")["items"], PATIENCE, "nothing to be left")

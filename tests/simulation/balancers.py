@@ -28,20 +28,23 @@ class Balancers:
 
     async def stop(self, fleet_id):
         await asyncio.sleep(0.05)
-        self.alive.pop(fleet_id, None)
+        if balancer := self.alive.pop(fleet_id, None):
+            balancer.exit()
 
     def fleet_ids(self):
         return set(self.alive)
 
     def kill(self, fleet_id):
-        del self.alive[fleet_id]
+        self.alive.pop(fleet_id).exit()
         if self.world.controller is not None:
             self.world.loop.call_soon(self.exited, fleet_id, "")
 
 
 class Balancer:
-    def __init__(self, world, fleet_id):
-        self.world, self.time, self.fleet_id = world, world.time, fleet_id
+    def __init__(self, world, fleet_id, name=""):
+        self.world, self.time, self.fleet_id, self.name = world, world.time, fleet_id, name
+        self.alive = True
+        self.has_clients = True
         self.config = None
         self.in_flight = Counter()
         self._session = str(self.time.random.random())
@@ -49,10 +52,13 @@ class Balancer:
         self._requests = 0
         self.time.later(0.1, self._tick)
 
+    def exit(self):
+        self.alive = False
+
     def _tick(self):
-        if self.world.balancers.alive.get(self.fleet_id) is not self:
+        if not self.alive:
             return
-        if self.config and self.config.routes:
+        if self.has_clients and self.config and self.config.routes:
             route = self.time.random.choice(self.config.routes)
             self._requests += 1
             self.in_flight[route.replica_id] += 1
@@ -64,6 +70,7 @@ class Balancer:
         self._number += 1
         report = BalancerReport(
             number=self._number,
+            name=self.name,
             session=self._session,
             wait=5,
             applied=self.config and self.config.revision,
@@ -74,7 +81,6 @@ class Balancer:
         self.world.call(lambda controller: controller.balancer_exchanges.exchange(self.fleet_id, report), self._hear)
 
     def _hear(self, orders):
-        alive = self.world.balancers.alive.get(self.fleet_id) is self
-        if alive and not isinstance(orders, Exception) and orders.number == self._number and orders.config:
+        if self.alive and not isinstance(orders, Exception) and orders.number == self._number and orders.config:
             self.config = orders.config
             self._exchange()

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tests.simulation.endpoints import FlakyEndpoints
 from tests.simulation.machine import Machine
 from warmfleet.backends.base import (
     Backend,
@@ -48,6 +49,8 @@ class FlakyBackend(Backend):
         super().__init__(context)
         self.cloud, self.time = cloud, cloud.world.time
         cloud.changed = context.changed
+        if cloud.world.cluster.size:
+            self.endpoints = FlakyEndpoints(cloud.world.cluster, self._call)
 
     def check(self, spec, resources):
         return []

@@ -1,11 +1,14 @@
 """The promises, checked against what really happens on the machines."""
 
 import json
+import math
 from collections import defaultdict
 
 from tests.simulation.machine import CPUS, items_of
 from warmfleet.controller.jobs.results import result_page
 from warmfleet.model.statuses import JobStatus, ReplicaStatus
+
+_NOTICE_SECONDS = 60
 
 
 class Referee:
@@ -21,7 +24,9 @@ class Referee:
         self._running = defaultdict(set)  # piece of work to its running nodes
         self._serving = {}
         self._warm = {}
+        self._live = {}
         self.pool_has_worked = False
+        self.accident_at = -math.inf  # when bad luck last hit a balancer's pod
 
     def started(self, machine, assignment):
         key, script = assignment.key, json.loads(assignment.run)
@@ -59,18 +64,26 @@ class Referee:
 
     def stop_requested(self, name):
         replica = self.world.controller.state.replicas.get(name) if self.world.controller else None
-        balancer = replica and self.world.balancers.alive.get(replica.fleet_id)
-        if balancer and not replica.lost and name in self.world.cloud.machines:
-            drained = not balancer.in_flight[replica.id]
+        if replica and not replica.lost and name in self.world.cloud.machines:
+            drained = not any(each.in_flight[replica.id] for each in self.world.balancers_of(replica.fleet_id))
             assert drained or self.world.time.now + self.world.EPOCH >= replica.drain_until, (
                 f"dropped: {name} is in use"
             )
+
+    def balancer_stop_requested(self, name):
+        """A balancer that works is stopped only if another takes its clients, or would but for an unseen accident."""
+        pod = self.world.cluster.pods.get(name)
+        if pod and pod.serves:
+            link = self.world.controller.state.fleets[pod.fleet_id].balancer
+            others = [each for each in self.world.cluster.pods_of(pod.fleet_id) if each is not pod and each.serves]
+            excused = self.world.time.now < self.accident_at + _NOTICE_SECONDS or not link.balancers[name].serving
+            assert others or excused, f"unreachable: {name} was the last balancer"
 
     def after_step(self):
         """An update may retire a serving replica only while enough others serve."""
         controller = self.world.controller
         if controller is None:
-            self._serving, self._warm = {}, {}
+            self._serving, self._warm, self._live = {}, {}, {}
             return
         for fleet in controller.state.fleets.values():
             if fleet.name == "pool":
@@ -85,8 +98,20 @@ class Referee:
                 kept = len(serving) + len(left) - len(retired)
                 assert not retired or kept >= fleet.target, f"capacity: {kept} of {fleet.target} are left"
                 self._serving[fleet.id] = serving
+                self._check_routes(fleet)
             else:
                 self._serving.pop(fleet.id, None)
+
+    def _check_routes(self, fleet):
+        """No main port may lead to a version that awaits promotion, or to an older one once a version has gone live."""
+        just_live = self._live.setdefault(fleet.id, fleet.live) != fleet.live and fleet.live is not None
+        self._live[fleet.id] = fleet.live
+        for balancer in self.world.balancers_of(fleet.id):
+            routes = balancer.config.routes if balancer.config else ()
+            for replica in filter(None, (fleet.replicas.get(route.replica_id) for route in routes)):
+                assert not fleet.versions[replica.version].awaits_promotion, f"ungated: {replica.name} has traffic"
+                stale = just_live and balancer.has_clients and replica.template != fleet.live_version.template
+                assert not stale, f"stale: version {fleet.live} is live, and {replica.name} still has traffic"
 
     def _check_pool(self, fleet):
         """A version that can never work may take a warm worker only if it has been refused room."""

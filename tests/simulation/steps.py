@@ -24,3 +24,10 @@ def submit(world, pool="fleet", seconds=1000, **spec):
 
 def machines(world):
     return list(world.cloud.machines.values())
+
+
+def failing(error):
+    async def fail(*_):
+        raise error
+
+    return fail

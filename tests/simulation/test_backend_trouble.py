@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.simulation.cloud import FlakyBackend
-from tests.simulation.steps import apply, machines, submit
+from tests.simulation.steps import apply, failing, machines, submit
 from warmfleet.backends.base import BackendError, BackendUnreachableError, Launched, NeverFitsError, Observation
 from warmfleet.controller.fleets.pool import PoolRole
 from warmfleet.model.requests import RemoveFleet
@@ -19,13 +19,6 @@ def serve(world, resources, **policy):
 
 def markets(world):
     return Counter("spot" if machine.resources.use_spot else "on demand" for machine in machines(world))
-
-
-def failing(error):
-    async def fail(*_):
-        raise error
-
-    return fail
 
 
 def test_preemptions_recover_jobs_and_never_fail_the_fleet(world):

@@ -1,5 +1,7 @@
 """Replay one seed with `SEED=123 pytest tests/simulation -k seeds --log-level INFO`; `SEED=0-999` tries a range."""
 
+import dataclasses
+import itertools
 import os
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from tests.simulation.users import Users
 from tests.simulation.world import World
 from warmfleet.controller.exchanges.runs import RunOrders
+from warmfleet.controller.fleets import balancer_pods
 from warmfleet.controller.fleets import pool as pool_role
 from warmfleet.controller.jobs.allocator import Allocator
 from warmfleet.controller.jobs.lifecycle import Jobs
@@ -25,7 +28,7 @@ SEEDS = range(int(first), int(last or first) + 1)
 
 
 def simulate(folder, seed):
-    with World(folder, seed) as world:
+    with World(folder, seed, balancer_pods=2 * (seed % 2)) as world:
         users = Users(world)
         users.play(150)
         users.settle()
@@ -82,6 +85,15 @@ def free_a_lane_with_its_first_job(self, allocation, release=Allocator.release):
         self._queues.worker_changed(self._queues.schedule_of(allocation.job), allocation.worker)
 
 
+def heed_one_balancer(self, replica_id, has_drained=BalancerLink.has_drained):
+    first = dict(itertools.islice(self.balancers.items(), 1))
+    return has_drained(dataclasses.replace(self, balancers=first), replica_id)
+
+
+def stop_old_balancers_at_once(balancers, size, plan=balancer_pods.plan_balancers):
+    return plan([each._replace(broken=each.broken or not each.current) for each in balancers], size)
+
+
 async def forget_without_stopping(self, replica):
     self._replicas.finish_stop(replica)
 
@@ -98,6 +110,9 @@ async def forget_without_stopping(self, replica):
         (pool_role, "plan_old_workers", retire_old_workers_at_once, "cold", 0),
         (Fleet, "possible_versions", lambda fleet: [fleet.wanted_version], "misjudged", 0),
         (BalancerLink, "has_drained", lambda *_: True, "dropped", 0),
+        (BalancerLink, "has_drained", heed_one_balancer, "dropped", 1),
+        (BalancerLink, "in_sync", property(lambda _: True), "stale", 1),
+        (balancer_pods, "plan_balancers", stop_old_balancers_at_once, "unreachable", 1),
         (BackendCalls, "stop", forget_without_stopping, "leaked|two places", 0),
         (RunOrders, "take_report", take_back_what_is_still_held, "two places", 0),
         (Allocator, "release", free_a_lane_with_its_first_job, "overbooked", 0),

@@ -82,11 +82,18 @@ class Users:
         world.run_until(lambda: not world.controller.state.fleets, 600, self._describe)
         assert not world.cloud.machines, f"leaked: {list(world.cloud.machines)}"
         assert not world.balancers.alive, f"leaked: the balancers {list(world.balancers.alive)}"
+        # A request that arrives after its service has gone leaves an orphan, until the next sweep.
+        world.run_for(5 * bool(world.cluster.size))
+        left = [*world.cluster.addresses, *world.cluster.pods]
+        assert not left, f"leaked: the endpoints and pods {left}"
 
     def _converged(self):
         state = self.world.controller.state
         fleets = state.fleets.values()
         settled = all(fleet.ready and len(fleet.replicas) == fleet.target for fleet in fleets)
+        cluster = self.world.cluster
+        pods = [(pod.release, pod.serves) for pod in cluster.pods.values()]
+        settled &= pods == [(cluster.release, True)] * cluster.size
         return not self._pending and not state.jobs and len(fleets) == 2 and settled
 
     def _describe(self):
@@ -234,6 +241,8 @@ class Users:
 
     def _crash_controller(self):
         self.world.crash()
+        if self.world.cluster.size and self.random.random() < 0.3:
+            self.world.cluster.release += 1
         self.world.time.later(self.random.choice([0.1, 1, 1, 3, 40]) * self.random.random(), self.world.boot)
 
     def _break_database(self):
@@ -255,3 +264,7 @@ class Users:
     def _kill_balancer(self):
         for fleet_id in list(self.world.balancers.alive):
             self.world.balancers.kill(fleet_id)
+        if pods := list(self.world.cluster.pods.values()):
+            pod = self.random.choice(pods)
+            self.random.choice([pod.delete, pod.delete, pod.crash, pod.hang, pod.vanish])()
+            self.world.referee.accident_at = self.world.time.now

@@ -5,6 +5,7 @@ import logging
 
 from tests.simulation.balancers import Balancers
 from tests.simulation.cloud import Cloud, FlakyBackend
+from tests.simulation.endpoints import Cluster
 from tests.simulation.referee import Referee
 from tests.simulation.timeline import SteppedLoop, Timeline
 from tests.simulation.traces import start_trace
@@ -37,13 +38,14 @@ class World:
     EPOCH = 1_000_000_000
     CONTROLLER_ID = "c0ffee00"
 
-    def __init__(self, folder, seed=0, faulty=True, **settings):
+    def __init__(self, folder, seed=0, faulty=True, balancer_pods=0, **settings):
         self.home = Home(folder)
         self.home.create()
         self.settings = Settings(**SETTINGS | settings)
         self.time = Timeline(seed)
         self.time.faulty = faulty
         self.cloud, self.balancers, self.referee = Cloud(self), Balancers(self), Referee(self)
+        self.cluster = Cluster(self, balancer_pods)
         self.trace = start_trace(self)
         self.controller = self.loop = self._database = None
         self.outage_until = 0
@@ -77,6 +79,11 @@ class World:
                 self._database.close()
             self.controller = self.loop = self._database = None
             self.cloud.changed = lambda: None
+
+    def balancers_of(self, fleet_id):
+        """Return the service's balancers that are alive, as processes or as pods."""
+        found = (self.balancers.alive.get(fleet_id), *(pod.balancer for pod in self.cluster.pods_of(fleet_id)))
+        return [balancer for balancer in found if balancer and balancer.alive]
 
     def loop_is_dead(self):
         return asyncio.get_running_loop().dead

@@ -4,13 +4,13 @@ import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
+from warmfleet.backends.endpoints import EndpointHost
+from warmfleet.backends.endpoints import Handle as Handle
 from warmfleet.home import Home
 from warmfleet.model.spec import Accelerator, Resources, Spec
 from warmfleet.settings import Settings
-
-Handle = Mapping[str, Any]  # JSON that the controller stores for the backend, and hands back
 
 
 class BackendError(Exception):
@@ -95,6 +95,7 @@ class Backend(ABC):
     chooses: ClassVar[bool] = False  # it picks among several alternatives itself
     protects: ClassVar[bool] = False  # it implements `protect`
     list_interval: ClassVar[float] = 30  # seconds between the calls to `list` that nothing prompted
+    endpoints: EndpointHost | None = None  # if it can run services' balancers
 
     def __init__(self, context: BackendContext) -> None:
         self.context = context

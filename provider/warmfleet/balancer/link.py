@@ -20,7 +20,9 @@ _IDLE_WAIT_SECONDS = 30
 _ANSWER_SECONDS = 15
 # Reports are at least this far apart, so that a burst of changes shares one report.
 _REPORT_GAP_SECONDS = 0.02
-# Fixed, not a back-off: the controller is on this machine, and new routes must arrive as soon as it is back.
+# The address of a controller's pod that is gone does not refuse a connection, but ignores it.
+_CONNECT_SECONDS = 3
+# Fixed, not a back-off: new routes must arrive as soon as the controller is back.
 _RETRY_SECONDS = 0.25
 
 
@@ -98,6 +100,7 @@ class ControllerLink:
         self._number += 1
         return BalancerReport(
             number=self._number,
+            name=self._launch.name,
             session=self._session,
             edition=EDITION,
             wait=_IDLE_WAIT_SECONDS if self._in_long_poll else _BUSY_WAIT_SECONDS,
@@ -117,7 +120,7 @@ class ControllerLink:
 
     async def _exchange(self, http: aiohttp.ClientSession, report: BalancerReport) -> None:
         url = f"{self._launch.controller_url.rstrip('/')}/v1/balancer/exchange"
-        timeout = aiohttp.ClientTimeout(total=report.wait + _ANSWER_SECONDS)
+        timeout = aiohttp.ClientTimeout(total=report.wait + _ANSWER_SECONDS, sock_connect=_CONNECT_SECONDS)
         try:
             async with http.post(url, data=report.model_dump_json(), timeout=timeout, allow_redirects=False) as answer:
                 body = await answer.read()

@@ -20,7 +20,7 @@ _MAX_LINE_BYTES = 64 * KIB
 
 
 class Listeners:
-    """Serves the main port and the preview port. Until the first configuration, connections wait in the backlog.
+    """Serves the main port and the preview port. It accepts nothing before the first configuration.
 
     :param handlers: the main port's socket and handler, and then the preview port's
     """

@@ -59,6 +59,7 @@ class Proxy:
         self.routing_table = RoutingTable()
         self.report_due = asyncio.Event()  # set when the controller should hear from us at once
         self.idle = False  # while true, the next request makes a report due
+        self.leaving = False  # while true, each response ends its connection
         self._log = log
         self._config = BalancerConfig(revision="")
         self._is_trusted = trusting(())
@@ -199,7 +200,7 @@ class Proxy:
                 head = None
                 raise ReplicaLost("switched protocols unasked")
             call.port.meter.answer(head.status, time.monotonic() - call.arrived_at)
-            return await reply.relay(request, connection, head, timeout)
+            return await reply.relay(request, connection, head, timeout, last=self.leaving)
         except (ReplicaLost, StreamTimeout, Refusal) as error:
             refusal = _explain(
                 error, replica, timeout, client_stalled=not (upload.finished or connection.writing_paused)
@@ -219,7 +220,7 @@ class Proxy:
 
     def _refuse(self, request: web.BaseRequest, refusal: Refusal) -> web.Response:
         self._warn(request, f"got {refusal.status}. {refusal}")
-        return reply.refuse(request, refusal)
+        return reply.refuse(request, refusal, last=self.leaving)
 
     def _warn(self, request: web.BaseRequest, outcome: str) -> None:
         # A query often holds a key, so it is left out.

@@ -35,13 +35,13 @@ _KEEP_OPEN = _AlreadySent(keep_alive=True)
 HANG_UP = _AlreadySent(keep_alive=False)
 
 
-def refuse(request: web.BaseRequest, refusal: Refusal) -> web.Response:
+def refuse(request: web.BaseRequest, refusal: Refusal, *, last: bool) -> web.Response:
     response = web.Response(status=refusal.status, text=f"{refusal}\n", headers={"Server": "warmfleet"})
     if refusal.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     elif refusal.status == 503:
         response.headers["Retry-After"] = str(_RETRY_AFTER_SECONDS)
-    if not request.content.is_eof() or refusal.status == 400:
+    if last or not request.content.is_eof() or refusal.status == 400:
         response.force_close()
     return response
 
@@ -74,13 +74,14 @@ async def await_head(
 
 
 async def relay(
-    request: web.BaseRequest, connection: ReplicaConnection, head: ResponseHead, timeout: float
+    request: web.BaseRequest, connection: ReplicaConnection, head: ResponseHead, timeout: float, *, last: bool
 ) -> web.StreamResponse:
-    """Pass the response on, no faster than the client reads it."""
+    """Pass the response on, no faster than the client reads it. With `last`, it ends the client's connection."""
     modern = request.version >= HttpVersion11
     tunnel = head.status == 101
     chunked = head.unsized and modern
-    keep_alive = request.keep_alive and request.content.is_eof() and (modern or not head.unsized) and not tunnel
+    reusable = request.content.is_eof() and (modern or not head.unsized) and not tunnel
+    keep_alive = request.keep_alive and reusable and not last
     option = b"Connection: close\r\n" if not keep_alive else b"" if modern else b"Connection: keep-alive\r\n"
     pending = head.encode(chunked, option)
     if tunnel:

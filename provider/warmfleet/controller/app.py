@@ -12,6 +12,8 @@ from warmfleet.controller.exchanges.runs import RunOrders
 from warmfleet.controller.exchanges.sessions import Sessions
 from warmfleet.controller.exchanges.watchdog import Watchdog
 from warmfleet.controller.fleets.applying import Applier
+from warmfleet.controller.fleets.balancer_observer import BalancerObserver
+from warmfleet.controller.fleets.balancer_pods import BalancerPods
 from warmfleet.controller.fleets.balancer_processes import BalancerProcesses
 from warmfleet.controller.fleets.balancers import Balancers
 from warmfleet.controller.fleets.executor import PlanExecutor
@@ -141,9 +143,11 @@ class Controller:
             home, settings, addresses.url, addresses.ca_pem, lambda *how: events.publish(event.BalancerExited(*how))
         )
         balancers = Balancers(state, clock, tasks, settings, event_log, sealer, self._balancer_processes, executor)
+        pod_observer = BalancerObserver(state, clock, tasks, event_log, backends)
+        pods = BalancerPods(state, clock, tasks, settings, event_log, sealer, backends, pod_observer, executor)
         roles: dict[FleetKind, Role] = {
             "pool": PoolRole(events, queues.load),
-            "service": ServiceRole(settings, balancers),
+            "service": ServiceRole(state, settings, sealer, balancers, pods),
         }
         reconciler = Reconciler(clock, settings, metrics, provisioner, lifetimes, removal, executor, roles)
         self.applier = Applier(state, clock, limits, sources, backends, lifetimes, versions, reconciler)
@@ -187,6 +191,7 @@ class Controller:
             definitions,
             resolutions,
             observer,
+            pod_observer,
             versions,
             balancers,
             jobs,

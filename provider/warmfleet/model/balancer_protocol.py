@@ -76,6 +76,7 @@ class BalancerReport(Report):
     """
 
     number: Count
+    name: Annotated[str, Field(max_length=100)] = ""  # of its pod, if it is one of several
     session: Annotated[str, Field(max_length=100)]
     edition: Count = 1
     wait: Annotated[float, Field(ge=0, le=MAX_WAIT_SECONDS)] = 0

@@ -39,6 +39,14 @@ class Share:
     alone: bool = False  # no other job may use the rest of the worker
 
 
+@dataclass(frozen=True, slots=True)
+class EndpointPlace:
+    """Where a backend runs a service's balancers."""
+
+    backend: BackendName
+    handle: dict[str, Any]
+
+
 @dataclass(slots=True, eq=False, kw_only=True)
 class FleetRecord:
     id: str
@@ -59,6 +67,8 @@ class FleetRecord:
     removing: str | None = None  # why
     owner: Owner | None = None
     one_off_job: int | None = None
+    endpoint_place: EndpointPlace | None = None  # None: a service's balancer is a process beside the controller
+    endpoint_host: str | None = None  # with a place
     port: int | None = None
     preview_port: int | None = None
     ready_at: float | None = None

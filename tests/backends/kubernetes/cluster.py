@@ -12,6 +12,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
@@ -115,6 +116,16 @@ class Cluster:
     def evict(self, pod):
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         kubectl("create", "--raw", f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction", "-f", "-", send=eviction)
+
+    def kill_container(self, pod):
+        """Kill the first process of a pod's container, from the node, which must be this machine."""
+        container = self.get("pod", pod)["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        members = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
+                if container in Path(f"/proc/{process.pid}/cgroup").read_text():
+                    members.append((process.create_time(), process.pid))
+        psutil.Process(min(members)[1]).kill()
 
     def until_empty(self):
         wait_until(lambda: not self.names("pods,secrets"), PATIENCE, "every pod and Secret to go")

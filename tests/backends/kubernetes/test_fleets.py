@@ -6,7 +6,8 @@ import pytest
 import requests
 
 from tests.backends.example_dag import search_index_run
-from tests.backends.kubernetes.cluster import PATIENCE
+from tests.backends.kubernetes.cluster import PATIENCE, require
+from tests.backends.kubernetes.services import SERVER
 from tests.backends.overlap import HeldJob
 from tests.services.service import Traffic
 from tests.support.controller import Controller
@@ -14,24 +15,6 @@ from tests.support.waiting import wait_until
 from warmfleet.model.errors import FleetFailedError, SpecError
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(600)]
-
-SERVER = """
-exec python3 - <<'END'
-import http.server, json, os
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        body = json.dumps({"tag": os.environ["TAG"], "replica": os.environ["WARMFLEET_REPLICA_ID"]}).encode()
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_GET
-
-http.server.ThreadingHTTPServer(("", 8080), Handler).serve_forever()
-END
-"""
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +90,25 @@ def test_a_forced_deletion_is_outwaited_by_a_controller_that_never_saw_it(contro
     held.meet_attempt()
     held.release()
     assert client.wait(job.id, PATIENCE).attempts == 2
+
+
+def test_the_job_that_gets_its_container_killed_fails_and_its_neighbour_finishes(client, cluster, held):
+    """This cluster has cgroup v1, so the test plays the part of a kernel that kills the whole container."""
+    require("KUBE_TEST_NODE_SCRIPT", "it kills a container from its node, which it can only on .ci/kube-node")
+    client.apply_pool("etl", {"pool": {"workers": 1}})
+    guilty = client.submit({"run": "sleep 600", "resources": {"cpus": 0.1}}, pool="etl")
+    innocent = client.submit({"run": held.run, "resources": {"cpus": 0.1}}, pool="etl")
+    held.meet_attempt()
+    for attempt in (1, 2):
+        wait_until(lambda n=attempt: (job := client.job(guilty.id)).attempts == n and job.status == "RUNNING", PATIENCE)
+        (pod,) = [replica.name for replica in client.status("etl").replicas if guilty.id in replica.used_by]
+        cluster.kill_container(pod)
+    held.meet_attempt()
+    held.release()
+    assert client.wait(innocent.id, PATIENCE).attempts == 2
+    guilty = client.job(guilty.id)
+    assert (guilty.status, guilty.attempts) == ("FAILED", 2)
+    assert "ran out of memory. Raise resources.memory. No other job was on that worker." in guilty.reason
 
 
 def test_a_user_is_told_why_a_pool_waits_fails_or_is_refused(client):

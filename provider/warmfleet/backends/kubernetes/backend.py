@@ -18,23 +18,23 @@ from warmfleet.backends.base import (
     Launch,
     Launched,
     NeverFitsError,
-    NoCapacityError,
     Observation,
 )
 from warmfleet.backends.kubernetes import hardware, pod_status
 from warmfleet.backends.kubernetes.api import KubernetesApi, Object, RefusedError
+from warmfleet.backends.kubernetes.creation import create
 from warmfleet.backends.kubernetes.credentials import Location, locate
 from warmfleet.backends.kubernetes.disruption import DisruptionGuard
+from warmfleet.backends.kubernetes.endpoints import KubernetesEndpoints
 from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL, Manifests, check_fields, wanted_namespace
 from warmfleet.backends.kubernetes.scale_up import note_scale_ups
 from warmfleet.backends.kubernetes.settings import KubernetesSettings
-from warmfleet.backends.kubernetes.watch import PodWatch
+from warmfleet.backends.kubernetes.watch import LAG_SECONDS, PodWatch
 from warmfleet.backends.reachability import check_controller_url
 from warmfleet.backends.unfinished import UnfinishedRequests
 from warmfleet.model.errors import SpecError
 from warmfleet.model.spec import Resources, Spec
 
-_WATCH_LAG_SECONDS = 30
 _REMOVAL_SECONDS = 120
 _KUBELET_LAG_SECONDS = 5
 
@@ -54,6 +54,9 @@ class KubernetesBackend(Backend):
         self._creations = UnfinishedRequests()
         self._disruption = DisruptionGuard()
         self._default_location: Location | None = None
+        self.endpoints = self._endpoints = KubernetesEndpoints(
+            context, self._settings, self._api, self._default_locations
+        )
 
     def check(self, spec: Spec, resources: Resources) -> builtins.list[str]:
         warnings = check_fields(spec, resources)
@@ -61,6 +64,7 @@ class KubernetesBackend(Backend):
             location = self._locate(spec, resources)
         except BackendError as error:
             raise SpecError(f"resources.infra: {error}") from None
+        self._endpoints.check()
         self._manifests.pod("check", "check", spec, resources, location)
         check_controller_url(self.context.controller_url, self.name, self._settings.allow_plain_http)
         return warnings
@@ -89,9 +93,7 @@ class KubernetesBackend(Backend):
             manifest = await asyncio.to_thread(build, nvidia_runtime=False)
             pod = await self._creations.send(launch.name, self._create(watch, manifest, launch))
         # Until the watch has seen it, `list` would leave it out, which means gone.
-        if not await watch.until(lambda: launch.name in watch.pods or launch.name in watch.deleted, _WATCH_LAG_SECONDS):
-            await watch.require_current()
-            raise BackendUnreachableError("The Kubernetes API server is slow to report new pods.")
+        await watch.require_seen(launch.name)
         return Launched(
             handle={**dataclasses.asdict(location), "uid": pod["metadata"]["uid"]},
             infra=f"kubernetes/{location.context}",
@@ -142,6 +144,7 @@ class KubernetesBackend(Backend):
 
     async def close(self) -> None:
         await self._creations.abandon()
+        await self._endpoints.close()
         for watch in self._watches.values():
             await watch.close()
         for api in self._apis.values():
@@ -161,10 +164,13 @@ class KubernetesBackend(Backend):
     async def _locations(self) -> set[Location]:
         return {*await self._default_locations(), *self._watches}
 
+    def _api(self, context: str) -> KubernetesApi:
+        return self._apis.setdefault(context, KubernetesApi(context))
+
     def _watch(self, location: Location) -> PodWatch:
         if location not in self._watches:
-            api = self._apis.setdefault(location.context, KubernetesApi(location.context))
-            self._watches[location] = PodWatch(api, location.namespace, self.context.controller_id, self._on_pod_change)
+            api, selector = self._api(location.context), f"{CONTROLLER_LABEL}={self.context.controller_id}"
+            self._watches[location] = PodWatch(api, location.namespace, selector, self._on_pod_change)
         return self._watches[location]
 
     def _on_pod_change(self, old: Object | None, new: Object | None) -> None:
@@ -243,21 +249,8 @@ def _is_only_a_record(pod: Object) -> bool:
 
 
 async def _post(watch: PodWatch, kind: str, manifest: Object) -> Object | None:
-    """Create an object and return it, or return None if the name is taken."""
-    try:
-        # Without this the server drops a misspelt field of `pod_config`.
-        return await watch.api.call("POST", f"{watch.root}/{kind}", {"fieldValidation": "Strict"}, manifest)
-    except RefusedError as error:
-        if error.reason == "AlreadyExists":
-            return None
-        if "exceeded quota" in error.message:
-            cause = error.message[error.message.index("exceeded quota") :]
-            raise NoCapacityError(f"The namespace has {cause}. Ask for less, or raise the quota.") from None
-        if "status unknown for quota" in error.message:
-            raise BackendUnreachableError(str(error)) from None
-        if error.code in (400, 422):
-            raise NeverFitsError(f"{error} Correct the spec's resources, volumes or pod_config.") from None
-        raise
+    fix = "Correct the spec's resources, volumes or pod_config."
+    return await create(watch.api, f"{watch.root}/{kind}", manifest, fix)
 
 
 async def _latest_warnings(watch: PodWatch) -> dict[str, str]:
@@ -308,7 +301,7 @@ async def _outwait_forced_deletion(watch: PodWatch, name: str, unseen_grace: flo
     `unseen_grace` for a pod that once existed and was already gone. It is the grace to assume if the watch never saw
     that pod.
     """
-    if not await watch.until(lambda: name not in watch.pods or _is_only_a_record(watch.pods[name]), _WATCH_LAG_SECONDS):
+    if not await watch.until(lambda: name not in watch.pods or _is_only_a_record(watch.pods[name]), LAG_SECONDS):
         raise BackendUnreachableError("The Kubernetes API server is slow to report deleted pods.")
     killed_at = None
     if deleted := watch.deleted.get(name):

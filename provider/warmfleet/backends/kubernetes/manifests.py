@@ -31,7 +31,7 @@ _UNNAMED_IDENTITIES = ("SERVICE_ACCOUNT", "LOCAL_CREDENTIALS", "NO_UPLOAD")
 
 # Most images have this user, "nobody". Some libraries fail for a user that has no name.
 _NOBODY = 65534
-_RESTRICTED_POD = {
+RESTRICTED_POD = {
     "runAsNonRoot": True,
     "runAsUser": _NOBODY,
     "fsGroup": _NOBODY,
@@ -89,7 +89,7 @@ class Manifests:
         merge(pod, self._defaults(fleet_name, spec, resources, location), "resources")
         merge(pod, self._cache(), "The setting kubernetes.cache_claim")
         if self.settings.restricted:
-            pod["spec"]["securityContext"] = copy.deepcopy(_RESTRICTED_POD)
+            pod["spec"]["securityContext"] = copy.deepcopy(RESTRICTED_POD)
         if nvidia_runtime and resources.accelerator and self.settings.accelerator_resource.startswith("nvidia.com/"):
             pod["spec"]["runtimeClassName"] = "nvidia"
         config = _config(spec)
@@ -134,8 +134,8 @@ class Manifests:
         variables["WARMFLEET_AGENT_TOKEN_FILE"] = f"{_TOKEN_FOLDER}/token"
         container = {
             "name": CONTAINER,
-            "command": ["bash", "-c", _literal(bootstrap.script())],
-            "env": [{"name": key, "value": _literal(value)} for key, value in variables.items()],
+            "command": ["bash", "-c", literal(bootstrap.script())],
+            "env": [{"name": key, "value": literal(value)} for key, value in variables.items()],
             "volumeMounts": [{"name": "warmfleet-token", "mountPath": _TOKEN_FOLDER, "readOnly": True}],
         }
         labels = {CONTROLLER_LABEL: self.context.controller_id, SPOT_LABEL: str(resources.use_spot).lower()}
@@ -167,7 +167,7 @@ class Manifests:
             raise SpecError("config.kubernetes.remote_identity must be the name of a service account.")
         return {
             "metadata": {
-                "labels": {"app.kubernetes.io/managed-by": "warmfleet", FLEET_KEY: _label_value(fleet_name)},
+                "labels": {"app.kubernetes.io/managed-by": "warmfleet", FLEET_KEY: label_value(fleet_name)},
                 "annotations": {FLEET_KEY: fleet_name},
             },
             "spec": {
@@ -209,14 +209,19 @@ class Manifests:
         if pod["spec"].get("runtimeClassName") == "":
             del pod["spec"]["runtimeClassName"]
         if self.settings.restricted:
-            for container in (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())):
-                security = container.setdefault("securityContext", {})
-                security.setdefault("allowPrivilegeEscalation", False)
-                security.setdefault("capabilities", {}).setdefault("drop", ["ALL"])
+            restrict_containers(pod["spec"])
         hardware.add_shared_memory(pod["spec"])
         hardware.accept_any_accelerator_label(pod["spec"], resources, self.settings)
         if not resources.use_spot:
             hardware.keep_off_spot_nodes(pod["spec"], self.settings)
+
+
+def restrict_containers(pod_spec: Object) -> None:
+    """Give every container what the Pod Security level `restricted` asks for, unless it says otherwise."""
+    for container in (*pod_spec["containers"], *pod_spec.get("initContainers", ())):
+        security = container.setdefault("securityContext", {})
+        security.setdefault("allowPrivilegeEscalation", False)
+        security.setdefault("capabilities", {}).setdefault("drop", ["ALL"])
 
 
 def _config(spec: Spec) -> Object:
@@ -242,10 +247,10 @@ def _first_difference(wanted: Any, found: Any, path: str) -> str | None:
     return next(filter(None, (_first_difference(*part) for part in parts)), None)
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Escape the text, since Kubernetes expands $(NAME) in commands and variables."""
     return text.replace("$", "$$")
 
 
-def _label_value(text: str) -> str:
+def label_value(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[:63].strip("-_.")

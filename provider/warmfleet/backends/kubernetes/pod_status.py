@@ -1,10 +1,11 @@
-"""Work out what a pod's status means for its replica, in words that say what to do. Nothing here does I/O."""
+"""Work out what a pod's status means for its replica or its balancer, in words that say what to do."""
 
 from datetime import datetime
 from typing import Any
 
 from warmfleet.backends import bootstrap
 from warmfleet.backends.base import Observation
+from warmfleet.backends.endpoints import BalancerObservation
 from warmfleet.backends.kubernetes.manifests import SPOT_LABEL
 from warmfleet.backends.kubernetes.pod_config import CONTAINER
 
@@ -61,7 +62,7 @@ def observe(pod: Object, now: float, start_error_seconds: float, *, deleted: boo
     if ending := _removal(pod, deleted) or _failure(pod):
         return ending
     host = pod.get("status", {}).get("podIP")
-    if "running" in _agent_state(pod):
+    if "running" in _main_state(pod):
         return Observation("running", host=host)
     if gates := ", ".join(gate["name"] for gate in pod["spec"].get("schedulingGates", ())):
         reason = f"The pod waits to be admitted, at the scheduling gate {gates}."
@@ -76,6 +77,25 @@ def observe(pod: Object, now: float, start_error_seconds: float, *, deleted: boo
             given_up = waiting["reason"] in _PERMANENT_IMAGE_ERRORS or now - _started(pod, now) >= start_error_seconds
             return Observation("ended" if given_up else "starting", _waiting_reason(container, waiting))
     return Observation("starting", host=host)
+
+
+def observe_balancer(pod: Object, *, current: bool) -> BalancerObservation:
+    state, leaving = _main_state(pod), "deletionTimestamp" in pod["metadata"]
+    if "terminated" in state or has_finished(pod):
+        ended = state.get("terminated", {})
+        last_line = ended.get("message", "").strip().rpartition("\n")[2]
+        cause = pod["status"].get("message") or last_line or f"{ended.get('reason')}, code {ended.get('exitCode')}"
+        return BalancerObservation("ended", leaving=leaving, reason=f"It ended: {_sentence(cause)}")
+    if "running" in state:
+        return BalancerObservation("running", _condition(pod, "Ready").get("status") == "True", leaving, current)
+    reason, waiting, scheduled = None, state.get("waiting", {}), _condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        reason = _unscheduled_reason(pod, scheduled)
+    elif waiting.get("reason") not in (None, *_ORDINARY_WAITS):
+        fix = "Check the settings kubernetes.balancer_image and image_pull_secrets."
+        reason = f"It cannot start: {_sentence(waiting.get('message') or waiting['reason'])}"
+        reason += f" {fix}" * (waiting["reason"] in _IMAGE_ERRORS)
+    return BalancerObservation("starting", False, leaving, current, reason)
 
 
 def _removal(pod: Object, deleted: bool) -> Observation | None:
@@ -168,7 +188,7 @@ def _containers(pod: Object) -> list[Object]:
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
-def _agent_state(pod: Object) -> Object:
+def _main_state(pod: Object) -> Object:
     return next((found.get("state", {}) for found in _containers(pod) if found["name"] == CONTAINER), {})
 
 

@@ -35,6 +35,10 @@ class KubernetesSettings(Frozen):
     cache_node_folder: Annotated[str, Field(pattern=r"^/")] | None = None
     cache_size_gb: Annotated[float, Field(ge=0)] = DEFAULT_SIZE_GB
 
+    balancer_image: str | None = None
+    balancer_replicas: Annotated[int, Field(ge=0, le=100)] = 0
+    balancer_pod_config: dict[str, Any] = Field(default_factory=dict)
+
     scale_up_seconds: Annotated[float, Field(ge=0)] = 900
     start_error_seconds: Annotated[float, Field(ge=0)] = 120
     allow_plain_http: bool = False
@@ -47,3 +51,10 @@ class KubernetesSettings(Frozen):
         if folder and info.data.get("restricted"):
             raise ValueError("restricted is set too, and that level forbids a node's folder. Use cache_claim")
         return folder
+
+    @field_validator("balancer_replicas")
+    @classmethod
+    def _check_balancer_replicas(cls, count: int, info: ValidationInfo) -> int:
+        if count and not info.data.get("balancer_image"):
+            raise ValueError("it needs kubernetes.balancer_image, the image in which the controller's release runs")
+        return count

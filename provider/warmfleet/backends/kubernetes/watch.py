@@ -1,4 +1,4 @@
-"""Keep a live copy of this controller's pods in one namespace."""
+"""Keep a live copy of the pods that have a label, in one namespace."""
 
 import asyncio
 import contextlib
@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from warmfleet.backends.base import BackendError, BackendUnreachableError
 from warmfleet.backends.kubernetes.api import KubernetesApi, Object, RefusedError
-from warmfleet.backends.kubernetes.manifests import CONTROLLER_LABEL
 from warmfleet.backoff import Backoff
 from warmfleet.timeouts import with_timeout
 
 logger = logging.getLogger(__name__)
 
+LAG_SECONDS = 30  # how far the copy may fall behind the server
 _SYNC_SECONDS = 20
 _BACKOFF = Backoff(first=0.1, longest=5)
 _HEALTHY_SECONDS = 30  # a watch that has lasted this long starts the back-off afresh
@@ -39,7 +39,7 @@ class PodWatch:
         self,
         api: KubernetesApi,
         namespace: str,
-        controller_id: str,
+        selector: str,
         on_change: Callable[[Object | None, Object | None], None],
     ) -> None:
         self.api = api
@@ -47,7 +47,7 @@ class PodWatch:
         self.pods: dict[str, Object] = {}
         self.deleted: dict[str, DeletedPod] = {}
         self.first_listed_at: float | None = None  # on the monotonic clock; earlier deletions went unseen
-        self._selectors = {"labelSelector": f"{CONTROLLER_LABEL}={controller_id}"}
+        self._selectors = {"labelSelector": selector}
         self._on_change = on_change
         self._current = False
         self._error: BackendError | None = None
@@ -61,6 +61,12 @@ class PodWatch:
             raise RefusedError(self._error.status)
         if not self._current:
             raise BackendUnreachableError(str(self._error or "The Kubernetes API server is slow to list pods."))
+
+    async def require_seen(self, name: str) -> None:
+        """Wait until the copy has heard of a pod that was just created, and raise if that takes too long."""
+        if not await self.until(lambda: name in self.pods or name in self.deleted, LAG_SECONDS):
+            await self.require_current()
+            raise BackendUnreachableError("The Kubernetes API server is slow to report new pods.")
 
     async def until(self, condition: Callable[[], bool], seconds: float) -> bool:
         """Wait at most `seconds` for a condition on the copy, and return whether it holds."""

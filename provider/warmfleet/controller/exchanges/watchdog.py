@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from warmfleet.controller.fleets.balancers import Balancers
 from warmfleet.controller.replicas.backends import Backends
 from warmfleet.controller.replicas.lifecycle import Replicas
+from warmfleet.controller.state.balancer_link import Balancer
 from warmfleet.controller.state.clock import Clock
 from warmfleet.controller.state.entities import Fleet, Replica
 from warmfleet.controller.state.memory import State
@@ -43,10 +44,13 @@ class Watchdog:
                 if replica.phase.active or replica.phase is ReplicaPhase.DRAINING:
                     self._act_on_agent(replica, judge_agent(self._snapshot(replica), timeouts, now), now)
             for fleet in self._state.fleets.values():
-                if (link := fleet.link) is not None:
-                    link.due += excused
-                    if link.running and link.task is None:
-                        self._act_on_balancer(fleet, judge_report(link.due, timeouts, now))
+                for balancer in fleet.link.balancers.values() if fleet.link else ():
+                    balancer.due += excused
+                    if balancer.name:
+                        started = AgentSnapshot(balancer.due, connected=balancer.seen.state != "starting")
+                        self._act_on_balancer(fleet, balancer, judge_agent(started, timeouts, now))
+                    elif fleet.balancer.running and fleet.balancer.task is None:
+                        self._act_on_balancer(fleet, balancer, judge_report(balancer.due, timeouts, now))
 
     def _snapshot(self, replica: Replica) -> AgentSnapshot:
         connected = replica.session is not None
@@ -88,10 +92,22 @@ class Watchdog:
                 reason = f"Its setup did not end within provision_timeout_seconds ({limit:g})."
                 self._replicas.lose(replica, ReplicaStatus.FAILED, reason)
 
-    def _act_on_balancer(self, fleet: Fleet, liveness: Liveness) -> None:
-        # A balancer that hangs is as bad as a dead one, and has no exit to give it away.
-        if liveness is Liveness.LOST:
-            self._balancers.replace(fleet)
-        elif liveness is Liveness.SILENT and fleet.balancer.problem is None:
-            fleet.balancer.problem = "Its balancer has stopped reporting."
+    def _act_on_balancer(self, fleet: Fleet, balancer: Balancer, liveness: Liveness) -> None:
+        if liveness is Liveness.ON_TIME or balancer.lost:
+            return
+        if balancer.problem is None:
+            balancer.problem = self._describe_silence(balancer)
             self._state.wake(fleet)
+        # A balancer that hangs is as bad as a dead one, and has no exit to give it away.
+        if liveness is not Liveness.SILENT and balancer.name:
+            balancer.lost = True
+            self._state.wake(fleet)
+        elif liveness is not Liveness.SILENT:
+            self._balancers.replace(fleet)
+
+    def _describe_silence(self, balancer: Balancer) -> str:
+        if not balancer.name:
+            return "Its balancer has stopped reporting."
+        if balancer.seen.state == "starting":
+            return "It has not started."
+        return "It has stopped reporting." if balancer.session else f"It has not reached {self._backends.agent_url}."

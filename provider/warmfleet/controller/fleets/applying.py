@@ -18,6 +18,7 @@ from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.sources import Sources
 from warmfleet.model.errors import ConflictError, InvalidInputError, LimitError, NotFoundError, SpecError, StaleError
 from warmfleet.model.identity import Owner
+from warmfleet.model.records import EndpointPlace
 from warmfleet.model.requests import ApplyFleet
 from warmfleet.model.spec import Spec, Tls
 from warmfleet.policy.admission import Limits
@@ -55,6 +56,7 @@ class Applier:
             await asyncio.to_thread(_check_tls, request.spec.service.tls)
         spec = await self._sources.resolve_all(request.spec)
         warnings, unusable = await self._backends.check(spec)
+        place = await self._backends.place_endpoint(spec)
         gated = not request.promote
         proposal = Proposal(spec, request.request_id, warnings, unusable, request.mode, gated, request.owner)
         self._state.journal.check()
@@ -71,7 +73,8 @@ class Applier:
             )
         else:
             owner = request.owner if request.owned else None
-            outcome = ApplyOutcome(self.create(self._state.new_fleet_id(), request.name, proposal, owner), 1, True)
+            fleet = self.create(self._state.new_fleet_id(), request.name, proposal, owner, place=place)
+            outcome = ApplyOutcome(fleet, 1, True)
         self._lifetimes.renew(outcome.fleet)
         self._reconciler.run(outcome.fleet)
         return outcome
@@ -81,7 +84,13 @@ class Applier:
         return len(self._state.fleets) < self._limits.fleets
 
     def create(
-        self, fleet_id: str, name: str, proposal: Proposal, owner: Owner | None, one_off_job: int | None = None
+        self,
+        fleet_id: str,
+        name: str,
+        proposal: Proposal,
+        owner: Owner | None,
+        one_off_job: int | None = None,
+        place: EndpointPlace | None = None,
     ) -> Fleet:
         now = self._clock.now()
         fleet = Fleet(
@@ -92,9 +101,10 @@ class Applier:
             leased_at=now,
             owner=owner,
             one_off_job=one_off_job,
+            endpoint_place=place,
             revision=0,
             active_at=now,
-            link=BalancerLink.new(now) if proposal.spec.service else None,
+            link=BalancerLink.new(now, place) if proposal.spec.service else None,
         )
         self._versions.add(fleet, proposal)
         self._state.add_fleet(fleet)
@@ -115,12 +125,8 @@ class Applier:
         if request.if_exists == "same" and not same and not fleet.failed:
             verb = "serve update" if fleet.kind == "service" else "pool apply"
             raise ConflictError(f"The {fleet} is up with another spec. Change it with `warmfleet {verb}`.")
-        port = proposal.spec.service.load_balancer.port if proposal.spec.service else None
-        if request.if_exists != "reuse" and port is not None and fleet.port not in (None, port):
-            raise ConflictError(
-                f"service.load_balancer.port: the {fleet} listens on {fleet.port}, and an endpoint never moves. "
-                "Keep that port, or take the service down first."
-            )
+        if request.if_exists != "reuse":
+            self._check_endpoint(fleet, proposal.spec)
         self._lifetimes.adopt(fleet, request.owner)
         fleet.active_at = self._clock.now()
         if not fleet.failed and request.if_exists == "reuse":
@@ -129,6 +135,20 @@ class Applier:
         if not fleet.failed and current and self._can_stand_for(fleet, wanted, proposal):
             return ApplyOutcome(fleet, wanted.number, False)
         return ApplyOutcome(fleet, self._versions.add(fleet, proposal).number, True)
+
+    def _check_endpoint(self, fleet: Fleet, spec: Spec) -> None:
+        """Refuse an update that would need the service's endpoint to move."""
+        port = spec.service.load_balancer.port if spec.service else None
+        if port is not None and fleet.port not in (None, port):
+            raise ConflictError(
+                f"service.load_balancer.port: the {fleet} listens on {fleet.port}, and an endpoint never moves. "
+                "Keep that port, or take the service down first."
+            )
+        if fleet.endpoint_place and any(map(self._backends.is_on_this_machine, spec.resources)):
+            raise ConflictError(
+                f"resources.infra: the {fleet} has its balancers on {fleet.endpoint_place.backend}, from where they "
+                "cannot reach a local replica. Keep it there, or take the service down first."
+            )
 
     def _can_stand_for(self, fleet: Fleet, version: Version, proposal: Proposal) -> bool:
         """Whether a version with the same spec makes the proposal needless. If so, a later generation takes it over."""

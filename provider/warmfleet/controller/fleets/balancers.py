@@ -1,4 +1,4 @@
-"""Keep each service's balancer running, and stop it with its service."""
+"""Keep the balancer running of each service that has it beside the controller, and stop it with its service."""
 
 import asyncio
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from warmfleet.controller.state.events import BalancerExited
 from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.tasks import Tasks
 from warmfleet.controller.state.tokens import token_for
-from warmfleet.model.balancer_protocol import BalancerConfig
 from warmfleet.policy.health import plan_failure
 from warmfleet.policy.retries import back_off
 from warmfleet.settings import Settings
@@ -33,13 +32,6 @@ class Balancers:
     _sealer: Sealer
     _processes: BalancerProcesses
     _executor: PlanExecutor
-
-    def configure(self, fleet: Fleet, config: BalancerConfig) -> None:
-        """Make this the configuration that the balancer is sent, if it differs from the present one."""
-        link, revision = fleet.balancer, self._sealer.digest("balancer", config.model_dump_json())
-        if link.config is None or revision != link.config.revision:
-            link.config = config.model_copy(update={"revision": revision})
-            self._state.feed.notify(link)
 
     def keep_running(self, fleet: Fleet, fixed_port: int | None) -> None:
         link = fleet.balancer
@@ -66,7 +58,7 @@ class Balancers:
         surviving = self._processes.fleet_ids()
         for fleet in self._state.fleets.values():
             # A service that is being removed starts no balancer, so it would otherwise wait for one to drain.
-            if fleet.link is not None and fleet.id not in surviving:
+            if fleet.link is not None and fleet.endpoint_place is None and fleet.id not in surviving:
                 fleet.link.running = False
         for fleet_id in surviving - self._state.fleets.keys():
             self._tasks.spawn(self._processes.stop(fleet_id))
@@ -79,10 +71,10 @@ class Balancers:
         link = fleet.balancer
         try:
             await self._state.journal.settled(patient=True)
-            others = [each for each in self._state.fleets.values() if each is not fleet]
+            others = [each for each in self._state.fleets.values() if each is not fleet and not each.endpoint_place]
             taken = {port for each in others for port in (each.port, each.preview_port) if port is not None}
             token = token_for(self._sealer, "balancer", fleet.id)
-            link.running, link.due = True, self._clock.now()
+            link.running, link.process.due = True, self._clock.now()
             ports = await self._processes.start(fleet.id, token, fleet.port or fixed_port, fleet.preview_port, taken)
         except Exception as error:
             link.running = False
@@ -113,7 +105,7 @@ class Balancers:
             await self._processes.stop(fleet.id)
             link.closed, link.running = True, False
         except Exception as error:
-            link.problem = f"The balancer cannot be stopped: {describe_error(error)}"
+            link.process.problem = f"The balancer cannot be stopped: {describe_error(error)}"
             await asyncio.sleep(self._settings.retry_delay_seconds)
         finally:
             self._task_ended(fleet)
@@ -124,8 +116,8 @@ class Balancers:
 
     def _exited(self, fleet: Fleet, last_output: str) -> None:
         link = fleet.balancer
-        link.running, link.applied, link.in_flight = False, None, {}
-        link.traffic.interrupt()
+        link.running, link.process.applied, link.process.in_flight = False, None, {}
+        link.traffic.interrupt(link.process.name)
         self._back_off(fleet, f"The balancer exited, and is started again on the same port. {last_output}".strip())
         self._event_log.append(fleet_log(fleet.id, "balancer"), f"[warmfleet] it exited\n{last_output}\n")
 
@@ -133,7 +125,7 @@ class Balancers:
         link = fleet.balancer
         if reason != link.problem:
             self._event_log.record(fleet, reason, "warning")
-        link.problem = reason
+        link.process.problem = reason
         link.retry_at = self._clock.now() + back_off(_RESTART_SECONDS, link.failures)
         link.failures += 1
         self._state.wake(fleet)

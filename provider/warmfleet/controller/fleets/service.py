@@ -1,11 +1,13 @@
-"""A fleet as a service: it is sized by its traffic, which its balancer hands to its replicas."""
+"""A fleet as a service: it is sized by its traffic, which its balancers hand to its replicas."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from warmfleet.controller.fleets.balancer_pods import BalancerPods
 from warmfleet.controller.fleets.balancers import Balancers
 from warmfleet.controller.fleets.role import Role
 from warmfleet.controller.state.entities import Fleet, Replica, Version
+from warmfleet.controller.state.memory import State
 from warmfleet.model.balancer_protocol import BalancerConfig, PortAccess, Route
 from warmfleet.model.limits import MIB
 from warmfleet.model.spec import ServiceSection
@@ -15,12 +17,16 @@ from warmfleet.policy.service_plan import plan_service
 from warmfleet.policy.sizing import Activity, plan_service_size
 from warmfleet.policy.snapshot import FleetSnapshot
 from warmfleet.settings import Settings
+from warmfleet.store.sealing import Sealer
 
 
 @dataclass(eq=False)
 class ServiceRole(Role):
+    _state: State
     _settings: Settings
-    _balancers: Balancers
+    _sealer: Sealer
+    _processes: Balancers
+    _pods: BalancerPods
 
     def plan_size(self, fleet: Fleet, snapshot: FleetSnapshot, activity: Activity, now: float) -> list[Action]:
         load = fleet.balancer.traffic.load(now, load_window(_section(fleet)))
@@ -30,13 +36,23 @@ class ServiceRole(Role):
         return plan_service(snapshot)
 
     def route_work(self, fleet: Fleet) -> None:
-        self._balancers.configure(fleet, self._balancer_config(fleet))
+        self._configure(fleet, self._balancer_config(fleet))
         # A service that failed before it had a port, perhaps for want of one, gets no balancer.
         if not fleet.removing and (fleet.registered or not fleet.failed):
-            self._balancers.keep_running(fleet, _section(fleet).load_balancer.port)
+            self._keeper(fleet).keep_running(fleet, _section(fleet).load_balancer.port)
 
     def close(self, fleet: Fleet) -> bool:
-        return self._balancers.close(fleet)
+        return self._keeper(fleet).close(fleet)
+
+    def _keeper(self, fleet: Fleet) -> Balancers | BalancerPods:
+        return self._pods if fleet.endpoint_place else self._processes
+
+    def _configure(self, fleet: Fleet, config: BalancerConfig) -> None:
+        """Make this the configuration that the balancers are sent, if it differs from the present one."""
+        link, revision = fleet.balancer, self._sealer.digest("balancer", config.model_dump_json())
+        if link.config is None or revision != link.config.revision:
+            link.config = config.model_copy(update={"revision": revision})
+            self._state.feed.notify(link)
 
     def _balancer_config(self, fleet: Fleet) -> BalancerConfig:
         section, wanted = _section(fleet), fleet.wanted_version

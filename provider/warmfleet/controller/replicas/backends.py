@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from warmfleet.backends.base import Backend, BackendContext
+from warmfleet.backends.base import Backend, BackendContext, BackendError
 from warmfleet.controller.state.memory import State
 from warmfleet.home import Home
 from warmfleet.model.errors import SpecError
+from warmfleet.model.records import EndpointPlace
 from warmfleet.model.spec import BackendName, Resources, Spec
 from warmfleet.settings import Settings
 
@@ -32,6 +33,11 @@ class Backends:
     def chooses(self, name: BackendName) -> bool:
         """Whether this backend picks among several alternatives itself."""
         return name in self._built and self._built[name].chooses
+
+    def balancers_per_service(self, name: BackendName) -> int:
+        """Return how many balancers this backend, which has been built, runs for a service."""
+        host = self._built[name].endpoints
+        return host.size if host else 0
 
     async def get(self, name: BackendName) -> Backend:
         if name not in self._built:
@@ -82,6 +88,21 @@ class Backends:
         if len(refusals) == len(spec.resources):
             raise refusals[0]
         return tuple(warnings), tuple(refusals)
+
+    async def place_endpoint(self, spec: Spec) -> EndpointPlace | None:
+        """Return where a new service's balancers belong, or None for a process beside the controller."""
+        name, *others = set(map(self.name_for, spec.resources))
+        if spec.service is None or others or not (host := (await self.get(name)).endpoints) or not host.size:
+            return None
+        try:
+            return EndpointPlace(name, dict(await host.place()))
+        except BackendError as error:
+            raise SpecError(str(error)) from None
+
+    def is_on_this_machine(self, resources: Resources) -> bool:
+        """Whether a replica with these resources, which have been checked, would run beside the controller."""
+        backend = self._built.get(self.name_for(resources))
+        return backend is not None and backend.shared_machine
 
     async def close(self) -> None:
         for backend in self._built.values():

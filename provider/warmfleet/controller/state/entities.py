@@ -180,7 +180,7 @@ class Fleet(FleetRecord):
 
     @property
     def balancer(self) -> BalancerLink:
-        assert self.link is not None, "only a service has a balancer"
+        assert self.link is not None, "only a service has balancers"
         return self.link
 
     @property

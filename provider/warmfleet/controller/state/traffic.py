@@ -1,4 +1,4 @@
-"""A service's load, worked out from the running totals that its balancer reports."""
+"""A service's load, worked out from the running totals that its balancers report."""
 
 from collections import Counter, deque
 from itertools import accumulate
@@ -20,24 +20,25 @@ class _Step(NamedTuple):
 
 class Traffic:
     def __init__(self, now: float) -> None:
-        # Totals since the controller started, across restarts of the balancer.
+        # Totals since the controller started, over all balancers and their restarts.
         self.requests = 0
         self.errors = 0
         self.latency = [0] * (len(LATENCY_BUCKETS) + 1)
-        self.waiting = False
-        self._last: BalancerReport | None = None
-        self._last_at = now
+        self._waiting: set[str] = set()  # the balancers that have open requests
+        self._last: dict[str, tuple[BalancerReport, float]] = {}  # each balancer's latest report, and its time
         self._steps: deque[_Step] = deque()
         self._sampled = (now, 0, 0)
         self._unsampled: Counter[float] = Counter()  # the requests since the last sample, by latency
 
     def take(self, report: BalancerReport, now: float) -> bool:
         """Add a report to the totals, and return whether there was traffic since the last one."""
-        last = self._last if self._last is not None and self._last.session == report.session else report
+        last, last_at = self._last.get(report.name, (report, now))
+        last = last if last.session == report.session else report
         # While there is traffic the balancer reports every second, so a longer gap was a quiet one.
-        seconds = min(now - self._last_at, 1.5)
-        self._last, self._last_at = report, now
-        self.waiting = bool(report.held or any(report.in_flight.values()))
+        seconds = min(now - last_at, 1.5)
+        self._last[report.name] = report, now
+        waiting = bool(report.held or any(report.in_flight.values()))
+        (self._waiting.add if waiting else self._waiting.discard)(report.name)
         requests = max(0, report.requests - last.requests)
         busy_seconds = max(0.0, report.busy_seconds - last.busy_seconds)
         self.requests += requests
@@ -47,11 +48,12 @@ class Traffic:
             self._steps.append(_Step(now, max(seconds, 1e-3), requests, busy_seconds))
         while self._steps and self._steps[0].at < now - _LONGEST_WINDOW_SECONDS:
             self._steps.popleft()
-        return self.waiting or requests > 0 or report.preview_requests > last.preview_requests
+        return waiting or requests > 0 or report.preview_requests > last.preview_requests
 
-    def interrupt(self) -> None:
-        """Note that the balancer has exited, and its open requests with it."""
-        self.waiting = False
+    def interrupt(self, name: str) -> None:
+        """Note that a balancer has exited, and its open requests with it."""
+        self._waiting.discard(name)
+        self._last.pop(name, None)
 
     def load(self, now: float, window: float) -> Load:
         """Return the average load over the last `window` seconds."""
@@ -62,7 +64,7 @@ class Traffic:
                 break
             requests += step.requests * inside
             busy_seconds += step.busy_seconds * inside
-        return Load(requests / window, busy_seconds / window, self.waiting)
+        return Load(requests / window, busy_seconds / window, bool(self._waiting))
 
     def sample(self, now: float, target: int, ready: int) -> Sample:
         """Return the rates and latencies since the last sample."""
@@ -77,7 +79,7 @@ class Traffic:
             errors_per_second=(self.errors - errors) / seconds,
             latency_p50=_quantile(counts, 0.5),
             latency_p95=_quantile(counts, 0.95),
-            latency_is_rough=self._last is not None and any(self._last.latency) and not self._last.fine_latency,
+            latency_is_rough=any(any(last.latency) and not last.fine_latency for last, _ in self._last.values()),
         )
 
     def _take_latencies(self, report: BalancerReport, last: BalancerReport) -> None:

@@ -10,6 +10,7 @@ import sys
 from dataclasses import dataclass
 from typing import cast
 
+from warmfleet.controller.fleets.balancer_observer import BalancerObserver
 from warmfleet.controller.fleets.balancers import Balancers
 from warmfleet.controller.fleets.versions import Versions
 from warmfleet.controller.jobs.attempts import Attempts
@@ -41,6 +42,7 @@ class Recovery:
     _definitions: Definitions
     _resolutions: Resolutions
     _observer: Observer
+    _balancer_observer: BalancerObserver
     _versions: Versions
     _balancers: Balancers
     _jobs: Jobs
@@ -58,6 +60,7 @@ class Recovery:
         self._restore_jobs(stored)
         for name in sorted(state.identity.backends):
             self._observer.watch(cast(BackendName, name))
+            self._balancer_observer.watch(cast(BackendName, name))
         self._balancers.take_stock()
         for fleet in state.fleets.values():
             # Release 0.1.0 masked only each version's own secrets.
@@ -73,7 +76,7 @@ class Recovery:
                 **stored_fields(record),
                 revision=state.feed.first,
                 active_at=-math.inf if record.asleep else now,
-                link=BalancerLink.new(now) if record.kind == "service" else None,
+                link=BalancerLink.new(now, record.endpoint_place) if record.kind == "service" else None,
             )
             state.add_fleet(fleet)
         for version in stored.versions:

@@ -49,6 +49,8 @@ class Teardown:
         if request.purge:
             for replica in fleet.replicas.values():
                 self._provisioner.purge(replica)
+            if fleet.link is not None:
+                fleet.link.purging, fleet.link.retry_at = True, 0
         self._reconciler.run(fleet)
         # What a purge has leaked is known only at its end, and to no one afterwards.
         deadline = self._clock.now() + (_PURGE_WAIT_SECONDS if request.purge else 0)

@@ -48,7 +48,7 @@ class Views:
             live_version=fleet.live,
             active_versions=tuple(sorted({replica.version for replica in ready})),
             versions=tuple(_version_view(version) for version in fleet.versions.values() if version.number in listed),
-            endpoint=self._endpoint(fleet.governing, fleet.port),
+            endpoint=self._endpoint(fleet, fleet.governing, fleet.port),
             preview_endpoint=self._preview_endpoint(fleet),
             replicas=tuple(map(replica_view, sorted(fleet.replicas.values(), key=lambda each: not each.phase.active))),
             past_replicas=tuple(map(replica_view, fleet.past)),
@@ -180,13 +180,13 @@ class Views:
             return None
         # An outdated balancer serves both ports with the live version's certificate.
         outdated = fleet.link is not None and fleet.link.outdated
-        return self._endpoint(fleet.governing if outdated else fleet.wanted_version, fleet.preview_port)
+        return self._endpoint(fleet, fleet.governing if outdated else fleet.wanted_version, fleet.preview_port)
 
-    def _endpoint(self, version: entities.Version, port: int | None) -> str | None:
+    def _endpoint(self, fleet: entities.Fleet, version: entities.Version, port: int | None) -> str | None:
         service = version.spec.service
         if port is None or service is None:
             return None
-        return f"{'https' if service.tls else 'http'}://{self._endpoint_host}:{port}"
+        return f"{'https' if service.tls else 'http'}://{fleet.endpoint_host or self._endpoint_host}:{port}"
 
     def _log_tail(self, fleet: entities.Fleet) -> str:
         """Return the end of the log that best shows why the fleet is not ready."""

@@ -1,0 +1,33 @@
+"""Which of a service's balancer pods to start and to stop, so that its endpoint never has fewer than it must."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warmfleet.model.spec import UpdatePolicy
+from warmfleet.policy.rollout import Member, Mix, roll
+
+
+class BalancerSnapshot(NamedTuple):
+    """A balancer that has not been told to stop."""
+
+    name: str
+    serving: bool
+    current: bool = True  # it has the controller's release and settings
+    broken: bool = False
+
+
+class BalancerSteps(NamedTuple):
+    launch: int
+    stop: tuple[str, ...]
+
+
+def plan_balancers(balancers: Sequence[BalancerSnapshot], size: int) -> BalancerSteps:
+    """Return one step towards `size` current balancers. An old one stops only when a new one serves in its place."""
+    new: list[Member] = []
+    old: list[Member] = []
+    for index, balancer in enumerate(balancers):
+        if not balancer.broken:
+            (new if balancer.current else old).append(Member(index, balancer.serving))
+    steps = roll(new, old, 0, Mix(size), size, UpdatePolicy())
+    stop = (each.name for index, each in enumerate(balancers) if each.broken or index in steps.retire)
+    return BalancerSteps(steps.launch.total, tuple(stop))
