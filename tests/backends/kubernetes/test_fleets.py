@@ -106,7 +106,7 @@ def test_the_job_that_gets_its_container_killed_fails_and_its_neighbour_finishes
     held.meet_attempt()
     held.release()
     assert client.wait(innocent.id, PATIENCE).attempts == 2
-    guilty = client.job(guilty.id)
+    guilty = client.wait(guilty.id, PATIENCE)
     assert (guilty.status, guilty.attempts) == ("FAILED", 2)
     assert "ran out of memory. Raise resources.memory. No other job was on that worker." in guilty.reason
 

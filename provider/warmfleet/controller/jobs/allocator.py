@@ -88,6 +88,7 @@ class Allocator:
     def explain_wait(self, job: Job, replica: Replica) -> None:
         """Say in the job's reason that it waits for proof that a lost worker is gone."""
         recovers = job.verdict is None and job.definition.rules.recovery.strategy != "none"
+        recovers &= job.history[-1].out_of_memory != "alone"
         cause = job.verdict.reason if job.verdict else job.history[-1].reason
         stuck = f" {replica.reason}" if replica.phase.dismissed and replica.retries else ""
         wait = f"It waits until the backend confirms that worker {replica.id} is gone.{stuck}"
