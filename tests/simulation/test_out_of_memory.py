@@ -4,7 +4,9 @@ import pytest
 
 from tests.simulation.steps import apply, send
 from tests.simulation.users import ITEMS, script
-from warmfleet.model.requests import Batch, NewJob
+from warmfleet.controller.state.definitions import Task
+from warmfleet.controller.workflows.prewarming import Prewarming
+from warmfleet.model.requests import Batch, NewJob, Prewarm
 from warmfleet.model.spec import Upload
 from warmfleet.spec import load_spec
 
@@ -32,6 +34,29 @@ def test_a_job_that_was_alone_fails_and_costs_one_worker(world, pool):
     assert (job.status, len(job.history), len(pool.past)) == ("FAILED", 1, 1)
     assert job.reason == "Worker 1 was lost: It ran out of memory. No other job was on that worker."
     assert pool.wanted_version.failures == 0
+
+
+def test_a_job_that_is_sent_to_a_worker_that_has_just_died_is_not_blamed(world, pool):
+    (machine,) = world.cloud.machines.values()
+    machine.out_of_memory = True
+    machine.power_off()
+    job = start(world, "innocent")
+    assert job.status == "STARTING"
+    (job,) = finish(world, job)
+    assert (job.status, [each.out_of_memory for each in job.history]) == ("SUCCEEDED", ["shared", None])
+
+
+def test_a_prewarmed_load_that_kills_its_worker_is_not_tried_on_the_next(world, pool, monkeypatch):
+    spec = load_spec({"run": script("load", 20, cpus=1, greedy=[None]), "resources": {"job_recovery": "none"}})
+
+    async def last_loads(self, fleet, dag):
+        return [self._definitions.define(Task(spec=spec))]
+
+    monkeypatch.setattr(Prewarming, "_last_loads", last_loads)
+    lease = Prewarm(seconds=600, deployment="here", dag_id="dag", run_at=1)
+    world.ask(lambda controller: controller.prewarming.renew(pool, lease))
+    world.run_for(300)
+    assert len(pool.past) == 1
 
 
 def test_a_job_may_still_ask_to_be_restarted_on_errors(world, pool):

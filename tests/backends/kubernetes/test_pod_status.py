@@ -40,6 +40,8 @@ def exited(code, reason="Error", message=""):
         (pod("Failed", exited(137, "OOMKilled")), "ended", "The pod ran out of memory", False),
         (pod("Failed", exited(137)), "ended", "most likely because it ran out of memory", False),
         (pod("Failed", exited(137), message="The node is shutting down"), "ended", "shutting down", False),
+        (pod("Running", exited(137)), "starting", "", False),
+        (pod("Running", exited(137), spec={"containers": [{}, {}]}), "ended", "it ran out of memory", False),
         (pod("Running", exited(0, "Completed")), "ended", "exited with code 0", False),
         (pod("Failed", reason="OutOfcpu", message="Node didn't have enough"), "ended", "didn't have enough", False),
         (pod("Failed", initContainerStatuses=[{"name": "seed", "state": exited(3)}]), "ended", "seed exited", False),

@@ -121,6 +121,9 @@ def _failure(pod: Object) -> Observation | None:
             log_tail = ended.get("message", "")
             if status.get("message"):
                 return Observation("ended", _sentence(status["message"]), log_tail=log_tail)
+            if _was_killed(ended) and len(pod["spec"]["containers"]) == 1 and not has_finished(pod):
+                # The kubelet names an eviction or a shutdown only with the pod's last phase, which is about to come.
+                return None
             if container["name"] == CONTAINER and (cause := _memory_reason(pod, ended)):
                 return Observation("ended", cause, log_tail=log_tail, out_of_memory=True)
             return Observation("ended", _exit_reason(container, ended), log_tail=log_tail)
@@ -129,12 +132,16 @@ def _failure(pod: Object) -> Observation | None:
     return None
 
 
+def _was_killed(ended: Object) -> bool:
+    return ended.get("exitCode") == 137 and ended.get("reason") == "Error"
+
+
 def _memory_reason(pod: Object, ended: Object) -> str | None:
     """Return the reason if the main container ran out of memory. On cgroup v2, one process can cause that."""
     # A memory limit too small for the runtime itself shows as a failure to start.
     certain = ended.get("reason") == "OOMKilled" or "OOM-killed" in ended.get("message", "")
     # The runtime often misses the kernel's notice, and nothing inside a container can kill its first process.
-    if not (certain or (ended.get("exitCode") == 137 and ended.get("reason") == "Error")):
+    if not (certain or _was_killed(ended)):
         return None
     limit = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
     cause = "ran out of memory" if certain else "was killed, most likely because it ran out of memory"

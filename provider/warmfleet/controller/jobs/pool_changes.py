@@ -18,6 +18,7 @@ from warmfleet.controller.state.events import (
 )
 from warmfleet.controller.state.memory import State
 from warmfleet.model.records import Shape
+from warmfleet.model.statuses import JobStatus
 from warmfleet.policy.workers import Worker
 
 
@@ -49,9 +50,7 @@ class PoolChanges:
 
     def on_replica_lost(self, event: ReplicaLost) -> None:
         if event.out_of_memory:
-            suspects = [each.attempt for each in event.replica.allocations.values() if each.job.runs_on_agent]
-            for attempt in suspects:
-                attempt.out_of_memory = "alone" if len(suspects) == 1 else attempt.out_of_memory or "shared"
+            _suspect_jobs(event.replica)
         self._stop_attempts(event.replica, event.reason)
 
     def on_replica_stop_failed(self, event: ReplicaStopFailed) -> None:
@@ -102,6 +101,15 @@ class PoolChanges:
         for job in list(pool.jobs.values()):
             if (verdict := verdicts[job.demand]) and job.attempt is None and job.reservation is None:
                 self._jobs.stop(job, verdict)
+
+
+def _suspect_jobs(replica: Replica) -> None:
+    """Mark the attempts on a worker that ran out of memory."""
+    suspects = [each for each in replica.allocations.values() if each.job.runs_on_agent]
+    for each in suspects:
+        # A job that was never seen to run may have been sent to a worker that was already dead, but hardly twice.
+        ran = each.job.status is JobStatus.RUNNING or each.job.must_run_alone
+        each.attempt.out_of_memory = "alone" if ran and len(suspects) == 1 else each.attempt.out_of_memory or "shared"
 
 
 def _remember_shape(replica: Replica, shape: Shape) -> None:

@@ -85,12 +85,16 @@ class Prewarming:
             self._state.wake(fleet)
 
     def on_job_ended(self, event: JobEnded) -> None:
-        """Have a lease read its loads again, since it may have begun while the DAG's last run was still under way."""
         job = event.job
-        if self._leases and job.owner and job.parent_id is None and (fleet := self._state.fleets.get(job.pool_id)):
-            lease = self._leases.get(fleet, {}).get((job.owner.deployment, job.owner.dag_id))
-            if lease is not None:
+        if not (self._leases and job.parent_id is None and (fleet := self._state.fleets.get(job.pool_id))):
+            return
+        for dag, lease in self._leases.get(fleet, {}).items():
+            if job.owner and dag == (job.owner.deployment, job.owner.dag_id):
+                # The lease may have begun while the DAG's last run was still under way.
                 lease.loads_known = False
+            elif job.must_run_alone:
+                # A load that took its worker down would do the same to each new one.
+                lease.loads = [load for load in lease.loads if load.digest != job.digest]
 
     def on_pool_arranged(self, event: PoolArranged) -> None:
         """Start each load on each worker that lacks it and has room, unless a real job waits."""
