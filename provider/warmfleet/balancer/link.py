@@ -90,7 +90,7 @@ class ControllerLink:
         main, preview = self._proxy.main, self._proxy.preview
         requests = main.meter.requests + preview.meter.requests
         now = time.monotonic()
-        if requests != self._reported_requests or main.meter.open or preview.meter.open:
+        if requests != self._reported_requests or self._proxy.busy:
             self._traffic_at = now
         if self._log.lines:
             self._logged_at = now

@@ -7,6 +7,7 @@ import socket
 import ssl
 import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from warmfleet.balancer.clients import Clients, Handler
 from warmfleet.model.balancer_protocol import BalancerConfig, PortAccess
@@ -28,6 +29,7 @@ class Listeners:
     def __init__(self, handlers: Mapping[socket.socket, Handler], clients: Clients, logger: logging.Logger) -> None:
         self._clients = clients
         self._ports = [_Listener(listening, handler, clients, logger) for listening, handler in handlers.items()]
+        self._numbers = {listening.getsockname()[1] for listening in handlers}
 
     @property
     def problem(self) -> str | None:
@@ -39,6 +41,12 @@ class Listeners:
             )
         main, preview = self._ports
         return main.tls_problem or (preview.tls_problem and f"On the preview endpoint: {preview.tls_problem}")
+
+    def has_undelivered(self) -> bool:
+        """Whether Linux holds bytes that a client has yet to receive, even on a connection that has been closed."""
+        rows = (line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:])
+        # The columns are in hexadecimal: ADDRESS:PORT, and UNDELIVERED:UNREAD.
+        return any(int(row[1][-4:], 16) in self._numbers and int(row[4][:8], 16) for row in rows)
 
     def apply(self, config: BalancerConfig) -> None:
         """Start accepting connections, or switch to new certificates. `problem` reports a pair that is unusable."""

@@ -66,6 +66,11 @@ class Proxy:
         self._closing = False
         self._changed: asyncio.Future[None] = asyncio.Future()
 
+    @property
+    def busy(self) -> bool:
+        """Whether a request is open on either port."""
+        return bool(self.main.meter.open or self.preview.meter.open)
+
     def apply(self, config: BalancerConfig) -> None:
         self._config = config
         self._is_trusted = trusting(config.trusted_proxies)

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import gc
 import logging
-import math
 import os
 import resource
 import signal
@@ -47,14 +46,24 @@ async def _close_idle_connections(proxy: Proxy) -> None:
         proxy.routing_table.sweep()
 
 
-async def _finish_requests(proxy: Proxy, seconds: float) -> None:
-    """Give the requests that are still open this long to finish."""
-    deadline = time.monotonic() + seconds
+async def _finish_requests(proxy: Proxy) -> None:
+    """Give the requests that are still open a few seconds to finish."""
+    deadline = time.monotonic() + _FINISH_SECONDS
     while time.monotonic() < deadline:
         # At least one pause, in which the last answers are written.
         await asyncio.sleep(0.02)
-        if not (proxy.main.meter.open or proxy.preview.meter.open):
+        if not proxy.busy:
             return
+
+
+async def hand_over(proxy: Proxy, listeners: Listeners, seconds: float) -> None:
+    """Take connections for this much longer, and return when every response has reached its client."""
+    proxy.leaving = True
+    await asyncio.sleep(seconds)
+    listeners.close()
+    # A pod's network ends with its process, and its grace period ends this wait.
+    while proxy.busy or listeners.has_undelivered():  # noqa: ASYNC110 - the kernel has no event for it
+        await asyncio.sleep(0.1)
 
 
 async def _until_terminated(launch: BalancerLaunch, proxy: Proxy, listeners: Listeners, log: BalancerLog) -> None:
@@ -64,11 +73,7 @@ async def _until_terminated(launch: BalancerLaunch, proxy: Proxy, listeners: Lis
     await terminated.wait()
     if launch.handover_seconds:
         log.write("The balancer is leaving, and asks its clients to connect again.")
-        proxy.leaving = True
-        await asyncio.sleep(launch.handover_seconds)
-        listeners.close()
-        # Kubernetes ends the wait, with the pod's grace period.
-        await _finish_requests(proxy, math.inf)
+        await hand_over(proxy, listeners, launch.handover_seconds)
 
 
 async def _serve(launch: BalancerLaunch) -> None:
@@ -94,7 +99,7 @@ async def _serve(launch: BalancerLaunch) -> None:
         task.cancel()
     listeners.close()
     proxy.close()
-    await _finish_requests(proxy, _FINISH_SECONDS)
+    await _finish_requests(proxy)
     for task in ended:
         task.result()
 
