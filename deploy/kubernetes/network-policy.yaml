@@ -18,7 +18,10 @@ spec:
           podSelector:
             matchLabels:
               app.kubernetes.io/name: warmfleet
-        - podSelector:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: warmfleet-replicas
+          podSelector:
             matchExpressions:
               - {key: warmfleet/balancer-controller, operator: Exists}
 ---

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.simulation.balancers import Balancer
 from tests.simulation.cloud import FlakyBackend
 from tests.simulation.endpoints import FlakyEndpoints
 from tests.simulation.steps import apply, failing
@@ -66,6 +67,28 @@ def test_a_balancer_is_replaced(world, accident):
     world.run_until(lambda: victim.name not in world.cluster.pods and len(serving(world)) == 2, 120)
     world.run_for(10)
     assert (len(world.cluster.pods), fleet.status, fleet.reason) == (2, "READY", None)
+
+
+def test_the_last_balancer_stays_while_none_can_reach_the_controller(world, monkeypatch):
+    fleet = serve(world)
+    old = serving(world)
+    with monkeypatch.context() as patch:
+        patch.setattr(Balancer, "_exchange", lambda _: None)
+        world.run_for(300)
+        assert serving(world) & old
+        assert not fleet.balancer.traffic.load(world.controller.clock.now(), 1).waiting
+    world.run_until(lambda: len(world.cluster.pods) == len(serving(world)) == 2 and fleet.reason is None, 300)
+
+
+def test_a_listing_that_fails_is_shown_and_stops_no_balancer(world, monkeypatch):
+    fleet = serve(world)
+    old = serving(world)
+    with monkeypatch.context() as patch:
+        patch.setattr(FlakyEndpoints, "list", failing(BackendUnreachableError("It is down.")))
+        world.run_for(60)
+        assert (fleet.status, fleet.reason) == ("READY", "Its balancers cannot be listed: It is down.")
+    world.run_for(5)
+    assert (serving(world), fleet.reason) == (old, None)
 
 
 def test_an_address_that_was_deleted_comes_back(world):

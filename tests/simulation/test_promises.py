@@ -91,7 +91,7 @@ def heed_one_balancer(self, replica_id, has_drained=BalancerLink.has_drained):
 
 
 def stop_old_balancers_at_once(balancers, size, plan=balancer_pods.plan_balancers):
-    return plan([each._replace(broken=each.broken or not each.current) for each in balancers], size)
+    return plan([each._replace(ended=each.ended or not each.current) for each in balancers], size)
 
 
 async def forget_without_stopping(self, replica):

@@ -19,6 +19,7 @@ class Endpoint:
     port: int
     preview_port: int
     drain_seconds: float  # how long a balancer that leaves may take to finish its requests
+    opened_before: bool = False  # an earlier `open` has succeeded
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class EndpointObservation:
     handle: Handle
     open: bool  # its address exists
     balancers: Mapping[str, BalancerObservation]  # by name
+    error: str | None = None  # why nothing is known of it at present
 
 
 class EndpointHost(ABC):
@@ -48,7 +50,7 @@ class EndpointHost(ABC):
 
     @abstractmethod
     async def place(self) -> Handle:
-        """Return where a new endpoint belongs, and create nothing."""
+        """Return where a new endpoint belongs, or raise if none can be made there. Create nothing."""
 
     @abstractmethod
     async def open(self, endpoint: Endpoint) -> str:
@@ -62,8 +64,8 @@ class EndpointHost(ABC):
     async def list(self, known: Mapping[str, Handle]) -> Mapping[str, EndpointObservation]:
         """Return every endpoint of this controller of which anything exists, by fleet id, whether `known` or not.
 
-        A balancer whose `launch` had returned before this call, and that is left out, no longer exists. Raise rather
-        than answer in part. This is called every second.
+        A balancer whose `launch` had returned before this call, and that is left out, no longer exists. So a known
+        endpoint that cannot be looked at must have an `error`. This is called every second.
         """
 
     @abstractmethod

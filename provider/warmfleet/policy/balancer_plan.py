@@ -13,7 +13,8 @@ class BalancerSnapshot(NamedTuple):
     name: str
     serving: bool
     current: bool = True  # it has the controller's release and settings
-    broken: bool = False
+    ended: bool = False
+    silent: bool = False  # it no longer reports
 
 
 class BalancerSteps(NamedTuple):
@@ -26,8 +27,14 @@ def plan_balancers(balancers: Sequence[BalancerSnapshot], size: int) -> Balancer
     new: list[Member] = []
     old: list[Member] = []
     for index, balancer in enumerate(balancers):
-        if not balancer.broken:
+        if not (balancer.ended or balancer.silent):
             (new if balancer.current else old).append(Member(index, balancer.serving))
     steps = roll(new, old, 0, Mix(size), size, UpdatePolicy())
-    stop = (each.name for index, each in enumerate(balancers) if each.broken or index in steps.retire)
+    # A silent balancer may only be cut off from the controller. A new one would be too, and would have no routes.
+    covered = any(member.ready for member in (*new, *old))
+    stop = (
+        each.name
+        for index, each in enumerate(balancers)
+        if each.ended or index in steps.retire or (each.silent and (covered or not each.serving))
+    )
     return BalancerSteps(steps.launch.total, tuple(stop))

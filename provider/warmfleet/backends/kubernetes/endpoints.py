@@ -1,6 +1,7 @@
 """Run services' balancers as pods, behind a Kubernetes Service for each."""
 
 import builtins
+import contextlib
 import dataclasses
 import math
 import time
@@ -8,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
-from warmfleet.backends.base import BackendContext, BackendError, BackendUnreachableError
+from warmfleet.backends.base import BackendContext, BackendError, BackendUnreachableError, NoCapacityError
 from warmfleet.backends.endpoints import BalancerObservation, Endpoint, EndpointHost, EndpointObservation, Handle
 from warmfleet.backends.kubernetes import pod_status
 from warmfleet.backends.kubernetes.api import KubernetesApi, Object, RefusedError
@@ -65,21 +66,29 @@ class KubernetesEndpoints(EndpointHost):
 
     async def place(self) -> Handle:
         for location in await self._default_locations():
-            return dataclasses.asdict(location)
+            handle = dataclasses.asdict(location)
+            # A Role that may not see Services could not even confirm that a failed service has left none.
+            with contextlib.suppress(BackendUnreachableError):
+                await self._refresh_services(self._namespace(handle))
+            return handle
         raise BackendError("The balancers have no cluster to run in. Set kubernetes.context.")
 
     async def open(self, endpoint: Endpoint) -> str:
         namespace, name = self._namespace(endpoint.handle), self._manifests.name(endpoint.fleet_id)
         api, root = namespace.watch.api, namespace.watch.root
         # A full quota is reported before a name that is taken, so a Service that exists must not be asked for again.
-        service = await api.find(f"{root}/services/{name}")
-        service = service or await create(api, f"{root}/services", self._manifests.service(endpoint), _FIX)
+        found = await api.find(f"{root}/services/{name}")
+        service = found or await create(api, f"{root}/services", self._manifests.service(endpoint), _FIX)
         if service is None:
             raise BackendUnreachableError(f"An earlier request for the Service {name} has only now arrived.")
-        await create(api, f"{root}/secrets", self._manifests.secret(endpoint, service), _FIX)
+        # The Role cannot look for what the Service owns, so there a full quota must not hold up a new balancer.
+        harmless = [NoCapacityError] if found and endpoint.opened_before else []
+        with contextlib.suppress(*harmless):
+            await create(api, f"{root}/secrets", self._manifests.secret(endpoint, service), _FIX)
         budgets = f"/apis/policy/v1/namespaces/{endpoint.handle['namespace']}/poddisruptionbudgets"
         if self.size > 1:
-            await create(api, budgets, self._manifests.budget(endpoint, service), _FIX)
+            with contextlib.suppress(*harmless):
+                await create(api, budgets, self._manifests.budget(endpoint, service), _FIX)
         else:
             # The budget of a single pod would never let its node be drained.
             await _delete(api, f"{budgets}/{name}")
@@ -99,7 +108,12 @@ class KubernetesEndpoints(EndpointHost):
             locations.update(await self._default_locations())
         found: dict[str, EndpointObservation] = {}
         for location in locations | self._namespaces.keys():
-            found |= await self._list_namespace(dataclasses.asdict(location))
+            handle = dataclasses.asdict(location)
+            try:
+                found |= await self._list_namespace(handle)
+            except BackendError as error:
+                unseen = EndpointObservation(handle, False, {}, str(error))
+                found |= {fleet_id: unseen for fleet_id in known if known[fleet_id] == handle}
         return found
 
     async def stop(self, handle: Handle, name: str) -> None:
@@ -139,13 +153,17 @@ class KubernetesEndpoints(EndpointHost):
             self._namespaces[location] = _Namespace(watch)
         return self._namespaces[location]
 
+    async def _refresh_services(self, namespace: _Namespace) -> None:
+        if time.monotonic() > namespace.listed_at + _SERVICES_SECONDS:
+            watch = namespace.watch
+            services, _ = await watch.api.list(f"{watch.root}/services", {"labelSelector": self._selector})
+            namespace.opened, namespace.listed_at = set(map(_fleet_id, services)), time.monotonic()
+
     async def _list_namespace(self, handle: Handle) -> dict[str, EndpointObservation]:
         namespace = self._namespace(handle)
         watch = namespace.watch
         await watch.require_current()
-        if time.monotonic() > namespace.listed_at + _SERVICES_SECONDS:
-            services, _ = await watch.api.list(f"{watch.root}/services", {"labelSelector": self._selector})
-            namespace.opened, namespace.listed_at = set(map(_fleet_id, services)), time.monotonic()
+        await self._refresh_services(namespace)
         balancers: defaultdict[str, dict[str, BalancerObservation]] = defaultdict(dict)
         for name, pod in watch.pods.items():
             current = pod["metadata"].get("annotations", {}).get(TEMPLATE_KEY) == self._manifests.template

@@ -81,12 +81,12 @@ class BalancerExchanges:
         link, now = fleet.balancer, self._clock.now()
         balancer.applied, balancer.in_flight, balancer.problem = report.applied, report.in_flight, report.problem
         balancer.lost = False
-        if report.applied is not None and not balancer.name:
+        if report.applied is not None and not balancer.is_pod:
             link.failures = 0
         if link.traffic.take(report, now):
             fleet.active_at = now
         if lines := report.log[max(0, balancer.logged_lines - report.log_start) :]:
-            prefix = balancer.name and f"{balancer.name} "
+            prefix = f"{balancer.name} " if balancer.is_pod else ""
             self._event_log.append(fleet_log(fleet.id, "balancer"), "".join(f"{prefix}{line}\n" for line in lines))
             balancer.logged_lines = report.log_start + len(report.log)
         self._state.wake(fleet)

@@ -46,7 +46,7 @@ class Watchdog:
             for fleet in self._state.fleets.values():
                 for balancer in fleet.link.balancers.values() if fleet.link else ():
                     balancer.due += excused
-                    if balancer.name:
+                    if balancer.is_pod:
                         started = AgentSnapshot(balancer.due, connected=balancer.seen.state != "starting")
                         self._act_on_balancer(fleet, balancer, judge_agent(started, timeouts, now))
                     elif fleet.balancer.running and fleet.balancer.task is None:
@@ -99,14 +99,15 @@ class Watchdog:
             balancer.problem = self._describe_silence(balancer)
             self._state.wake(fleet)
         # A balancer that hangs is as bad as a dead one, and has no exit to give it away.
-        if liveness is not Liveness.SILENT and balancer.name:
+        if liveness is not Liveness.SILENT and balancer.is_pod:
             balancer.lost = True
+            fleet.balancer.traffic.interrupt(balancer.name)
             self._state.wake(fleet)
         elif liveness is not Liveness.SILENT:
             self._balancers.replace(fleet)
 
     def _describe_silence(self, balancer: Balancer) -> str:
-        if not balancer.name:
+        if not balancer.is_pod:
             return "Its balancer has stopped reporting."
         if balancer.seen.state == "starting":
             return "It has not started."

@@ -53,9 +53,7 @@ class BalancerObserver:
                 if not failing:
                     logger.warning("Cannot list the balancers on %s, and assuming nothing: %s", name, cause)
                 for fleet in self._services(name):
-                    if not fleet.balancer.listed:
-                        fleet.balancer.failure = f"Its balancers cannot be listed: {cause}"
-                        self._state.wake(fleet)
+                    self._note_listing(fleet, cause)
                 failing = True
             else:
                 failing = False
@@ -74,11 +72,19 @@ class BalancerObserver:
         }
         seen = await host.list({fleet.id: handle for fleet, handle in services.items()})
         for fleet, handle in services.items():
-            if not fleet.gone:
-                self._compare(fleet, expected[fleet], seen.get(fleet.id) or EndpointObservation(handle, False, {}))
+            found = seen.get(fleet.id) or EndpointObservation(handle, False, {})
+            self._note_listing(fleet, found.error)
+            if not (fleet.gone or found.error):
+                self._compare(fleet, expected[fleet], found)
         for orphan in sorted(seen.keys() - {each.id for each in services} - self._state.fleets.keys() - self._orphans):
             self._orphans.add(orphan)
             self._tasks.spawn(self._remove_orphan(host, orphan, seen[orphan].handle))
+
+    def _note_listing(self, fleet: Fleet, error: str | None) -> None:
+        failure = error and f"Its balancers cannot be listed: {error}"
+        if failure != fleet.balancer.listing_failure and not fleet.gone:
+            fleet.balancer.listing_failure = failure
+            self._state.wake(fleet)
 
     def _compare(self, fleet: Fleet, expected: set[str], seen: EndpointObservation) -> None:
         link, now = fleet.balancer, self._clock.now()
@@ -94,8 +100,6 @@ class BalancerObserver:
                 balancer.inherited = observation.state == "running"
                 balancer.ready_since = now - _SPREAD_SECONDS
             changed |= self._update(fleet, balancer, observation, now)
-        if not link.listed:
-            link.failure = None
         link.listed, link.open = True, seen.open
         if changed:
             self._state.wake(fleet)

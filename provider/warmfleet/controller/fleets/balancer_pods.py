@@ -22,7 +22,6 @@ from warmfleet.model.errors import WarmfleetError
 from warmfleet.model.records import EndpointPlace
 from warmfleet.policy.balancer_plan import BalancerSnapshot, BalancerSteps, plan_balancers
 from warmfleet.policy.health import plan_failure
-from warmfleet.policy.retries import back_off
 from warmfleet.settings import Settings
 from warmfleet.store.sealing import Sealer
 
@@ -47,7 +46,7 @@ class BalancerPods:
     def keep_running(self, fleet: Fleet, fixed_port: int | None) -> None:
         link, backend = fleet.balancer, _place(fleet).backend
         self._observer.watch(backend)
-        if not fleet.registered or (link.listed and (not link.open or any(self._plan(fleet)))):
+        if not fleet.registered or (link.listed and (link.needs_opening or any(self._plan(fleet)))):
             self._begin(fleet, partial(self._adjust, fleet, fleet.port or fixed_port or _PORT))
         elif link.listed and all(each.serving or each.leaving for each in link.balancers.values()):
             link.failure, link.failures = None, 0
@@ -60,7 +59,7 @@ class BalancerPods:
 
     def _plan(self, fleet: Fleet) -> BalancerSteps:
         balancers = [
-            BalancerSnapshot(each.name, each.serving, each.seen.current, each.broken)
+            BalancerSnapshot(each.name, each.serving, each.seen.current, each.seen.state == "ended", each.lost)
             for each in fleet.balancer.balancers.values()
             if not each.leaving
         ]
@@ -96,14 +95,14 @@ class BalancerPods:
             balancer.leaving, balancer.serving = True, False
         if broken := next((each for each in balancers if each.broken), None):
             self._back_off(fleet, f"Balancer {broken.name} is replaced. {broken.seen.reason or broken.problem}")
-        elif steps.launch or not (link.open and fleet.registered):
+        elif steps.launch or link.needs_opening:
             endpoint = self._describe(fleet, port)
             address = await host.open(endpoint)
             for _ in range(steps.launch):
                 await self._launch(fleet, host, endpoint)
                 # One is enough to serve, if there is no room for the next.
                 self._register(fleet, address, endpoint)
-            link.open = True
+            link.open = link.up_to_date = True
             self._register(fleet, address, endpoint)
 
     async def _launch(self, fleet: Fleet, host: EndpointHost, endpoint: Endpoint) -> None:
@@ -135,6 +134,7 @@ class BalancerPods:
             port=port,
             preview_port=_PORT if port == _PREVIEW_PORT else _PREVIEW_PORT,
             drain_seconds=service.load_balancer.drain_timeout_seconds,
+            opened_before=fleet.registered,
         )
 
     def _failed(self, fleet: Fleet, error: Exception) -> None:
@@ -154,8 +154,7 @@ class BalancerPods:
         if reason != link.failure:
             self._event_log.record(fleet, reason, "warning")
         link.failure = reason
-        link.retry_at = self._clock.now() + back_off(self._settings.retry_delay_seconds, link.failures)
-        link.failures += 1
+        link.back_off(self._clock.now(), self._settings.retry_delay_seconds)
 
 
 def _place(fleet: Fleet) -> EndpointPlace:

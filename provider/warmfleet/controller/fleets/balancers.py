@@ -14,7 +14,6 @@ from warmfleet.controller.state.memory import State
 from warmfleet.controller.state.tasks import Tasks
 from warmfleet.controller.state.tokens import token_for
 from warmfleet.policy.health import plan_failure
-from warmfleet.policy.retries import back_off
 from warmfleet.settings import Settings
 from warmfleet.store.logs import fleet_log
 from warmfleet.store.sealing import Sealer
@@ -126,6 +125,5 @@ class Balancers:
         if reason != link.problem:
             self._event_log.record(fleet, reason, "warning")
         link.process.problem = reason
-        link.retry_at = self._clock.now() + back_off(_RESTART_SECONDS, link.failures)
-        link.failures += 1
+        link.back_off(self._clock.now(), _RESTART_SECONDS)
         self._state.wake(fleet)

@@ -10,6 +10,7 @@ from warmfleet.backends.endpoints import BalancerObservation
 from warmfleet.controller.state.traffic import Traffic
 from warmfleet.model.balancer_protocol import EDITION, BalancerConfig
 from warmfleet.model.records import EndpointPlace
+from warmfleet.policy.retries import back_off
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -36,6 +37,10 @@ class Balancer:
     lost: bool = False  # it has been silent for too long
 
     @property
+    def is_pod(self) -> bool:
+        return bool(self.name)
+
+    @property
     def broken(self) -> bool:
         return self.lost or self.seen.state == "ended"
 
@@ -43,7 +48,7 @@ class Balancer:
     def may_route(self) -> bool:
         """Whether it may be sending requests to replicas. It can only once a controller has given it routes."""
         ended = self.seen.state == "ended" or (self.lost and self.leaving)
-        return not self.name or (not ended and (self.inherited or self.session is not None))
+        return not self.is_pod or (not ended and (self.inherited or self.session is not None))
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -63,6 +68,8 @@ class BalancerLink:
     # Only for pods.
     listed: bool = True  # `balancers` is complete, which after a restart takes a listing
     open: bool = False  # the endpoint's address exists
+    up_to_date: bool = False  # the endpoint has been opened since the controller's restart, so with its settings
+    listing_failure: str | None = None
     failure: str | None = None  # why the last pod could not be started or stopped
     purging: bool = False  # one more failure to close the endpoint ends the tries
 
@@ -75,21 +82,30 @@ class BalancerLink:
         return self.balancers[""]
 
     @property
+    def needs_opening(self) -> bool:
+        return not (self.open and self.up_to_date)
+
+    @property
     def problem(self) -> str | None:
         for balancer in self.balancers.values():
             if not balancer.leaving and (problem := balancer.seen.reason or balancer.problem):
-                return f"Balancer {balancer.name}: {problem}" if balancer.name else problem
-        return self.failure
+                return f"Balancer {balancer.name}: {problem}" if balancer.is_pod else problem
+        return self.listing_failure or self.failure
 
     @property
     def in_sync(self) -> bool:
         """Whether the endpoint is known to answer, and only by the current configuration."""
-        return self._all_applied and any(each.serving or not each.name for each in self.balancers.values())
+        return self._all_applied and any(each.serving or not each.is_pod for each in self.balancers.values())
 
     @property
     def outdated(self) -> bool:
         """Whether a balancer has run since an earlier release, and so ignores part of its configuration."""
         return any(balancer.edition < EDITION for balancer in self.balancers.values())
+
+    def back_off(self, now: float, first_seconds: float) -> None:
+        """Count a failure, and put off the next start or stop."""
+        self.retry_at = now + back_off(first_seconds, self.failures)
+        self.failures += 1
 
     def has_drained(self, replica_id: int) -> bool:
         """Whether no request is at this replica, and none will be sent there."""

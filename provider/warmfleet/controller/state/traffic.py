@@ -51,7 +51,7 @@ class Traffic:
         return waiting or requests > 0 or report.preview_requests > last.preview_requests
 
     def interrupt(self, name: str) -> None:
-        """Note that a balancer has exited, and its open requests with it."""
+        """Note that a balancer has exited or is lost, and its open requests with it."""
         self._waiting.discard(name)
         self._last.pop(name, None)
 
