@@ -32,6 +32,7 @@ class CompanyAirflow(Airflow):
             "core.auth_manager": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager",
             "dag_processor.dag_bundle_config_list": json.dumps([bundle]),
             "dag_processor.dag_bundle_storage_path": folder / "bundles",
+            "dag_processor.min_file_process_interval": 10,
             "warmfleet.sweep_seconds": 5,
         }
         super().__init__(folder, (), options, postgres_url=postgres_url)

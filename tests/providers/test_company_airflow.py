@@ -60,9 +60,10 @@ def test_the_page_follows_fabs_rights_on_each_dag(airflow, start, visit):  # noq
     refused = [
         call("editor", "GET", f"jobs/{their_job['id']}"),
         call("editor", "POST", f"jobs/{their_job['id']}/cancel"),
+        call("editor", "POST", "jobs/999999/cancel"),
         call("reader", "POST", f"jobs/{job['id']}/cancel"),
     ]
-    assert [answer.status_code for answer in refused] == [404, 404, 403]
+    assert [answer.status_code for answer in refused] == [404, 403, 403, 403]
 
     user = visit(airflow, "/", user=None)
     user.page.locator("[name=username]").fill("editor")

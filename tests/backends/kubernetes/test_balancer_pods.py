@@ -106,13 +106,14 @@ def test_the_budget_spares_the_last_balancer_and_strays_are_swept(start, cluster
         cluster.kubectl("delete", "service", "of-another")
 
 
-def test_a_full_quota_of_secrets_holds_up_no_balancer_and_a_lone_one_has_no_budget(start, cluster):
+def test_a_full_quota_of_secrets_holds_up_no_balancer_and_a_lone_one_has_no_budget(start, cluster, request):
     controller = start()
     with controller.client() as client:
         apply(client, "first")
         old = wait_until(lambda: len(names := ready_balancers(cluster)) == 2 and names, PATIENCE)
         controller.kill()
         cluster.kubectl("create", "quota", "full", "--hard=secrets=0")
+        request.addfinalizer(lambda: cluster.kubectl("delete", "quota", "full"))
         cluster.kubectl("wait", "quota/full", "--for=jsonpath={.status.hard.secrets}=0")
         cluster.kubectl("delete", "pod", *old, "--grace-period=1")
         start(balancer_replicas=1)
