@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -10,13 +11,14 @@ from pathlib import Path
 from tests.support.controller import Controller
 from warmfleet import __version__
 from warmfleet.model.identity import Owner, Work
-from warmfleet.model.requests import Batch
+from warmfleet.model.requests import Batch, Cache
 
 STATES = Path(__file__).parent / "states"
 SETTINGS = {"secret_key": "the key of the recorded states", "retention_days": 1e6, "endpoint_ports": "19000-19999"}
 OWNER = Owner(deployment="recorded", dag_id="dag", run_id="run")
 ENDED_OWNER = Owner(deployment="recorded", dag_id="dag", run_id="ended")
 TASK = {"run": 'echo "[\\"$(cat input/file)\\", ${#KEY}]" > $WARMFLEET_RESULT', "file_mounts": {"input": "job://1"}}
+CACHED = {"run": "echo $RANDOM > $WARMFLEET_RESULT"}
 _CHANGING = {"revision", "reason", "queue_position"}
 
 
@@ -39,7 +41,11 @@ def readings(controller):
         fleet["name"]: {name: fleet[name] for name in kept} | {"versions": get(f"fleets/{fleet['id']}/versions")}
         for fleet in get("fleets")
     }
-    return {"jobs": jobs, "fleets": fleets}
+    removed = {
+        fleet["name"]: fleet | {"events": get(f"fleets/{fleet['id']}/events")} for fleet in get("removed-fleets")
+    }
+    usage = controller.request("POST", "/v1/usage/search", json={"by": ["day", "dag"], "fleet": "removed"}).json()
+    return {"jobs": jobs, "fleets": fleets, "removed": removed, "usage": usage}
 
 
 def populate(client):
@@ -48,6 +54,10 @@ def populate(client):
     client.wait_all(client.submit_many([{"run": run} for run in runs], pool="pool"))
     batch = Batch(items=client.upload_items([1, 2]))
     client.wait(client.submit({"run": "echo $WARMFLEET_ITEM > $WARMFLEET_RESULT"}, pool="pool", batch=batch))
+    client.apply_pool("removed", {"pool": {}, "resources": {"hourly_cost": 2}})
+    for owner in (OWNER, ENDED_OWNER):
+        client.wait(client.submit(CACHED, pool="removed", owner=owner, work=Work(task_id="first"), cache=Cache()))
+    client.down("removed")
     client.resize("pool", 0)
     client.submit(TASK, pool="pool", secrets={"KEY": "12345"}, owner=OWNER, work=Work(task_id="task"))
     client.end_owner(ENDED_OWNER)
@@ -71,7 +81,9 @@ def record():
         controller.stop()
         # As text, so that a change to it shows in a review.
         with contextlib.closing(sqlite3.connect(controller.home.database)) as database:
-            (target / "state.sql").write_text("\n".join(database.iterdump()) + "\n")
+            dump = "\n".join(database.iterdump()) + "\n"
+        # A local replica's handle names the machine that made the record.
+        (target / "state.sql").write_text(re.sub(r'"host":\[.*?"\]', '"host":["recorded","","/replicas","",""]', dump))
         for part in (controller.home.files, controller.home.logs):
             shutil.copytree(part, target / part.name)
 

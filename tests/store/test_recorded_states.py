@@ -6,11 +6,14 @@ import sqlite3
 import pytest
 import requests
 
-from tests.store.record_state import ENDED_OWNER, OWNER, SETTINGS, STATES, TASK, readings
+from tests.store.record_state import CACHED, ENDED_OWNER, OWNER, SETTINGS, STATES, TASK, readings
 from tests.support.controller import Controller
 from warmfleet import __version__
 from warmfleet.model.errors import StaleError
 from warmfleet.model.identity import Work
+from warmfleet.model.requests import Cache
+
+LATER = OWNER.model_copy(update={"run_id": "later"})
 
 
 def known_part(found, recorded):
@@ -36,6 +39,10 @@ def test_the_state_of_every_release_opens_whole_and_its_work_goes_on(release, tm
             assert f"jobs/{job.id}" in recorded["jobs"]
             client.resize("pool", 1)
             assert client.wait(job, timeout=90).result == ["kept", 5]
+            if release != "0.1.0":
+                client.apply_pool("removed", {"pool": {}, "resources": {"hourly_cost": 2}})
+                again = client.submit(CACHED, pool="removed", owner=LATER, work=Work(task_id="first"), cache=Cache())
+                assert f"jobs/{client.wait(again, timeout=90).cached_from}" in recorded["jobs"]
             with pytest.raises(StaleError):
                 client.submit({"run": "true"}, pool="pool", owner=ENDED_OWNER)
             token = {"Authorization": "Bearer of-the-service"}
