@@ -119,7 +119,9 @@ class Cluster:
 
     def kill_container(self, pod):
         """Kill the first process of a pod's container, from the node, which must be this machine."""
-        container = self.get("pod", pod)["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        # A pod's status may lag behind its agent.
+        read = ["get", "pod", pod, "-o", "jsonpath={.status.containerStatuses[0].containerID}"]
+        container = wait_until(lambda: self.kubectl(*read), PATIENCE).rpartition("/")[2]
         members = []
         for process in psutil.process_iter():
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
