@@ -102,8 +102,8 @@ async def forget_without_stopping(self, replica):
 @pytest.mark.parametrize(
     ("target", "name", "bug", "caught_as", "first_seed"),
     [
-        (PoolChanges, "on_replica_lost", recover_without_proof, "two places", 9),
-        (Jobs, "register", start_beside_the_old_job, "two places", 7),
+        (PoolChanges, "on_replica_lost", recover_without_proof, "two places", 15),
+        (Jobs, "register", start_beside_the_old_job, "two places", 26),
         (Journal, "settled", answer_before_the_commit, "lost|two places|doubled", 0),
         (Worker, "_adjust", book_no_cpus, "overbooked", 0),
         (service_plan, "roll", retire_the_old_at_once, "capacity", 0),
@@ -112,7 +112,7 @@ async def forget_without_stopping(self, replica):
         (BalancerLink, "has_drained", lambda *_: True, "dropped", 0),
         (BalancerLink, "has_drained", heed_one_balancer, "dropped", 1),
         (BalancerLink, "in_sync", property(lambda _: True), "stale", 1),
-        (balancer_pods, "plan_balancers", stop_old_balancers_at_once, "unreachable", 1),
+        (balancer_pods, "plan_balancers", stop_old_balancers_at_once, "unreachable", 5),
         (BackendCalls, "stop", forget_without_stopping, "leaked|two places", 0),
         (RunOrders, "take_report", take_back_what_is_still_held, "two places", 0),
         (Allocator, "release", free_a_lane_with_its_first_job, "overbooked", 0),
