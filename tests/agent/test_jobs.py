@@ -1,5 +1,6 @@
 import io
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -182,3 +183,10 @@ def test_a_stopped_job_gets_its_grace_and_no_more(start_worker):
     line.stop(key)
     assert line.ending(key).outcome == "stopped"
     assert time.monotonic() - asked >= 0.3
+
+
+def test_a_peak_between_two_samples_is_seen_although_a_larger_process_started_the_agent(start_worker):
+    large = "import os, sys; held = b'x' * (150 << 20); os.execvp(sys.argv[1], sys.argv[1:])"
+    worker = start_worker(wrapper=(sys.executable, "-c", large))
+    ending = worker.line.run(f"sleep 0.2; {sys.executable} -S -c 'held = b\"x\" * (80 << 20)'")
+    assert 80 < ending.usage.peak_memory_mib < 110

@@ -47,6 +47,11 @@ def unreclaimable_mib(readings: Collection[Reading]) -> float:
     return _together({reading.pid: _resident_mib(reading.pid, False) for reading in readings}, with_files=False)
 
 
+def own_peak_mib() -> float:
+    """Return the most memory that this program has held. `getrusage` would also count the one that started it."""
+    return _sizes_mib("/proc/self/status").get(b"VmHWM", 0)
+
+
 def _together(resident: dict[int, float], *, with_files: bool) -> float:
     largest, total = max(resident.values(), default=0), sum(resident.values())
     if total <= largest * _NEGLIGIBLE:

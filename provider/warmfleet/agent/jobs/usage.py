@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -103,8 +102,9 @@ class UsageMeter:
         own = self._trees[0]
         self._raise("cpu_seconds", own.exited_cpu_seconds + self._call_cpu_seconds)
         # A new process inherits the agent's peak. A figure that is no higher says less than any sample does.
-        if own.exited_maxrss and (not self._usage["peak_memory_mib"] or own.exited_maxrss > _own_maxrss()):
-            self._raise("peak_memory_mib", own.exited_maxrss / MAXRSS_PER_MIB)
+        peak = own.exited_maxrss / MAXRSS_PER_MIB
+        if peak and (not self._usage["peak_memory_mib"] or peak > process_usage.own_peak_mib()):
+            self._raise("peak_memory_mib", peak)
         return _rounded(self._usage)
 
     def _raise(self, name: str, value: float) -> None:
@@ -174,10 +174,6 @@ class UsageMeter:
                     self._usage[name] = self._usage.get(name, 0) + rate * (now - sampled_at)
             sampled_at = now
             await asyncio.sleep(_SAMPLE_SECONDS)
-
-
-def _own_maxrss() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _rounded(figures: dict[str, float]) -> Message:
