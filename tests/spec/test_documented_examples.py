@@ -2,6 +2,9 @@ import pytest
 
 from tests.docs.pages import manual_page
 
+# How the controller's settings and Kubernetes' own objects begin.
+NOT_SPECS = ("kubernetes:", "apiVersion:")
+
 
 @pytest.mark.parametrize(
     ("page", "kinds"),
@@ -14,7 +17,8 @@ from tests.docs.pages import manual_page
     ],
 )
 def test_the_examples_load(load, page, kinds):
-    assert [load(text, require_secrets=False).kind for text in manual_page(page).examples("yaml")] == kinds
+    specs = [text for text in manual_page(page).examples("yaml") if not text.startswith(NOT_SPECS)]
+    assert [load(text, require_secrets=False).kind for text in specs] == kinds
 
 
 def test_the_example_of_an_error_is_what_a_user_sees(refusal):
